@@ -1,0 +1,48 @@
+// What each op computes on one value, in the operation order of its ONNX body.
+//
+// F is float, on the host or on a CUDA device, or a vector of floats with the same operators.
+// Build with floating-point contraction off and exact division, or the bits will differ.
+#pragma once
+
+#ifdef __CUDACC__
+#define QONNX_INLINE __host__ __device__ __forceinline__
+#else
+#define QONNX_INLINE inline __attribute__((always_inline))
+#endif
+
+namespace qonnx {
+
+// Both give `b` when either argument is NaN, as the x86 instructions do.
+QONNX_INLINE float Max(float a, float b) { return a > b ? a : b; }
+QONNX_INLINE float Min(float a, float b) { return a < b ? a : b; }
+QONNX_INLINE float Truncate(float a) { return static_cast<float>(static_cast<int>(a)); }
+
+// NaN gives code 0, as it does in onnxruntime's QuantizeLinear.
+template <typename F>
+QONNX_INLINE F PactCode(F x, F low, F step, F half, F top) {
+  // Clamping first is exact since `top` is whole, and lets truncation stand in for floor.
+  return Truncate(Min(Max((x - low) / step + half, F(0.0f)), top));
+}
+
+template <typename F>
+QONNX_INLINE F PactLevel(F code, F zero, F scale, F offset) {
+  return (code - zero) * scale + offset;
+}
+
+// NaN passes through.
+template <typename F>
+QONNX_INLINE F ShiftedRelu6(F x) {
+  return Min(F(6.0f), Max(F(0.0f), x + F(3.0f)));
+}
+
+template <typename F>
+QONNX_INLINE F HardSigmoid(F x) {
+  return ShiftedRelu6(x) / F(6.0f);
+}
+
+template <typename F>
+QONNX_INLINE F HardSwish(F x) {
+  return x * ShiftedRelu6(x) / F(6.0f);
+}
+
+}  // namespace qonnx

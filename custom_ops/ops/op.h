@@ -1,0 +1,75 @@
+// Presents a kernel class to onnxruntime as a custom op, and keeps exceptions on our side.
+#pragma once
+
+#include <exception>
+#include <utility>
+#include <vector>
+
+#include "ops/context.h"
+
+namespace qonnx {
+
+template <typename Body>
+abi::Status* Guarded(const abi::Api* api, Body body) noexcept {
+  try {
+    body();
+    return nullptr;
+  } catch (const std::invalid_argument& error) {
+    return abi::CreateStatus.In(api)(abi::kInvalidArgument, error.what());
+  } catch (const std::exception& error) {
+    return abi::CreateStatus.In(api)(abi::kFail, error.what());
+  } catch (...) {
+    return abi::CreateStatus.In(api)(abi::kFail, "unknown error in qonnx_kernels");
+  }
+}
+
+// Kernel is built from Attributes, and has `void Compute(const Context&) const`, which many
+// threads may call at once. Every op has one output.
+template <typename Kernel>
+class Op : public abi::CustomOp {
+ public:
+  Op(const char* name, std::vector<abi::ElementType> inputs, abi::ElementType output)
+      : abi::CustomOp{}, name_(name), inputs_(std::move(inputs)), output_(output) {
+    using Self = const abi::CustomOp*;
+    version = abi::kApiVersion;
+    GetName = [](Self op) { return Cast(op).name_; };
+    GetExecutionProviderType = [](Self) { return "CPUExecutionProvider"; };
+    GetInputTypeCount = [](Self op) { return Cast(op).inputs_.size(); };
+    GetInputType = [](Self op, size_t index) { return Cast(op).inputs_[index]; };
+    GetOutputTypeCount = [](Self) { return size_t{1}; };
+    GetOutputType = [](Self op, size_t) { return Cast(op).output_; };
+    GetInputCharacteristic = GetOutputCharacteristic = [](Self, size_t) { return abi::kRequired; };
+    GetInputMemoryType = [](Self, size_t) { return abi::kDefaultMemory; };
+    GetVariadicInputMinArity = GetVariadicOutputMinArity = [](Self) { return 1; };
+    GetVariadicInputHomogeneity = GetVariadicOutputHomogeneity = [](Self) { return 1; };
+    CreateKernelV2 = [](Self, const abi::Api* api, const abi::KernelInfo* info, void** instance) {
+      return Guarded(api, [&] { *instance = new Instance{api, Kernel(Attributes(api, info))}; });
+    };
+    KernelComputeV2 = [](void* pointer, abi::KernelContext* context) {
+      const auto& instance = *static_cast<const Instance*>(pointer);
+      return Guarded(instance.api,
+                     [&] { instance.kernel.Compute(Context(instance.api, context)); });
+    };
+    KernelDestroy = [](void* instance) { delete static_cast<Instance*>(instance); };
+  }
+
+ private:
+  struct Instance {
+    const abi::Api* api;
+    Kernel kernel;
+  };
+
+  static const Op& Cast(const abi::CustomOp* op) { return *static_cast<const Op*>(op); }
+
+  const char* name_;
+  std::vector<abi::ElementType> inputs_;
+  abi::ElementType output_;
+};
+
+// The ops live as long as the library.
+using Ops = std::vector<const abi::CustomOp*>;
+Ops HardActivationOps();
+Ops PactOps();
+Ops TableOps();
+
+}  // namespace qonnx

@@ -1,0 +1,49 @@
+// The library's entry points.
+#include <cstdio>
+
+#include "cpu/kernels.h"
+#include "ops/op.h"
+
+#define QONNX_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace qonnx {
+namespace {
+
+abi::Domain* CreateDomain(const abi::Api* api) {
+  abi::Domain* domain;
+  Call(api, abi::CreateCustomOpDomain, "qonnx_kernels", &domain);
+  for (const Ops& family : {HardActivationOps(), PactOps(), TableOps()}) {
+    for (const abi::CustomOp* op : family) Call(api, abi::CustomOpDomain_Add, domain, op);
+  }
+  return domain;
+}
+
+}  // namespace
+
+QONNX_EXPORT abi::Status* RegisterCustomOps(abi::SessionOptions* options,
+                                            const abi::ApiBase* base) noexcept {
+  const abi::Api* api = base->GetApi(abi::kApiVersion);
+  if (api == nullptr) {
+    return abi::CreateStatus.In(base->GetApi(1))(abi::kFail,
+                                                 "qonnx_kernels needs onnxruntime 1.17 or newer");
+  }
+  return Guarded(api, [&] {
+    // Never released: it has to outlive every session.
+    static abi::Domain* const domain = CreateDomain(api);
+    Call(api, abi::AddCustomOpDomain, options, domain);
+  });
+}
+
+// Writes the name of the instruction set that new kernels will use and returns 0, or writes why
+// there is none and returns 1.
+QONNX_EXPORT int QonnxInstructionSet(char* text, size_t capacity) noexcept {
+  try {
+    std::snprintf(text, capacity, "%s", cpu::SelectKernels().name);
+    return 0;
+  } catch (const std::exception& error) {
+    std::snprintf(text, capacity, "%s", error.what());
+    return 1;
+  }
+}
+
+}  // namespace qonnx

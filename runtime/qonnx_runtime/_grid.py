@@ -1,0 +1,113 @@
+"""A uniform quantizer, as plain numbers."""
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+_ARRAYS = ("scale", "offset", "level_scale", "level_offset")
+
+
+class Rounding(enum.StrEnum):
+    FLOOR = "floor"
+    HALF_UP = "half_up"
+    HALF_EVEN = "half_even"
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Thresholds and levels, computed in float32 in this order:
+
+        k = clip(rounding((x - offset) / scale), qmin, qmax)
+        y = k * level_scale + level_offset
+
+    A code is `k - qmin`, so codes start at 0. The four arrays have shape `()`, or one value for
+    each channel along `axis`.
+    """
+
+    scale: np.ndarray
+    offset: np.ndarray
+    rounding: Rounding
+    qmin: int
+    qmax: int
+    level_scale: np.ndarray
+    level_offset: np.ndarray
+    axis: int | None = None
+
+    @property
+    def top(self) -> int:
+        """The largest code."""
+        return self.qmax - self.qmin
+
+    @property
+    def code_type(self) -> type[np.unsignedinteger]:
+        return np.uint8 if self.top < 256 else np.uint16
+
+    @property
+    def zero_code(self) -> float | None:
+        """The code, whole or half, at which every channel's level is 0, if there is one."""
+        steps = -self.level_offset.astype(np.float64) / self.level_scale
+        nearest = round(2 * float(steps.flat[0])) / 2
+        # As far as the float32 roundings behind the scale and the offset can move it.
+        if (np.abs(steps - nearest) > 2.0**-22 * abs(nearest)).any():
+            return None
+        return nearest - self.qmin
+
+    @property
+    def zero_point(self) -> int | None:
+        """The code whose level is 0, if there is one."""
+        code = self.zero_code
+        return int(code) if code is not None and code % 1 == 0 and 0 <= code <= self.top else None
+
+    def along_axis(self, array: np.ndarray, rank: int) -> np.ndarray:
+        """One of the four arrays, shaped to broadcast against a tensor of this rank."""
+        if self.axis is None:
+            return array
+        return array.reshape(-1, *[1] * (rank - 1 - self.axis))
+
+    def positions(self, x: np.ndarray) -> np.ndarray:
+        """Where `x` lies, in steps, before rounding."""
+        with np.errstate(over="ignore"):
+            return (x - self.along_axis(self.offset, x.ndim)) / self.along_axis(self.scale, x.ndim)
+
+    def codes(self, x: np.ndarray) -> np.ndarray:
+        steps = self.positions(x)
+        if self.rounding is Rounding.HALF_UP:
+            steps = steps + np.float32(0.5)
+        steps = np.rint(steps) if self.rounding is Rounding.HALF_EVEN else np.floor(steps)
+        return np.asarray(np.clip(steps, self.qmin, self.qmax) - self.qmin).astype(self.code_type)
+
+    def levels(self, codes: np.ndarray) -> np.ndarray:
+        k = codes.astype(np.float32) + np.float32(self.qmin)
+        scale, offset = (self.along_axis(a, k.ndim) for a in (self.level_scale, self.level_offset))
+        return np.asarray(k * scale + offset)
+
+    def matches(self, other: "Grid") -> bool:
+        mine, theirs = self.to_json(), other.to_json()
+        return mine == theirs
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {"rounding": str(self.rounding), "qmin": self.qmin, "qmax": self.qmax}
+        arrays = {name: _to_numbers(getattr(self, name)) for name in _ARRAYS}
+        if arrays["level_scale"] == arrays["scale"]:
+            del arrays["level_scale"]
+        return {**fields, "axis": self.axis, **arrays}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Grid":
+        data = {"level_scale": data["scale"], **data}
+        arrays = np.broadcast_arrays(*(np.array(data[name], np.float32) for name in _ARRAYS))
+        return cls(
+            rounding=Rounding(data["rounding"]),
+            qmin=int(data["qmin"]),
+            qmax=int(data["qmax"]),
+            axis=data["axis"],
+            **dict(zip(_ARRAYS, arrays, strict=True)),
+        )
+
+
+def _to_numbers(array: np.ndarray) -> float | list[float]:
+    # The shortest decimal that reads back as the same float32.
+    numbers = [float(str(number)) for number in array.flat]
+    return numbers[0] if len(set(numbers)) == 1 else numbers

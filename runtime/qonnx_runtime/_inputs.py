@@ -1,0 +1,90 @@
+"""What a model takes and gives, and checking a call against that."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from qonnx_runtime._errors import QonnxError, brief
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """One input or output. A dynamic axis is its name, or None if it has none."""
+
+    name: str
+    dtype: np.dtype | None
+    shape: tuple[int | str | None, ...] | None
+
+    def __str__(self) -> str:
+        axes = ["..."] if self.shape is None else ["?" if n is None else n for n in self.shape]
+        return f"{self.name}: {self.dtype or 'any'}[{', '.join(map(str, axes))}]"
+
+
+def describe(value: ir.Value) -> TensorInfo:
+    if not isinstance(value.type, ir.TensorType):
+        return TensorInfo(str(value.name), None, None)
+    shape = None
+    if value.shape is not None:
+        shape = tuple(n.value if isinstance(n, ir.SymbolicDim) else n for n in value.shape)
+    return TensorInfo(str(value.name), value.type.dtype.numpy(), shape)
+
+
+def describe_inputs(model: ir.Model) -> tuple[TensorInfo, ...]:
+    return tuple(describe(value) for value in model.graph.inputs if not value.is_initializer())
+
+
+def bind(
+    expected: Sequence[TensorInfo], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Pair arguments with inputs, as Python would for a function, and check each."""
+    names = [info.name for info in expected]
+    given = dict(zip(names, args, strict=False))
+    if len(args) > len(names):
+        problem = f"got {len(args)}"
+    elif unknown := [name for name in kwargs if name not in names]:
+        problem = f"got one named '{unknown[0]}'"
+    elif twice := [name for name in kwargs if name in given]:
+        problem = f"got '{twice[0]}' both by position and by name"
+    elif missing := [name for name in names[len(args) :] if name not in kwargs]:
+        problem = f"'{missing[0]}' is missing"
+    else:
+        given.update(kwargs)
+        return {info.name: _checked(info, given[info.name]) for info in expected}
+    count = f"{len(names)} input{'' if len(names) == 1 else 's'}"
+    raise QonnxError(f"Expected {count} ({'; '.join(map(str, expected))}), but {problem}.")
+
+
+def _checked(info: TensorInfo, value: Any) -> Any:
+    if info.dtype is None:
+        return value
+    try:
+        array = np.asarray(value)
+    except Exception as error:
+        raise QonnxError(
+            f"Expected a NumPy array for input {info}, but cannot make one from this "
+            f"{type(value).__name__} ({brief(error)})."
+        ) from error
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    is_text = info.dtype.kind == "O" and array.dtype.kind in "OSU"
+    if array.dtype != info.dtype and not is_text:
+        if isinstance(value, np.ndarray):
+            found = f"{array.dtype}. Convert it with .astype(numpy.{info.dtype})"
+        else:
+            found = f"a {type(value).__name__} that reads as {array.dtype}. Pass a NumPy array"
+        raise QonnxError(f"Expected input {info}, but got {found}.")
+    if info.shape is not None and not _fits(array.shape, info.shape):
+        hint = " Add the batch axis with x[None]." if _fits((1, *array.shape), info.shape) else ""
+        raise QonnxError(f"Expected input {info}, but got shape {list(array.shape)}.{hint}")
+    return array
+
+
+def _fits(shape: tuple[int, ...], declared: tuple[int | str | None, ...]) -> bool:
+    # Some tools write -1 for a dynamic axis.
+    return len(shape) == len(declared) and all(
+        size == wanted or not isinstance(wanted, int) or wanted < 0
+        for size, wanted in zip(shape, declared, strict=True)
+    )

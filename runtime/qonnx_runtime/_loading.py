@@ -1,0 +1,67 @@
+"""Read a model from wherever the user holds it."""
+
+import os
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass, NameFixPass
+
+from qonnx_runtime._errors import QonnxError, brief
+
+ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
+
+_CALL = "qonnx.call"
+_OUTPUT = "qonnx.output"
+
+
+def load_model(source: ModelSource) -> ir.Model:
+    """A private copy of the model, which the caller may edit."""
+    if not isinstance(source, str | os.PathLike | bytes | onnx.ModelProto):
+        raise QonnxError(
+            "Expected the path of an ONNX file, its bytes or an onnx.ModelProto, "
+            f"but got a {type(source).__name__}."
+        )
+    name = f"'{os.fspath(source)}'" if isinstance(source, str | os.PathLike) else "the given data"
+    try:
+        if isinstance(source, onnx.ModelProto):
+            proto = source
+        elif isinstance(source, bytes):
+            proto = onnx.load_model_from_string(source)
+        else:
+            proto = onnx.load(source, format="protobuf")
+        if not proto.ir_version or not proto.graph.output or not proto.opset_import:
+            raise ValueError("it lacks a version, an operator set or a graph with outputs")
+        return ir.from_proto(proto)
+    except OSError as error:
+        raise QonnxError(
+            f"Expected an ONNX file at {name}, but cannot read it: {error.strerror or error}. "
+            "Check the path and its permissions."
+        ) from error
+    except Exception as error:
+        raise QonnxError(
+            f"Expected an ONNX model in {name}, but it is corrupt, incomplete or of another "
+            f"format ({brief(error)}). Copy or export it again."
+        ) from error
+
+
+def inline_functions(model: ir.Model) -> None:
+    """Replace each function call by its body. Value `v` of the call `n` is then named `n/v`."""
+    for function in model.functions.values():
+        for node in function:
+            node.metadata_props[_OUTPUT] = node.outputs[0].name or node.op_type
+    kept_names = {value.name for node in model.graph for value in node.outputs}
+    for node in model.graph:
+        if node.op_identifier() in model.functions:
+            node.metadata_props[_CALL] = node.name or node.op_type
+    try:
+        InlinePass()(model)
+    except Exception as error:
+        raise QonnxError(
+            f"The model's functions are malformed ({brief(error)}). Export it again."
+        ) from error
+    for node in model.graph:
+        if call := node.metadata_props.pop(_CALL, None):
+            node.name = f"{call}/{node.metadata_props.pop(_OUTPUT)}"
+            if node.outputs[0].name not in kept_names:
+                node.outputs[0].name = node.name
+    NameFixPass()(model)

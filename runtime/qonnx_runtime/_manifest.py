@@ -1,0 +1,100 @@
+"""The metadata that maps each quantizer of the PyTorch model to a tensor in the file."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from qonnx_runtime._errors import QonnxError, brief
+from qonnx_runtime._grid import Grid
+
+KEY = "qonnx_toolchain"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Activation:
+    """A quantizer on computed values. Without a grid, a bare rounding step of the user's."""
+
+    name: str
+    tensor: str
+    grid: Grid | None
+
+
+@dataclass(frozen=True)
+class Weight:
+    """Stored codes: `tensor = multiplier * code + shift`, with one pair for each row or for all.
+
+    A row is an index of the first axis in PyTorch. Its multiplier is 0 if its codes were not kept.
+    """
+
+    name: str
+    tensor: str
+    grid: Grid
+    multiplier: np.ndarray
+    shift: np.ndarray
+    transposed: bool = False
+
+
+@dataclass
+class Manifest:
+    activations: list[Activation] = field(default_factory=list)
+    weights: list[Weight] = field(default_factory=list)
+    digests: dict[str, str] = field(default_factory=dict)
+
+    def write(self, model: ir.Model) -> None:
+        """Store this in `model`, with a digest of each constant as it stands."""
+        self.digests = digest_constants(model)
+        data = {
+            "version": VERSION,
+            "activations": [vars(entry) for entry in self.activations],
+            "weights": [vars(entry) for entry in self.weights],
+            "digests": self.digests,
+        }
+        model.metadata_props[KEY] = json.dumps(data, separators=(",", ":"), default=_to_json)
+
+    @classmethod
+    def read(cls, model: ir.Model) -> "Manifest | None":
+        if KEY not in model.metadata_props:
+            return None
+        try:
+            data = json.loads(model.metadata_props[KEY])
+            if data["version"] > VERSION:
+                raise QonnxError(
+                    f"The file's metadata has format version {data['version']}, but this release "
+                    f"reads up to {VERSION}. Upgrade qonnx-toolchain."
+                )
+            return cls(
+                [Activation(**_from_json(entry)) for entry in data["activations"]],
+                [Weight(**_from_json(entry)) for entry in data["weights"]],
+                dict(data["digests"]),
+            )
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise QonnxError(
+                f"The file's '{KEY}' metadata is corrupt ({brief(error)}). Export it again."
+            ) from error
+
+
+def digest_constants(model: ir.Model) -> dict[str, str]:
+    digests = {}
+    for name, value in model.graph.initializers.items():
+        if (tensor := value.const_value) is not None:
+            digest = hashlib.sha256(f"{int(tensor.dtype)}{list(tensor.shape.numpy())}".encode())
+            digest.update(tensor.tobytes())
+            digests[name] = digest.hexdigest()[:12]
+    return digests
+
+
+def _to_json(value: Grid | np.ndarray) -> Any:
+    if isinstance(value, Grid):
+        return value.to_json()
+    return value.flat[0].item() if (value == value.flat[0]).all() else value.tolist()
+
+
+def _from_json(entry: dict[str, Any]) -> dict[str, Any]:
+    arrays = {key: np.array(entry[key], np.int64) for key in ("multiplier", "shift") if key in entry}
+    grid = entry["grid"] and Grid.from_json(entry["grid"])
+    return {**entry, **arrays, "grid": grid}

@@ -1,0 +1,93 @@
+"""Open stock onnxruntime sessions, and look at the graph that they really run."""
+
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime as ort
+
+from qonnx_runtime._errors import QonnxError, brief
+from qonnx_runtime._loading import load_model
+
+CPU = "CPUExecutionProvider"
+Providers = Sequence[str | tuple[str, dict[str, Any]]]
+NO_OPTIMIZATION = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+
+_ERRORS_ONLY = 3
+_OPTIONS_LOCK = threading.RLock()
+
+
+@contextmanager
+def _overridden(options: ort.SessionOptions, settings: Mapping[str, Any]) -> Iterator[None]:
+    # SessionOptions cannot be copied, and may be the user's: put back what we change.
+    with _OPTIONS_LOCK:
+        saved = {name: getattr(options, name) for name in settings}
+        try:
+            for name, value in settings.items():
+                setattr(options, name, value)
+            yield
+        finally:
+            for name, value in saved.items():
+                setattr(options, name, value)
+
+
+def open_session(
+    model: ir.Model,
+    options: ort.SessionOptions | None = None,
+    providers: Providers = (CPU,),
+    **settings: Any,
+) -> ort.InferenceSession:
+    """A session on `model`. `settings` override attributes of `options` for it alone."""
+    options = options or ort.SessionOptions()
+    try:
+        data = ir.to_proto(model).SerializeToString()
+        with _overridden(options, settings):
+            return ort.InferenceSession(data, options, list(providers), enable_fallback=False)
+    except Exception as error:
+        raise QonnxError(
+            f"onnxruntime {ort.__version__} cannot load the model ({brief(error)}). Expected "
+            "valid ONNX under 2 GB, with operators that this version has: export it again, or "
+            "upgrade onnxruntime."
+        ) from error
+
+
+def run_once(
+    model: ir.Model, feeds: Mapping[str, np.ndarray], **settings: Any
+) -> dict[str, np.ndarray]:
+    """Every output of `model`, by name, from a session with default options."""
+    return run_by_name(open_session(model, **settings), feeds)
+
+
+def run_by_name(
+    session: ort.InferenceSession, feeds: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    names = [output.name for output in session.get_outputs()]
+    try:
+        return dict(zip(names, session.run(names, dict(feeds)), strict=True))
+    except Exception as error:
+        raise QonnxError(f"onnxruntime cannot run the model ({brief(error)}).") from error
+
+
+def optimize(model: ir.Model, options: ort.SessionOptions | None = None) -> ir.Model:
+    """The graph that onnxruntime makes of `model` for this CPU, fused and laid out."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="qonnx-") as folder:
+            path = Path(folder, "optimized.onnx")
+            open_session(
+                model,
+                options,
+                optimized_model_filepath=str(path),
+                enable_profiling=False,
+                # It would warn that the saved graph suits this CPU alone, which is the point.
+                log_severity_level=_ERRORS_ONLY,
+            )
+            return load_model(path)
+    except OSError as error:
+        raise QonnxError(
+            f"Cannot write a temporary file ({brief(error)}). Set TMPDIR to a writable folder."
+        ) from error

@@ -1,0 +1,1 @@
+"""Judge an ONNX file against a record of what PyTorch computed."""

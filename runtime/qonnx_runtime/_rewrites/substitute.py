@@ -1,0 +1,57 @@
+"""What the rewrites share: reading a constant operand, and putting a kernel in place."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from qonnx_runtime._graph import Builder, constant, first_input, producer, replace
+from qonnx_runtime._library import KERNEL_DOMAIN
+
+
+def keeps_shape(array: np.ndarray, x: ir.Value) -> bool:
+    """Whether broadcasting `array` against `x` is sure to leave the shape of `x` as it is."""
+    if array.ndim == 0:
+        return True
+    if x.shape is None or array.ndim > len(x.shape):
+        return False
+    return all(size in (1, x.shape[-i]) for i, size in enumerate(reversed(array.shape), 1))
+
+
+def undo(value: ir.Value, op_type: str) -> tuple[ir.Value, np.ndarray] | None:
+    """`(x, c)` if `value` is `op_type(x, c)`, for a float32 constant that keeps the shape."""
+    if (node := producer(value, op_type)) is None:
+        return None
+    x, array = first_input(node), constant(node.inputs[1])
+    if array is None and op_type in ("Add", "Mul") and node.inputs[1] is not None:
+        x, array = node.inputs[1], constant(x)
+    if array is None or array.dtype != np.float32 or not keeps_shape(array, x):
+        return None
+    return x, array
+
+
+def substitute(
+    result: ir.Value,
+    kernel: str,
+    x: ir.Value,
+    constants: Mapping[str, np.ndarray] | None = None,
+    replaced: Sequence[ir.Node] = (),
+    **attributes: Any,
+) -> None:
+    """Compute `result` as `kernel(x, *constants)`.
+
+    The node is named after the function call that `replaced` came from, or else the last node.
+    """
+    last = result.producer()
+    assert last is not None
+    names = [node.name or node.op_type for node in (*replaced, last)]
+    name = next((n.rpartition("/")[0] for n in names if n.count("/") == 1 and n[0] != "/"), None)
+    name = name or names[-1]
+    builder = Builder(last, name)
+    inputs = [builder.constant(role, array) for role, array in (constants or {}).items()]
+    output = builder.node(kernel, kernel, [x, *inputs], KERNEL_DOMAIN, **attributes)
+    node = output.producer()
+    assert node is not None
+    node.name = name
+    replace(result, output)
