@@ -45,20 +45,22 @@ class Grid:
         return np.uint8 if self.top < 256 else np.uint16
 
     @property
-    def zero_code(self) -> float | None:
-        """The code, whole or half, at which every channel's level is 0, if there is one."""
+    def zero_codes(self) -> np.ndarray | None:
+        """For each channel the code, whole or half, at which the level is 0, if all have one."""
         steps = -self.level_offset.astype(np.float64) / self.level_scale
-        nearest = round(2 * float(steps.flat[0])) / 2
+        nearest = np.rint(2 * steps) / 2
         # As far as the float32 roundings behind the scale and the offset can move it.
-        if (np.abs(steps - nearest) > 2.0**-22 * abs(nearest)).any():
+        if (np.abs(steps - nearest) > 2.0**-22 * np.abs(nearest)).any():
             return None
-        return nearest - self.qmin
+        return np.asarray(nearest - self.qmin)
 
     @property
     def zero_point(self) -> int | None:
-        """The code whose level is 0, if there is one."""
-        code = self.zero_code
-        return int(code) if code is not None and code % 1 == 0 and 0 <= code <= self.top else None
+        """The code whose level is 0 in every channel, if there is one."""
+        if (codes := self.zero_codes) is None or (codes != codes.flat[0]).any():
+            return None
+        code = float(codes.flat[0])
+        return int(code) if code % 1 == 0 and 0 <= code <= self.top else None
 
     def along_axis(self, array: np.ndarray, rank: int) -> np.ndarray:
         """One of the four arrays, shaped to broadcast against a tensor of this rank."""

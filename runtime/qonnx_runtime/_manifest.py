@@ -26,9 +26,10 @@ class Activation:
 
 @dataclass(frozen=True)
 class Weight:
-    """Stored codes: `tensor = multiplier * code + shift`, with one pair for each row or for all.
+    """Stored codes: `tensor = multiplier * code + shift`, with one pair for all or for each channel.
 
-    A row is an index of the first axis in PyTorch. Its multiplier is 0 if its codes were not kept.
+    `axis` counts as in PyTorch, before any transposing. A channel's multiplier is 0 if its codes
+    were not kept.
     """
 
     name: str
@@ -36,7 +37,8 @@ class Weight:
     grid: Grid
     multiplier: np.ndarray
     shift: np.ndarray
-    transposed: bool = False
+    axis: int
+    transposed: bool
 
 
 @dataclass
@@ -95,6 +97,8 @@ def _to_json(value: Grid | np.ndarray) -> Any:
 
 
 def _from_json(entry: dict[str, Any]) -> dict[str, Any]:
-    arrays = {key: np.array(entry[key], np.int64) for key in ("multiplier", "shift") if key in entry}
+    arrays = {
+        key: np.array(entry[key], np.int64) for key in ("multiplier", "shift") if key in entry
+    }
     grid = entry["grid"] and Grid.from_json(entry["grid"])
     return {**entry, **arrays, "grid": grid}

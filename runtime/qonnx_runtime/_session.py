@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime as ort
+from onnx_ir.passes.common import ShapeInferencePass
 
 from qonnx_runtime._errors import QonnxError, brief
 from qonnx_runtime._inputs import TensorInfo, bind, describe, describe_inputs
@@ -71,6 +72,7 @@ class Session:
         if _first_provider(providers) == CPU:
             # onnxruntime fuses and picks layouts first, so our nodes can disturb neither.
             inline_functions(graph)
+            ShapeInferencePass(check_type=False, strict_mode=False)(graph)
             optimized = optimize(graph, options)
             self.kernels = substitute_kernels(optimized)
             if self.kernels:

@@ -37,9 +37,11 @@ def compare_weight(entry: Weight, stored: np.ndarray, expected: WeightCodes) -> 
     stored = stored.T if entry.transposed else stored
     if stored.shape != expected.shape:
         return _other_shape(entry.name, "weight", stored.shape, expected.shape)
-    multiplier, shift = entry.multiplier.reshape(-1, 1), entry.shift.reshape(-1, 1)
-    codes, rest = np.divmod(as_rows(stored) - shift, np.where(multiplier, multiplier, 1))
-    differs = (hash_rows(codes) != expected.row_hashes) | rest.any(axis=1)
+    multiplier, shift = (a.reshape(-1, 1).astype(np.int32) for a in (entry.multiplier, entry.shift))
+    codes, rest = np.divmod(
+        as_rows(stored, entry.axis) - shift, np.where(multiplier, multiplier, 1)
+    )
+    differs = (hash_rows(codes) != expected.row_hashes[entry.axis]) | rest.any(axis=1)
     differs &= multiplier[:, 0] != 0
     if differs.any():
         cause = f"the codes of {differs.sum()} channels are not the model's; export it again"

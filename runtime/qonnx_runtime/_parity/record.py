@@ -38,7 +38,13 @@ class Tap:
 class WeightCodes:
     grid: Grid
     shape: tuple[int, ...]
-    row_hashes: np.ndarray
+    # For each axis that a file may scale along, a hash of each slice.
+    row_hashes: dict[int, np.ndarray]
+
+    @classmethod
+    def of(cls, grid: Grid, codes: np.ndarray) -> "WeightCodes":
+        axes = {0, grid.axis or 0, 1 if codes.ndim == 2 else 0}
+        return cls(grid, codes.shape, {axis: hash_rows(as_rows(codes, axis)) for axis in axes})
 
 
 @dataclass(frozen=True)
@@ -49,10 +55,10 @@ class Record:
     outputs: list[np.ndarray]
 
 
-def as_rows(array: np.ndarray) -> np.ndarray:
-    return array.reshape(len(np.atleast_1d(array)), -1)
+def as_rows(array: np.ndarray, axis: int) -> np.ndarray:
+    array = np.moveaxis(np.atleast_1d(array), axis, 0)
+    return array.reshape(len(array), -1)
 
 
-def hash_rows(codes: np.ndarray) -> np.ndarray:
-    rows = as_rows(codes).astype("<i4", order="C")
-    return np.array([zlib.crc32(row) for row in rows], np.uint32)
+def hash_rows(rows: np.ndarray) -> np.ndarray:
+    return np.array([zlib.crc32(row) for row in rows.astype("<i4", order="C")], np.uint32)

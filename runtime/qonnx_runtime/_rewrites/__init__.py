@@ -11,10 +11,12 @@ from qonnx_runtime._library import KERNEL_DOMAIN
 from qonnx_runtime._rewrites.hard_activations import substitute_hard_activations
 from qonnx_runtime._rewrites.pact import substitute_pact
 from qonnx_runtime._rewrites.tables import substitute_tables
+from qonnx_runtime._rewrites.types import restore_types
 
 
 def substitute_kernels(model: ir.Model) -> dict[str, str]:
     """Edit `model`, and return the kernel of each node of ours."""
+    restore_types(model.graph)
     # Tables go first: between two 8-bit tensors they beat any float kernel.
     substitute_tables(model)
     substitute_pact(model.graph)

@@ -1,0 +1,132 @@
+"""Capture a model as a graph without side effects."""
+
+import warnings
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, fx, nn
+from torch.export import Dim, ExportedProgram
+
+from qonnx_runtime import QonnxError
+from qonnx_runtime._errors import brief
+from qonnx_torch._capture.mode import CaptureMode
+from qonnx_torch._capture.quantizers import MARK, Names, Quantizer
+from qonnx_torch._capture.reference import Reference
+from qonnx_torch._capture.simplify import drop_copies
+from qonnx_torch._capture.torch_internals import BranchOnData
+from qonnx_torch._capture.whereabouts import raising_line
+
+# An input's index, and one of its axes.
+Dimension = tuple[int, int]
+
+
+@dataclass
+class Capture:
+    program: ExportedProgram
+    # In the order of the index that each mark carries.
+    quantizers: list[Quantizer]
+    names: Names
+    constant_names: dict[int, str]
+
+    @property
+    def graph(self) -> fx.Graph:
+        return self.program.graph
+
+    @property
+    def inputs(self) -> list[fx.Node]:
+        names = self.program.graph_signature.user_inputs
+        return [node for node in self.graph.find_nodes(op="placeholder") if node.name in names]
+
+    @property
+    def constants(self) -> dict[fx.Node, Tensor]:
+        targets = self.program.graph_signature.inputs_to_lifted_tensor_constants
+        return {
+            node: self.program.constants[targets[node.name]]  # type: ignore[misc]
+            for node in self.graph.find_nodes(op="placeholder")
+            if node.name in targets
+        }
+
+    def mark_after(self, node: fx.Node, quantizer: Quantizer) -> None:
+        """Put a mark between `node` and its users."""
+        self.quantizers.append(quantizer)
+        with self.graph.inserting_after(node):
+            mark = self.graph.call_function(MARK, (node, len(self.quantizers) - 1))
+        mark.meta.update(node.meta)
+        node.replace_all_uses_with(mark, lambda user: user is not mark)
+
+
+def capture(
+    reference: Reference, tensors: Sequence[Tensor], dynamic: Collection[Dimension] = ()
+) -> Capture:
+    """Trace `reference` on `tensors`. Sizes in `dynamic` stay symbolic where the model allows."""
+    mode = CaptureMode(reference.model, reference.whereabouts)
+
+    # A closure hides the model from torch.export, so that its tensors stay real.
+    class Closure(nn.Module):
+        def forward(self, inputs: list[Tensor]) -> list[Tensor]:
+            with fx.traceback.preserve_node_meta(), mode:
+                outputs = reference.inputs.call(reference.model, inputs)
+                # Each output gets a node of its own, even one that is constant or written to.
+                return [output.clone() for output in outputs.values()]
+
+    shapes = [
+        {axis: Dim.AUTO for position, axis in dynamic if position == index}
+        for index in range(len(tensors))
+    ]
+    try:
+        with _attributes_restored(reference.model), reference.whereabouts.watching(), quiet():
+            program = torch.export.export(
+                Closure(), (list(tensors),), dynamic_shapes=(shapes,), strict=False
+            )
+            program = program.run_decompositions({})
+    except QonnxError:
+        raise
+    except Exception as error:
+        raise QonnxError(
+            f"Cannot capture {reference.whereabouts.module}{raising_line(error)}: {_cause(error)}"
+        ) from error
+    drop_copies(program.graph)
+    return Capture(program, mode.quantizers, mode.names, mode.constant_names)
+
+
+def module_of(node: fx.Node) -> str:
+    return node.meta.get("custom", {}).get("module", "")
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Hide warnings about PyTorch's own insides, on which the user cannot act."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+@contextmanager
+def _attributes_restored(model: nn.Module) -> Iterator[None]:
+    """A `forward` that keeps a tensor would otherwise leave a traced one behind."""
+    tables = [t for m in model.modules() for t in (vars(m), m._buffers, m._parameters)]
+    saved = [dict(table) for table in tables]
+    try:
+        yield
+    finally:
+        for table, contents in zip(tables, saved, strict=True):
+            table.clear()
+            table.update(contents)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, BranchOnData):
+        return (
+            "it branches on the values of its input, and a graph has one path. Use torch.where, "
+            "or decide from constants."
+        )
+    if "numpy" in str(error).lower():
+        return "it hands its input to NumPy, whose calls cannot be traced. Use torch functions."
+    if "data pointer" in str(error) or "data is not allocated" in str(error):
+        return (
+            "it hands its input's memory to compiled code, which cannot be traced. Use torch "
+            "functions when exporting."
+        )
+    return f"{brief(error)} Rewrite that line with operators that torch.export supports."

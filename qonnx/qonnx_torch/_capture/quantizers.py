@@ -1,0 +1,64 @@
+"""The quantizers of a captured graph, and the operator that marks their places."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qonnx_runtime._grid import Grid
+
+
+@dataclass(frozen=True, eq=False)
+class ActivationQuantizer:
+    name: str
+    grid: Grid
+    is_pact: bool
+
+
+@dataclass(frozen=True, eq=False)
+class WeightQuantizer:
+    """A constant that lies on a grid."""
+
+    name: str
+    grid: Grid
+    codes: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class RoundingStep:
+    """A step of the user's own arithmetic, whose result can flip on the last bit of its input."""
+
+    name: str
+
+
+Quantizer = ActivationQuantizer | WeightQuantizer | RoundingStep
+
+
+@torch.library.custom_op("qonnx_toolchain::mark", mutates_args=())
+def _mark(x: Tensor, index: int) -> Tensor:
+    """Stands for the quantizer with this index. `record` gives it its meaning, not PyTorch."""
+    return x.clone()
+
+
+@_mark.register_fake
+def _(x: Tensor, index: int) -> Tensor:
+    return torch.empty_like(x)
+
+
+MARK = torch.ops.qonnx_toolchain.mark.default
+
+
+class Names:
+    """Hands out each name once."""
+
+    def __init__(self) -> None:
+        self._next: dict[str, int] = {}
+
+    def unique(self, *parts: str) -> str:
+        name = stem = ".".join(filter(None, parts))
+        while name in self._next:
+            name = f"{stem}_{self._next[stem]}"
+            self._next[stem] += 1
+        self._next[name] = 1
+        return name

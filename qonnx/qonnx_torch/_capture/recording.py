@@ -1,0 +1,108 @@
+"""Record what PyTorch computes at each quantizer, by running the captured graph."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, fx
+
+from qonnx_runtime import QonnxError
+from qonnx_runtime._errors import brief
+from qonnx_runtime._parity.compare import compare_output
+from qonnx_runtime._parity.record import Record, Tap, WeightCodes
+from qonnx_torch._capture.program import Capture, module_of
+from qonnx_torch._capture.quantizers import (
+    MARK,
+    ActivationQuantizer,
+    RoundingStep,
+    WeightQuantizer,
+)
+from qonnx_torch._capture.rounding import data_nodes, is_rounding, operator_of, tap_rounding
+
+aten = torch.ops.aten
+# The file has none of these either.
+_ASSERTIONS = (aten._assert_scalar, aten._assert_tensor_metadata, aten.sym_constrain_range_for_size)
+
+
+class CaptureMismatch(QonnxError):
+    """The graph does not compute what the model does."""
+
+
+def mark_rounding_steps(capture: Capture) -> None:
+    data = data_nodes(capture.graph, capture.inputs)
+    for node in list(capture.graph.nodes):
+        if node in data and is_rounding(node):
+            name = capture.names.unique(module_of(node), node.target.overloadpacket.__name__)
+            capture.mark_after(node, RoundingStep(name))
+
+
+def record(capture: Capture, inputs: Sequence[Tensor], expected: Mapping[str, Tensor]) -> Record:
+    """`expected` is what the user's own model gave. The graph has to agree with it."""
+    recorder = _Recorder(capture)
+    outputs = [_to_numpy(name, tensor) for name, tensor in expected.items()]
+    shapes = [list(x.shape) for x in inputs]
+    try:
+        results = recorder.run_on(inputs)
+    except Exception as error:
+        raise CaptureMismatch(
+            f"The captured graph fails on inputs of shape {shapes} ({brief(error)})."
+        ) from error
+    for name, result, output in zip(expected, results, outputs, strict=True):
+        if not np.array_equal(result.numpy(), output, equal_nan=output.dtype.kind == "f"):
+            row = compare_output(name, result.numpy(), output)
+            if not row.ok:
+                raise CaptureMismatch(
+                    f"On inputs of shape {shapes}, '{name}' of the captured graph is not the "
+                    f"model's: {row.cause}. Look for code that depends on a size, or that runs "
+                    "differently while it is being exported."
+                )
+    weights = {
+        q.name: WeightCodes.of(q.grid, q.codes)
+        for q in capture.quantizers
+        if isinstance(q, WeightQuantizer)
+    }
+    arrays = [_to_numpy(f"input {index}", x) for index, x in enumerate(inputs)]
+    return Record(arrays, recorder.taps, weights, outputs)
+
+
+def _to_numpy(name: str, tensor: Tensor) -> np.ndarray:
+    try:
+        return tensor.numpy()
+    except TypeError as error:
+        raise QonnxError(
+            f"'{name}' is {tensor.dtype}, which onnxruntime cannot exchange with NumPy. Export "
+            "model.float(), with float32 inputs."
+        ) from error
+
+
+class _Recorder(fx.Interpreter):
+    def __init__(self, capture: Capture) -> None:
+        super().__init__(capture.program.graph_module)
+        self.extra_traceback = False
+        self.taps: dict[str, Tap] = {}
+        self._capture = capture
+        self._steps = {}
+        for mark in capture.graph.find_nodes(op="call_function", target=MARK):
+            if isinstance(step := capture.quantizers[mark.args[1]], RoundingStep):
+                self._steps[mark.args[0]] = step
+
+    def run_on(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        values: dict[fx.Node, Any] = dict(zip(self._capture.inputs, inputs, strict=True))
+        return self.run(initial_env=values | self._capture.constants, enable_io_processing=False)
+
+    def run_node(self, node: fx.Node) -> Any:
+        if operator_of(node) in _ASSERTIONS:
+            return None
+        if node.target is MARK:
+            x, index = self.fetch_args_kwargs_from_env(node)[0]
+            if isinstance(quantizer := self._capture.quantizers[index], ActivationQuantizer):
+                self.taps[quantizer.name] = tap = Tap.of_grid(quantizer.grid, x.numpy())
+                levels = torch.from_numpy(quantizer.grid.levels(tap.codes))
+                return torch.empty_like(x).copy_(levels)
+            return x
+        result = super().run_node(node)
+        if node in self._steps:
+            operands = list(self.fetch_args_kwargs_from_env(node)[0])
+            self.taps[self._steps[node].name] = tap_rounding(node, operands, result)
+        return result

@@ -1,0 +1,99 @@
+"""The user's model as the reference: a private copy, in eval mode, on the CPU."""
+
+import contextlib
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from qonnx_runtime import QonnxError
+from qonnx_runtime._errors import brief
+from qonnx_torch._capture.signature import Inputs
+from qonnx_torch._capture.torch_internals import unwrapped
+from qonnx_torch._capture.whereabouts import Whereabouts, current_line, raising_line
+from qonnx_torch._copying import private_copy
+
+
+@contextlib.contextmanager
+def plain_settings() -> Iterator[None]:
+    """Undo whatever the caller has switched on that changes PyTorch's arithmetic."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(
+            torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
+        )
+        torch.backends.mha.set_fastpath_enabled(False)
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.no_grad())
+        stack.enter_context(torch.autocast("cpu", enabled=False))
+        yield
+
+
+class Reference:
+    def __init__(self, model: nn.Module, args: Any, kwargs: Mapping[str, Any] | None) -> None:
+        self.model = private_copy(unwrapped(model)).cpu().eval().requires_grad_(False)
+        self.inputs = Inputs(self.model, args, kwargs)
+        self.whereabouts = Whereabouts(self.model)
+        for name, tensor in self.model.named_parameters():
+            if tensor.is_floating_point() and tensor.isnan().any():
+                raise QonnxError(f"The parameter '{name}' holds NaN. Load a checkpoint without it.")
+        self.outputs = self.run(self.inputs.tensors)
+        self._require_same_answer_twice()
+
+    def run(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        try:
+            with self.whereabouts.watching():
+                return {k: v.clone() for k, v in self.inputs.call(self.model, tensors).items()}
+        except Exception as error:
+            given = "; ".join(f"{str(t.dtype)[6:]}{list(t.shape)}" for t in tensors)
+            raise QonnxError(
+                f"PyTorch itself fails on the example inputs ({given}), in "
+                f"{self.whereabouts.module}{raising_line(error)}: {brief(error)} "
+                "Pass inputs that the model takes in eval mode."
+            ) from error
+
+    def _require_same_answer_twice(self) -> None:
+        self._disturb(2)
+        again = self.run(self.inputs.tensors)
+        if list(map(_digest, again.values())) == list(map(_digest, self.outputs.values())):
+            return
+        with _CallLog(self.whereabouts) as first:
+            self.run(self.inputs.tensors)
+        self._disturb(4)
+        with _CallLog(self.whereabouts) as second:
+            self.run(self.inputs.tensors)
+        where = next((a for a, b in zip(first.calls, second.calls, strict=False) if a != b), None)
+        raise QonnxError(
+            "The model gives other outputs each time it sees the same inputs, even in eval mode, "
+            f"so no file can match it. It starts in {where[0] if where else 'its first calls'}. "
+            "Turn off random rounding or noise, and freeze any range that still follows the data."
+        )
+
+    def _disturb(self, factor: int) -> None:
+        """Show the model larger values, which move any range that is still being observed."""
+        tensors = [x * factor if x.is_floating_point() else x for x in self.inputs.tensors]
+        with contextlib.suppress(QonnxError):
+            self.run(tensors)
+
+
+class _CallLog(TorchFunctionMode):
+    def __init__(self, whereabouts: Whereabouts) -> None:
+        super().__init__()
+        self.calls: list[tuple[str, bytes]] = []
+        self._whereabouts = whereabouts
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if type(result) is Tensor and not result.is_quantized and "empty" not in func.__name__:
+            place = ", at ".join(filter(None, (self._whereabouts.module, current_line())))
+            self.calls.append((place, _digest(result)))
+        return result
+
+
+def _digest(tensor: Tensor) -> bytes:
+    return hashlib.sha256(tensor.contiguous().flatten().view(torch.uint8).numpy()).digest()

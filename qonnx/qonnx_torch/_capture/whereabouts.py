@@ -1,0 +1,64 @@
+"""Know which module is running, and which line of the user's."""
+
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from qonnx_torch._copying import describe_module
+from qonnx_torch._stack import frames_below, is_users
+
+
+class Whereabouts:
+    """After an exception, it still tells the module that raised."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._modules = dict(model.named_modules())
+        self._paths = [""]
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        self._paths = [""]
+        with ExitStack() as hooks:
+            for path, module in self._modules.items():
+                # First in and last out, so that the user's own hooks count as the module's.
+                enter = module.register_forward_pre_hook(self._entering(path), prepend=True)
+                hooks.enter_context(enter)
+                hooks.enter_context(module.register_forward_hook(self._leave))
+            yield
+
+    def _entering(self, path: str) -> Any:
+        return lambda *_: self._paths.append(path)
+
+    def _leave(self, *_: Any) -> None:
+        self._paths.pop()
+
+    @property
+    def path(self) -> str:
+        return self._paths[-1]
+
+    @property
+    def module(self) -> str:
+        return describe_module(self.path, self._modules[self.path])
+
+
+def current_line() -> str:
+    """The innermost line of the user's within the model's call, or "" if there is none."""
+    for frame in frames_below(sys._getframe()):
+        if frame.f_code.co_qualname == "Inputs.call":
+            break
+        if is_users(frame.f_code.co_filename):
+            return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+    return ""
+
+
+def raising_line(error: BaseException) -> str:
+    """`, at file:line (code)` for the user's line that led to `error`, or ""."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if is_users(frame.filename):
+            return f", at {frame.filename}:{frame.lineno} ({frame.line})"
+    return ""

@@ -1,0 +1,43 @@
+"""Work on a copy, so that the user's model stays as it is whatever happens."""
+
+import copy
+from typing import TypeVar
+
+import torch
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+from qonnx_runtime import QonnxError
+from qonnx_runtime._errors import brief
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+def private_copy(model: Model) -> Model:
+    if not isinstance(model, nn.Module):
+        raise QonnxError(f"Expected a torch.nn.Module, but got a {type(model).__name__}.")
+    for path, module in model.named_modules():
+        if isinstance(module, torch.jit.ScriptModule):
+            raise QonnxError(
+                f"{describe_module(path, module)} is TorchScript, whose calls cannot be seen from "
+                "Python. Pass the module as it was before torch.jit.script or torch.jit.trace."
+            )
+    # deepcopy refuses tensors that hang on a graph, such as a cached activation.
+    memo = {
+        id(value): value.detach().clone()
+        for module in model.modules()
+        for value in tree_leaves(vars(module))
+        if isinstance(value, torch.Tensor) and not value.is_leaf
+    }
+    try:
+        with torch.inference_mode(False):
+            return copy.deepcopy(model, memo)
+    except Exception as error:
+        raise QonnxError(
+            f"The model cannot be copied ({brief(error)}). Remove the attribute that "
+            "copy.deepcopy refuses, such as an open file or a lock, and try again."
+        ) from error
+
+
+def describe_module(path: str, module: nn.Module) -> str:
+    return f"'{path}' ({type(module).__name__})" if path else type(module).__name__

@@ -1,0 +1,1 @@
+"""Write a captured model as standard ONNX: translate, lower the quantizers, check, save."""

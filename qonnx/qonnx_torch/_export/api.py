@@ -1,0 +1,123 @@
+"""`export_quantized`: capture, translate, lower, check, save."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+from torch import nn
+
+from qonnx_runtime import QonnxError
+from qonnx_runtime._errors import brief
+from qonnx_runtime._parity.engine import judge
+from qonnx_runtime._parity.record import Record
+from qonnx_runtime._parity.report import ParityReport
+from qonnx_torch._capture.axes import requested_axes
+from qonnx_torch._capture.dynamic import trace
+from qonnx_torch._capture.reference import Reference, plain_settings
+from qonnx_torch._export.lower import lower
+from qonnx_torch._export.naming import interface_names
+from qonnx_torch._export.saving import check_destination, save
+from qonnx_torch._export.summary import summarize
+from qonnx_torch._export.translate import translate
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    model: onnx.ModelProto = field(repr=False)
+    path: Path | None
+    parity: ParityReport = field(repr=False)
+    summary: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.summary
+
+
+def export_quantized(
+    model: nn.Module,
+    args: Any = None,
+    f: str | os.PathLike[str] | None = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Mapping[str, Any] | Sequence[Any] | None = None,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+    verbose: bool = True,
+) -> ExportResult:
+    """Export `model`, as it runs in eval mode, to standard QDQ ONNX.
+
+    The file is checked against PyTorch before it is saved. On any failure, a `QonnxError` is
+    raised, and neither the model nor an existing file has changed.
+
+    Args:
+        model: Any `torch.nn.Module`.
+        args: Example inputs, as a tuple. Typical data makes the check most telling. They may be
+            left out if the model says what it takes, as one from `quantize` does.
+        f: Where to save the file. If None, it is only returned.
+        kwargs: Example inputs by keyword.
+        dynamic_shapes: As for `torch.onnx.export`. By default the batch axis is dynamic where the
+            model allows. `{}` fixes every size.
+        input_names: Names for the file's first inputs. By default those in `forward`.
+        output_names: Names for its first outputs.
+        verbose: Print the summary.
+
+    Returns:
+        `.model` (an `onnx.ModelProto`), `.path`, `.parity` (as from `validate_parity`) and
+        `.summary`.
+    """
+    if isinstance(args, str | os.PathLike):
+        raise QonnxError(f"Expected example inputs, but got a path. Pass it as f={args!r}.")
+    path = None if f is None else check_destination(f)
+    with plain_settings():
+        reference = Reference(model, args, kwargs)
+        inputs = interface_names("input_names", input_names, reference.inputs.names)
+        defaults = [f"{name}_output" if name in inputs else name for name in reference.outputs]
+        outputs = interface_names("output_names", output_names, defaults)
+        if twice := [name for name, count in Counter(inputs + outputs).items() if count > 1]:
+            raise QonnxError(f"Two inputs or outputs are named '{twice[0]}'. Rename one.")
+        traced = trace(reference, requested_axes(reference.inputs, dynamic_shapes))
+        lowered = lower(translate(traced), inputs, outputs)
+
+    proto = _serialize(lowered.model)
+    parity = _require_parity(proto, traced.example, "on the example inputs")
+    for size, record in traced.resized.items():
+        _require_parity(proto, record, f"at {size}")
+    title = f"Exported {type(reference.model).__name__}" + (f" to {path}" if path else "")
+    summary = summarize(title, proto, lowered, parity, list(traced.resized), traced.notes)
+    if path is not None:
+        save(proto.SerializeToString(), path)
+    if verbose:
+        print(summary)
+    return ExportResult(proto, path, parity, summary)
+
+
+def _serialize(model: ir.Model) -> onnx.ModelProto:
+    constants = [value.const_value for value in model.graph.initializers.values()]
+    if (
+        sum(tensor.nbytes for tensor in constants if tensor is not None)
+        > onnx.checker.MAXIMUM_PROTOBUF
+    ):
+        raise QonnxError("The file would exceed 2 GB, which is not supported. Export it in parts.")
+    proto = ir.to_proto(model)
+    try:
+        onnx.checker.check_model(proto, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise QonnxError(
+            f"The translated graph is not valid ONNX, so nothing was saved ({brief(error)}). "
+            "Write the step that it names with other operators."
+        ) from error
+    return proto
+
+
+def _require_parity(proto: onnx.ModelProto, record: Record, when: str) -> ParityReport:
+    report = judge(proto, record)
+    if not report.ok:
+        raise QonnxError(
+            f"The file does not match PyTorch {when}, so it was not saved. The first row that "
+            f"fails names the place.\n{report}"
+        )
+    return report

@@ -1,0 +1,79 @@
+"""Read a Conv, Gemm or MatMul with a constant weight, and what follows it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from qonnx_runtime._graph import constant, first_input, is_op, only_consumer, operand, producer
+from qonnx_torch._capture.quantizers import WeightQuantizer
+from qonnx_torch._export.marks import get_mark
+
+
+@dataclass
+class Layer:
+    """`result = gain * node(x, weight) + bias`, with a gain and a bias for each output channel."""
+
+    node: ir.Node
+    result: ir.Value
+    # One of these two is set. Their output channels lie along `axis`.
+    quantized_weight: WeightQuantizer | None
+    float_weight: np.ndarray | None
+    axis: int
+    # Whether the node reads the weight through a Transpose.
+    transposed: bool
+    bias: np.ndarray
+    # Set if a BatchNorm follows.
+    gain: np.ndarray | None = None
+
+    @property
+    def is_depthwise(self) -> bool:
+        assert self.quantized_weight is not None
+        outputs, inputs, *_ = self.quantized_weight.codes.shape
+        return inputs == 1 and self.node.attributes.get_int("group", 1) == outputs > 1
+
+
+def find_layer(node: ir.Node) -> Layer | None:
+    if not is_op(node, "Conv", "Gemm", "MatMul") or node.outputs[0].dtype != ir.DataType.FLOAT:
+        return None
+    attributes = node.attributes
+    scaled = (attributes.get_float("alpha", 1.0), attributes.get_float("beta", 1.0)) != (1, 1)
+    if scaled or attributes.get_int("transA", 0):
+        return None
+    weight = node.inputs[1]
+    axis = 0 if node.op_type == "Conv" or attributes.get_int("transB", 0) else 1
+    transpose = producer(weight, "Transpose") if node.op_type != "Conv" else None
+    if transpose is not None:
+        if list(transpose.attributes.get_ints("perm", (1, 0))) != [1, 0]:
+            return None
+        weight, axis = first_input(transpose), 1 - axis
+    assert weight is not None
+    quantized, floats = get_mark(weight.producer(), WeightQuantizer), constant(weight)
+    array = floats if quantized is None else quantized.codes
+    if array is None or (node.op_type != "Conv" and array.ndim != 2):
+        return None
+    if quantized is not None and quantized.grid.axis not in (None, axis):
+        return None
+
+    channels = array.shape[axis]
+    bias = np.zeros(channels) if operand(node, 2) is None else constant(node.inputs[2])
+    if bias is None or bias.shape not in ((channels,), (1, channels), (1,), ()):
+        return None
+    bias = np.broadcast_to(bias.ravel(), channels).astype(np.float64)
+    layer = Layer(node, node.outputs[0], quantized, floats, axis, transpose is not None, bias)
+    if node.op_type != "MatMul" and axis == 0:
+        _take_batch_norm(layer)
+    return layer
+
+
+def _take_batch_norm(layer: Layer) -> None:
+    norm = only_consumer(layer.result)
+    if norm is None or not is_op(norm, "BatchNormalization") or len(norm.outputs) > 1:
+        return
+    arrays = [array for value in norm.inputs[1:] if (array := constant(value)) is not None]
+    if len(arrays) < 4:
+        return
+    gamma, beta, mean, variance = (array.astype(np.float64) for array in arrays)
+    layer.gain = gamma / np.sqrt(variance + norm.attributes.get_float("epsilon", 1e-5))
+    layer.bias = (layer.bias - mean) * layer.gain + beta
+    layer.result = norm.outputs[0]

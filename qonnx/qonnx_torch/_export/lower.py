@@ -1,0 +1,71 @@
+"""From a graph with marks to standard ONNX with a manifest."""
+
+import importlib.metadata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from qonnx_runtime import _manifest
+from qonnx_runtime._graph import first_input
+from qonnx_torch._capture.quantizers import RoundingStep
+from qonnx_torch._export import marks
+from qonnx_torch._export.naming import name_interface, strip_notes
+from qonnx_torch._export.passes.absorb_clamps import absorb_clamps
+from qonnx_torch._export.passes.attach_functions import attach_functions
+from qonnx_torch._export.passes.choose_zero_points import choose_zero_points
+from qonnx_torch._export.passes.lower_activations import lower_activations, tensor_name
+from qonnx_torch._export.passes.lower_layers import lower_layers
+from qonnx_torch._export.passes.lower_weights import lower_weights
+from qonnx_torch._export.passes.repeat_quantizers import repeat_quantizers
+from qonnx_torch._export.passes.simplify_pooling import simplify_pooling
+from qonnx_torch._export.weight_store import WeightStore
+
+
+@dataclass
+class Lowered:
+    model: ir.Model
+    manifest: _manifest.Manifest
+    activations: list[marks.Activation]
+    # Weights stored as uint8, since int8 could saturate.
+    unsigned: list[str]
+
+
+def lower(model: ir.Model, inputs: Sequence[str], outputs: Sequence[str]) -> Lowered:
+    graph, store = model.graph, WeightStore()
+    simplify_pooling(graph)
+    absorb_clamps(graph)
+    choose_zero_points(graph)
+    repeat_quantizers(graph)
+    unsigned = lower_layers(graph, store)
+    lower_weights(graph, store)
+    activations = lower_activations(graph)
+    steps = _unmark_rounding_steps(graph)
+    attach_functions(model)
+
+    del model.opset_imports[marks.DOMAIN]
+    common.RemoveUnusedNodesPass()(model)
+    common.RemoveUnusedOpsetsPass()(model)
+    name_interface(graph, inputs, outputs)
+    common.NameFixPass()(model)
+    strip_notes(model)
+    model.producer_name = "qonnx-toolchain"
+    model.producer_version = importlib.metadata.version(model.producer_name)
+
+    manifest = _manifest.Manifest(weights=store.entries)
+    for mark, codes in activations:
+        manifest.activations.append(_manifest.Activation(mark.name, tensor_name(codes), mark.grid))
+    for name, value in steps:
+        manifest.activations.append(_manifest.Activation(name, str(value.name), None))
+    manifest.write(model)
+    return Lowered(model, manifest, [mark for mark, _ in activations], unsigned)
+
+
+def _unmark_rounding_steps(graph: ir.Graph) -> list[tuple[str, ir.Value]]:
+    steps = []
+    for node, step in marks.marks(graph, RoundingStep):
+        steps.append((step.name, first_input(node)))
+        node.outputs[0].replace_all_uses_with(first_input(node), replace_graph_outputs=True)
+        graph.remove(node, safe=True)
+    return steps

@@ -1,0 +1,77 @@
+"""Placeholders for quantizers in the ONNX graph, between translation and the last passes.
+
+A mark is a node with one input and one output. What the passes decide about it is noted on it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import onnx_ir as ir
+
+from qonnx_runtime._graph import only_consumer
+from qonnx_runtime._grid import Grid
+from qonnx_torch._capture.quantizers import RoundingStep, WeightQuantizer
+
+DOMAIN = "qonnx_marks"
+_KEY = "qonnx_mark"
+
+
+@dataclass(eq=False)
+class Activation:
+    name: str
+    grid: Grid
+    is_pact: bool = False
+    # It only turns values that are on its grid already back into codes.
+    is_repeat: bool = False
+    # The codes that it can give, once a clamp in front of it is absorbed.
+    code_range: tuple[int, int] | None = None
+    # Its levels are written as `(code - zero_point) * scale`, as integer kernels need.
+    has_zero_point: bool = False
+    # It is the last step of an integer layer.
+    is_fused: bool = False
+
+    @property
+    def suits_integer_kernels(self) -> bool:
+        """Whether it has one scale, a zero point and codes of at most 8 bits."""
+        return self.grid.axis is None and self.grid.top <= 255 and self.grid.zero_point is not None
+
+    @property
+    def input_zero_point(self) -> int:
+        """The zero point for a Q that stands for it after an integer layer."""
+        code = round(float(-self.grid.offset / self.grid.scale)) - self.grid.qmin
+        return min(max(code, 0), 255)
+
+
+@dataclass(frozen=True)
+class FunctionCall:
+    name: str
+    function: str
+
+
+Mark = Activation | WeightQuantizer | RoundingStep | FunctionCall
+AnyMark = TypeVar("AnyMark", bound=Mark)
+
+
+def set_mark(node: ir.Node, mark: Mark) -> None:
+    node.domain, node.op_type, node.name = DOMAIN, type(mark).__name__, mark.name
+    node.meta[_KEY] = mark
+
+
+def get_mark(node: ir.Node | None, kind: type[AnyMark]) -> AnyMark | None:
+    mark = None if node is None else node.meta.get(_KEY)
+    return mark if isinstance(mark, kind) else None
+
+
+def marks(graph: ir.Graph, kind: type[AnyMark]) -> Iterator[tuple[ir.Node, AnyMark]]:
+    for node in list(graph):
+        if node.graph is not None and (mark := get_mark(node, kind)) is not None:
+            yield node, mark
+
+
+def activation_before(value: ir.Value) -> Activation | None:
+    return get_mark(value.producer(), Activation)
+
+
+def activation_after(value: ir.Value) -> Activation | None:
+    return get_mark(only_consumer(value), Activation)

@@ -1,0 +1,121 @@
+"""Fold BatchNorm into each layer, and give it integer weights and, where it can, an integer bias.
+
+onnxruntime would round a float bias by itself, and overflow without a word. So a layer either
+gets an int32 bias here, or keeps a float one in a form that onnxruntime leaves alone.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from qonnx_runtime._graph import Builder, first_input, remove_if_unused, replace
+from qonnx_runtime._grid import Rounding
+from qonnx_torch._export.integer_weight import IntegerWeight
+from qonnx_torch._export.layer import Layer, find_layer
+from qonnx_torch._export.marks import Activation, activation_after, activation_before
+from qonnx_torch._export.weight_store import WeightStore, squeezed
+
+
+def lower_layers(graph: ir.Graph, store: WeightStore) -> list[str]:
+    """Return the names of the weights that are stored as uint8, so as not to saturate."""
+    unsigned = []
+    for node in list(graph):
+        if (layer := find_layer(node)) is None:
+            continue
+        if layer.quantized_weight is None:
+            _fold_into_floats(layer)
+        elif _lower(layer, store):
+            unsigned.append(layer.quantized_weight.name)
+    return unsigned
+
+
+def _fold_into_floats(layer: Layer) -> None:
+    if layer.gain is None or layer.float_weight is None or layer.transposed:
+        return
+    builder = Builder(layer.node, str(layer.node.name))
+    gain = layer.gain.reshape(-1, *[1] * (layer.float_weight.ndim - 1))
+    weight = builder.constant("weight", (layer.float_weight * gain).astype(np.float32))
+    _rewire(layer, weight, builder.constant("bias", layer.bias.astype(np.float32)))
+
+
+def _lower(layer: Layer, store: WeightStore) -> bool:
+    node, quantizer = layer.node, layer.quantized_weight
+    assert quantizer is not None
+    weight = IntegerWeight.of(quantizer, layer.axis)
+    if layer.gain is not None:
+        weight.multiply(layer.gain)
+    source, target = activation_before(first_input(node)), activation_after(layer.result)
+    if source is not None and not (source.has_zero_point and weight.suits_integer_kernels):
+        source = None
+
+    builder, bias, unsigned = Builder(node, str(node.name)), None, False
+    if source is not None:
+        if target is not None and _fuse(layer, weight, source, target):
+            bias = _integer_bias(builder, layer.bias, weight, source)
+        fuses = node.op_type != "Conv" or (target is not None and target.is_fused)
+        unsigned = fuses and not layer.is_depthwise and weight.saturates(source.grid.top)
+    late_bias = None
+    if bias is None and layer.bias.any():
+        bias = builder.constant("bias", layer.bias.astype(np.float32))
+        if node.op_type == "Gemm" and source is not None:
+            # Without a bias of its own it still runs in integers, with a float result.
+            bias, late_bias = None, bias
+    _rewire(layer, store.add(node, quantizer, weight, layer.transposed, unsigned), bias)
+    if late_bias is not None:
+        _add_after(node, late_bias)
+    return unsigned
+
+
+def _fuse(layer: Layer, weight: IntegerWeight, source: Activation, target: Activation) -> bool:
+    """Make `target` the layer's last step, if no code can then be off by more than one."""
+    grid = target.grid
+    if grid.axis is not None or grid.top > 255:
+        return False
+    step = float(grid.scale)
+    # Q rounds to nearest around a whole zero point. The bias makes up the difference.
+    correction = (grid.qmin + target.input_zero_point) * step + float(grid.offset)
+    correction += step / 2 if grid.rounding is Rounding.FLOOR else 0
+    bias = layer.bias - correction
+    if bias.any():
+        if layer.node.op_type == "MatMul":
+            return False
+        weight.refine(source.grid.top)
+        if np.abs(weight.scale).max() * float(source.grid.level_scale) > step:
+            return False
+        weight.make_room_for(bias, float(source.grid.level_scale))
+    layer.bias, target.is_fused = bias, True
+    return True
+
+
+def _integer_bias(
+    builder: Builder, bias: np.ndarray, weight: IntegerWeight, source: Activation
+) -> ir.Value | None:
+    if not bias.any():
+        return None
+    scale = squeezed(weight.scale.astype(np.float32) * source.grid.level_scale)
+    codes = builder.constant("bias.codes", np.rint(bias / scale).astype(np.int32))
+    zero = builder.constant("bias.zero_point", np.zeros(scale.shape, np.int32))
+    inputs = [codes, builder.constant("bias.scale", scale), zero]
+    return builder.node("bias.DequantizeLinear", "DequantizeLinear", inputs, axis=0)
+
+
+def _rewire(layer: Layer, weight: ir.Value, bias: ir.Value | None) -> None:
+    node = layer.node
+    makers = node.predecessors()
+    node.resize_inputs(2 if bias is None else 3)
+    node.replace_input_with(1, weight)
+    if bias is not None:
+        node.replace_input_with(2, bias)
+    if layer.result is not node.outputs[0]:
+        replace(layer.result, node.outputs[0])
+    for maker in makers:
+        remove_if_unused(maker)
+
+
+def _add_after(node: ir.Node, bias: ir.Value) -> None:
+    product = node.outputs[0]
+    add = ir.node("Add", [None, bias], name=f"{node.name}.Add")
+    result = add.outputs[0]
+    result.name, result.type, result.shape = f"{add.name}.output", product.type, product.shape
+    node.append(add)
+    product.replace_all_uses_with(result, replace_graph_outputs=True)
+    add.replace_input_with(0, product)

@@ -1,0 +1,52 @@
+"""Turn values that are on a grid back into codes where that lets a kernel run in integers.
+
+A layer fuses only with a DQ right before it, and a MaxPool or Reshape may stand between. The
+repeat cannot change a code, since the values it sees are within a few ulp of its levels.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from qonnx_runtime._graph import is_op
+from qonnx_runtime._grid import Grid, Rounding
+from qonnx_torch._export.marks import Activation, activation_before, get_mark, set_mark
+from qonnx_torch._export.operators import KEEPS_GRID, MOVES
+from qonnx_torch._export.layer import find_layer
+
+
+def repeat_quantizers(graph: ir.Graph) -> None:
+    on_grid: dict[ir.Value, Grid] = {}
+    for node in list(graph):
+        mark = get_mark(node, Activation)
+        if mark is not None and mark.suits_integer_kernels:
+            on_grid[node.outputs[0]] = mark.grid
+        if not node.inputs or (x := node.inputs[0]) is None or x not in on_grid:
+            continue
+        before = activation_before(x)
+        is_dequantized = before is not None and before.has_zero_point
+        if is_op(node, *KEEPS_GRID):
+            result = node.outputs[0]
+            on_grid[result] = on_grid[x]
+            if is_dequantized and is_op(node, *MOVES) and not result.is_graph_output():
+                users = list(result.uses())
+                repeated = _repeat(result, on_grid[x], f"{node.name}.codes")
+                on_grid[repeated] = on_grid[x]
+                for user, index in users:
+                    user.replace_input_with(index, repeated)
+        elif not is_dequantized and (layer := find_layer(node)) and layer.quantized_weight:
+            node.replace_input_with(0, _repeat(x, on_grid[x], f"{node.name}.input"))
+
+
+def _repeat(x: ir.Value, grid: Grid, name: str) -> ir.Value:
+    zero_point, scale, zero = grid.zero_point, grid.level_scale, np.zeros((), np.float32)
+    assert zero_point is not None
+    grid = Grid(scale, zero, Rounding.HALF_EVEN, -zero_point, grid.top - zero_point, scale, zero)
+    node = ir.node("", [x])
+    # No value is out of range, so no Clip is needed.
+    set_mark(node, Activation(name, grid, is_repeat=True, code_range=(0, 255), has_zero_point=True))
+    result = node.outputs[0]
+    result.name, result.type, result.shape = f"{name}.output", x.type, x.shape
+    maker = x.producer()
+    assert maker is not None
+    maker.append(node)
+    return result

@@ -1,0 +1,62 @@
+"""Tell the user what went into the file, and how it will run."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import onnx
+
+from qonnx_runtime._inputs import describe, describe_inputs
+from qonnx_runtime._loading import load_model
+from qonnx_runtime._ort import optimize
+from qonnx_runtime._parity.report import ParityReport
+from qonnx_torch._export.lower import Lowered
+from qonnx_torch._export.operators import LAYERS
+
+_INTEGER_LAYERS = {
+    *("QLinearConv", "QLinearMatMul", "QGemm"),
+    *("ConvInteger", "MatMulInteger", "MatMulIntegerToFloat"),
+}
+
+
+def summarize(
+    title: str,
+    proto: onnx.ModelProto,
+    lowered: Lowered,
+    parity: ParityReport,
+    sizes: Sequence[str],
+    notes: Sequence[str],
+) -> str:
+    graph, manifest = lowered.model.graph, lowered.manifest
+    layers = sum(node.op_type in LAYERS for node in graph)
+    integer = sum(node.op_type in _INTEGER_LAYERS for node in optimize(load_model(proto)).graph)
+    functions = Counter(node.op_type for node in graph if node.domain)
+    quantizers = f"{len(manifest.weights)} weights, {len(lowered.activations)} activations"
+    rows = {
+        "inputs": "; ".join(map(str, describe_inputs(lowered.model))),
+        "outputs": "; ".join(str(describe(value)) for value in graph.outputs),
+        "quantized": quantizers,
+        "functions": ", ".join(f"{count} {name}" for name, count in functions.items()),
+        "layers": f"{integer} of {layers} run in integers in onnxruntime" if layers else "",
+        "parity": parity.headline() + "".join(f"; also at {size}" for size in sizes),
+    }
+    lines = [f"{title} ({_size(proto.ByteSize())})"]
+    lines += [f"  {label:10} {text}" for label, text in rows.items() if text]
+    return "\n".join(lines + [f"  {'note':10} {note}" for note in (*notes, *_notes(lowered))])
+
+
+def _notes(lowered: Lowered) -> list[str]:
+    notes = []
+    if lowered.unsigned:
+        notes.append(
+            f"{listed(lowered.unsigned)}: stored as uint8, since int8 could saturate on x86 without "
+            "VNNI. Such a layer takes 1.6 to 2.5 times as long; 7-bit inputs or weights avoid it."
+        )
+    return notes
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"

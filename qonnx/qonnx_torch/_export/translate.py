@@ -1,0 +1,122 @@
+"""Translate a captured graph with PyTorch's own ONNX exporter, keeping the marks."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import onnx_ir as ir
+import torch
+from onnx_ir.passes import common
+from onnxscript import opset21 as op
+from onnxscript import optimizer
+
+from qonnx_runtime import QonnxError
+from qonnx_runtime._errors import brief
+from qonnx_torch._capture.dynamic import Traced
+from qonnx_torch._capture.program import Capture, module_of, quiet
+from qonnx_torch._capture.quantizers import MARK, ActivationQuantizer
+from qonnx_torch._export import marks
+from qonnx_torch._export.naming import name_axes, name_constants, name_nodes
+from qonnx_torch._onnx_functions import OPSET
+
+aten = torch.ops.aten
+_PENDING = "qonnx_pending"
+_IR_VERSION = 10
+
+
+def translate(traced: Traced) -> ir.Model:
+    """This uses up the captured graph."""
+    capture = traced.capture
+    _make_clamp_bounds_alike(capture)
+    try:
+        with quiet(), _no_exporter_logs():
+            exported = torch.onnx.export(
+                capture.program,
+                opset_version=OPSET,
+                optimize=False,
+                verbose=False,
+                custom_translation_table=_translations(),
+            )
+    except Exception as error:
+        raise QonnxError(_explain(error, capture)) from error
+    assert exported is not None
+    model = exported.model
+    model.ir_version = _IR_VERSION
+    model.opset_imports[marks.DOMAIN] = 1
+    for node in model.graph:
+        if (pending := node.meta.get(_PENDING)) is not None:
+            marks.set_mark(node, _mark_for(node, pending, capture))
+    name_constants(model.graph, capture)
+    name_axes(model.graph, traced.axes)
+    # onnxscript's full optimizer would merge BatchNorm into weights, and lose their grid.
+    optimizer.fold_constants(model, onnx_shape_inference=True)
+    common.IdentityEliminationPass()(model)
+    common.RemoveUnusedNodesPass()(model)
+    name_nodes(model.graph, capture.names)
+    return model
+
+
+def _mark_for(node: ir.Node, pending: int | str, capture: Capture) -> marks.Mark:
+    if isinstance(pending, str):
+        name = capture.names.unique(module_of(node.meta["node"]) or pending.lower())
+        return marks.FunctionCall(name, pending)
+    quantizer = capture.quantizers[pending]
+    if isinstance(quantizer, ActivationQuantizer):
+        return marks.Activation(quantizer.name, quantizer.grid, quantizer.is_pact)
+    return quantizer
+
+
+def _translations() -> dict[Any, Callable[..., Any]]:
+    def placeholder(x: Any, pending: int | str) -> Any:
+        y = op.Identity(x)
+        y.producer().meta[_PENDING] = pending
+        return y
+
+    def mark(x: Any, index: int) -> Any:
+        return placeholder(x, index)
+
+    def hardsigmoid(self: Any) -> Any:
+        is_float32 = self.dtype == ir.DataType.FLOAT
+        return placeholder(self, "HardSigmoid") if is_float32 else op.HardSigmoid(self, alpha=1 / 6)
+
+    def hardswish(self: Any) -> Any:
+        is_float32 = self.dtype == ir.DataType.FLOAT
+        return placeholder(self, "HardSwish") if is_float32 else op.HardSwish(self)
+
+    return {MARK: mark, aten.hardsigmoid.default: hardsigmoid, aten.hardswish.default: hardswish}
+
+
+def _make_clamp_bounds_alike(capture: Capture) -> None:
+    """The exporter rejects `clamp(x, 0, 3.05)`."""
+    for node in capture.graph.find_nodes(op="call_function", target=aten.clamp.default):
+        if node.meta["val"].is_floating_point():
+            node.args = tuple(float(a) if isinstance(a, int) else a for a in node.args)
+            node.kwargs = {k: float(a) if isinstance(a, int) else a for k, a in node.kwargs.items()}
+
+
+@contextmanager
+def _no_exporter_logs() -> Iterator[None]:
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _explain(error: BaseException, capture: Capture) -> str:
+    causes = [error]
+    while causes[-1].__cause__ is not None:
+        causes.append(causes[-1].__cause__)
+    failing = re.search(r"target=torch\.ops\.([\w.]+)", " ".join(map(str, causes[1:])))
+    for node in capture.graph.nodes:
+        if failing and str(node.target) == failing[1]:
+            line = node.meta.get("custom", {}).get("line")
+            return (
+                f"PyTorch cannot translate {failing[1]} to ONNX, in '{module_of(node) or 'forward'}'"
+                f"{f', at {line}' if line else ''}. Write that step with other operators."
+            )
+    return f"PyTorch cannot translate the model to ONNX ({brief(causes[-1])})."

@@ -1,0 +1,1 @@
+"""The layers that users build with, and the arithmetic of our quantizers."""

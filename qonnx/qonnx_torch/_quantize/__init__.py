@@ -1,0 +1,1 @@
+"""Quantize an unedited float model."""

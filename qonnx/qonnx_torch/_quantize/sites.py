@@ -1,0 +1,112 @@
+"""Tell apart the calls that a model makes, without changing its class or its code.
+
+A site is one call of a torch function: the module that makes it, and a key made of the operator,
+its place in the user's code, and how often that place was passed before.
+"""
+
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from qonnx_torch._quantize.positions import is_checkpoint, position
+from qonnx_torch._stack import frames_below
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    module: nn.Module
+    key: str
+    # Whether activation checkpointing, when it recomputes this call, would miss this site.
+    lost_on_recompute: bool
+
+    @property
+    def identity(self) -> tuple[int, str]:
+        # A user's module may define `==`, as a dataclass does.
+        return id(self.module), self.key
+
+
+Handler = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+
+
+@dataclass
+class _Scope:
+    module: nn.Module
+    frame: FrameType
+    # Where `passes` began: a module's own methods go on with their caller's count.
+    counted_from: FrameType
+    passes: Counter[tuple[int, str]]
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.scopes: list[_Scope] = []
+        self.override: Handler | None = None
+
+
+_state = _ThreadState()
+
+
+class _Mode(TorchFunctionMode):
+    def __init__(self, handler: Handler) -> None:
+        super().__init__()
+        self.handler = handler
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        return self.handler(func, args, kwargs or {})
+
+
+def run_in_scope(module: nn.Module, handler: Handler, call: Callable[[], Any]) -> Any:
+    """Run `call` as a method of `module`, with every torch function going through `handler`."""
+    scopes, frame = _state.scopes, sys._getframe()
+    mode = nullcontext() if scopes else _Mode(_state.override or handler)
+    if scopes and scopes[-1].module is module:
+        scope = _Scope(module, frame, scopes[-1].counted_from, scopes[-1].passes)
+    else:
+        scope = _Scope(module, frame, frame, Counter())
+    try:
+        _state.scopes = [*scopes, scope]
+        with mode:
+            return call()
+    finally:
+        _state.scopes = scopes
+
+
+@contextmanager
+def handled_by(handler: Handler) -> Iterator[None]:
+    """Let `handler` stand in for the quantizers, as planning and calibration do."""
+    previous, _state.override = _state.override, handler
+    try:
+        yield
+    finally:
+        _state.override = previous
+
+
+def current_site(operator: str) -> Site:
+    """The site of the call being handled. Ask once for each call."""
+    scope = _state.scopes[-1]
+    outer = [other for other in _state.scopes if other.module is not scope.module]
+    frames = frames_below(sys._getframe(1), scope.frame)
+    place, counter = position(frames), scope
+    if _is_stateless_leaf(scope.module) and outer:
+        # One ReLU often serves several places, each with values of its own.
+        counter = outer[-1]
+        place = f"{position(frames_below(scope.counted_from, counter.frame))} > {place}"
+    name = f"{operator} at {place}"
+    passes = counter.passes[id(scope.module), name]
+    counter.passes[id(scope.module), name] += 1
+    needed = frames_below(sys._getframe(1), counter.counted_from) if passes else frames
+    return Site(scope.module, f"{name} pass {passes}", any(map(is_checkpoint, needed)))
+
+
+def _is_stateless_leaf(module: nn.Module) -> bool:
+    return not module._modules and not module._parameters
