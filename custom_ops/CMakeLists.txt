@@ -20,10 +20,12 @@ set_target_properties(qonnx_kernels PROPERTIES
 target_compile_options(qonnx_kernels PRIVATE -Wall -Wextra -ffp-contract=off -fno-trapping-math)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  target_sources(qonnx_kernels PRIVATE cpu/avx2.cc cpu/avx512.cc cpu/avx512vbmi.cc)
+  target_sources(qonnx_kernels PRIVATE
+    cpu/avx2.cc cpu/avx2_table.cc cpu/avx512.cc cpu/avx512vbmi.cc
+  )
   target_compile_definitions(qonnx_kernels PRIVATE QONNX_X86)
   set(AVX512 -mavx512f -mavx512bw -mavx512vl)
-  set_source_files_properties(cpu/avx2.cc PROPERTIES COMPILE_OPTIONS -mavx2)
+  set_source_files_properties(cpu/avx2.cc cpu/avx2_table.cc PROPERTIES COMPILE_OPTIONS -mavx2)
   set_source_files_properties(cpu/avx512.cc PROPERTIES COMPILE_OPTIONS "${AVX512}")
   set_source_files_properties(cpu/avx512vbmi.cc PROPERTIES COMPILE_OPTIONS "${AVX512};-mavx512vbmi")
 endif()

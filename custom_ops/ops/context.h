@@ -85,7 +85,7 @@ class Context {
   void ForBlocks(size_t count, Body body) const {
     static_assert(std::is_nothrow_invocable_v<Body, size_t, size_t>, "it runs behind C frames");
     // Enough bytes of T that the work outweighs handing it to another thread.
-    constexpr size_t kBlock = (128 << 10) / sizeof(T);
+    constexpr size_t kBlock = (256 << 10) / sizeof(T);
     if (count <= kBlock) return body(0, count);
     auto run_block = [&](size_t i) { body(i * kBlock, std::min(count, (i + 1) * kBlock)); };
     const auto trampoline = [](void* closure, size_t i) {

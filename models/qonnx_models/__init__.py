@@ -1,0 +1,1 @@
+"""Reference models and runnable examples. Nothing here is a stable interface."""

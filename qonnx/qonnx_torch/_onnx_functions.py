@@ -8,6 +8,8 @@ the layers around. Each quantizer calls its integer tensor `codes`, which is whe
 # about which onnxruntime warns on every load.
 # mypy: ignore-errors
 
+from typing import TypeVar, Union
+
 from onnxscript import FLOAT, UINT8, UINT16, script
 from onnxscript import opset21 as op
 from onnxscript.values import Opset
@@ -16,15 +18,17 @@ OPSET = 21
 DOMAIN = Opset("qonnx_ops", 1)
 CODES = "codes"
 
+Code = TypeVar("Code", bound=Union[UINT8, UINT16])  # noqa: UP007 (onnxscript reads no `|`)
+
 
 @script(DOMAIN, default_opset=op)
 def PACT(
     x: FLOAT,
     low: FLOAT,
     step: FLOAT,
-    zero: UINT8 | UINT16,
+    zero: Code,
     scale: FLOAT,
-    zero_point: UINT8 | UINT16,
+    zero_point: Code,
     offset: FLOAT,
     half: float,
     top: float,

@@ -1,5 +1,6 @@
 """What a model takes and gives, and checking a call against that."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -40,6 +41,8 @@ def bind(
     expected: Sequence[TensorInfo], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Pair arguments with inputs, as Python would for a function, and check each."""
+    if len(args) == len(expected) and not kwargs:
+        return {info.name: _checked(info, x) for info, x in zip(expected, args, strict=True)}
     names = [info.name for info in expected]
     given = dict(zip(names, args, strict=False))
     if len(args) > len(names):
@@ -82,6 +85,7 @@ def _checked(info: TensorInfo, value: Any) -> Any:
     return array
 
 
+@functools.lru_cache(maxsize=256)
 def _fits(shape: tuple[int, ...], declared: tuple[int | str | None, ...]) -> bool:
     # Some tools write -1 for a dynamic axis.
     return len(shape) == len(declared) and all(

@@ -44,8 +44,12 @@ def load_model(source: ModelSource) -> ir.Model:
         ) from error
 
 
-def inline_functions(model: ir.Model) -> None:
-    """Replace each function call by its body. Value `v` of the call `n` is then named `n/v`."""
+def inline_functions(model: ir.Model) -> set[str]:
+    """Replace each function call by its body, and return the names of the calls.
+
+    Value `v` of the call `n` is then named `n/v`.
+    """
+    calls = set()
     for function in model.functions.values():
         for node in function:
             node.metadata_props[_OUTPUT] = node.outputs[0].name or node.op_type
@@ -61,7 +65,9 @@ def inline_functions(model: ir.Model) -> None:
         ) from error
     for node in model.graph:
         if call := node.metadata_props.pop(_CALL, None):
+            calls.add(call)
             node.name = f"{call}/{node.metadata_props.pop(_OUTPUT)}"
             if node.outputs[0].name not in kept_names:
                 node.outputs[0].name = node.name
     NameFixPass()(model)
+    return calls

@@ -1,7 +1,6 @@
 """An onnxruntime session that hands the nodes where we win to our kernels."""
 
 import weakref
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -63,6 +62,7 @@ class Session:
         graph = load_model(model)
         self.inputs: tuple[TensorInfo, ...] = describe_inputs(graph)
         self.outputs: tuple[TensorInfo, ...] = tuple(map(describe, graph.graph.outputs))
+        self._output_names = [info.name for info in self.outputs]
         self.instruction_set: str = instruction_set()
         self.kernels: dict[str, str] = {}
         if options not in _OPTIONS_WITH_LIBRARY:
@@ -71,21 +71,21 @@ class Session:
 
         if _first_provider(providers) == CPU:
             # onnxruntime fuses and picks layouts first, so our nodes can disturb neither.
-            inline_functions(graph)
+            calls = inline_functions(graph)
             ShapeInferencePass(check_type=False, strict_mode=False)(graph)
             optimized = optimize(graph, options)
-            self.kernels = substitute_kernels(optimized)
+            self.kernels = substitute_kernels(optimized, calls)
             if self.kernels:
                 graph, settings["graph_optimization_level"] = optimized, NO_OPTIMIZATION
         self._session = open_session(graph, options, providers, **settings)
 
     def run(self, /, *args: Any, **kwargs: Any) -> list[np.ndarray]:
         """Take the inputs by position, by name or as one dict, and return every output."""
-        if len(args) == 1 and isinstance(args[0], Mapping):
+        if len(args) == 1 and isinstance(args[0], dict):
             args, kwargs = (), {**args[0], **kwargs}
         feeds = bind(self.inputs, args, kwargs)
         try:
-            return self._session.run(None, feeds)
+            return self._session.run(self._output_names, feeds)
         except Exception as error:
             given = "; ".join(f"{name}: {list(np.shape(x))}" for name, x in feeds.items())
             raise QonnxError(

@@ -9,6 +9,8 @@ import onnx_ir as ir
 from qonnx_runtime._graph import Builder, constant, first_input, producer, replace
 from qonnx_runtime._library import KERNEL_DOMAIN
 
+CALLS = "qonnx_calls"
+
 
 def keeps_shape(array: np.ndarray, x: ir.Value) -> bool:
     """Whether broadcasting `array` against `x` is sure to leave the shape of `x` as it is."""
@@ -44,10 +46,10 @@ def substitute(
     The node is named after the function call that `replaced` came from, or else the last node.
     """
     last = result.producer()
-    assert last is not None
+    assert last is not None and last.graph is not None
     names = [node.name or node.op_type for node in (*replaced, last)]
-    name = next((n.rpartition("/")[0] for n in names if n.count("/") == 1 and n[0] != "/"), None)
-    name = name or names[-1]
+    callers = (name.rpartition("/")[0] for name in names)
+    name = next((caller for caller in callers if caller in last.graph.meta[CALLS]), names[-1])
     builder = Builder(last, name)
     inputs = [builder.constant(role, array) for role, array in (constants or {}).items()]
     output = builder.node(kernel, kernel, [x, *inputs], KERNEL_DOMAIN, **attributes)

@@ -1,0 +1,54 @@
+"""Our ResNet-18 file beside the one from onnxruntime.quantization, at batch 1 on one thread."""
+
+import tempfile
+from pathlib import Path
+
+import torch
+from onnxruntime import quantization
+
+from qonnx_models.measure import median_times, on_ours, on_stock, operators_run
+from qonnx_models.photos import crops
+from qonnx_models.resnet18 import agreement, calibration_batches, pretrained
+from qonnx_torch import export_quantized, quantize
+from targets import Targets
+
+
+class Photos(quantization.CalibrationDataReader):
+    def __init__(self) -> None:
+        self._batches = iter(calibration_batches())
+
+    def get_next(self):
+        batch = next(self._batches, None)
+        return None if batch is None else {"x": batch.numpy()}
+
+
+def main(folder: Path) -> None:
+    model, x = pretrained(), crops(2, seed=2)
+    ours, peer, plain = (folder / f"{name}.onnx" for name in ("ours", "peer", "float"))
+    export_quantized(quantize(model, calibration_batches()), (x,), ours)
+    batch = ({0: "batch"},)
+    torch.onnx.export(model, (x,), plain, dynamic_shapes=batch, external_data=False, verbose=False)
+    # Its fastest form on x86. Unlike ours, it saturates on a CPU without VNNI.
+    quantization.quantize_static(
+        plain, peer, Photos(), per_channel=True, activation_type=quantization.QuantType.QUInt8
+    )
+
+    targets, image = Targets(), x[:1].numpy()
+    convolutions = operators_run(ours, image, ours=False)["QLinearConv"]
+    targets.at_least("convolutions that plain onnxruntime runs in integers", convolutions, 20)
+    runs = {path.stem: on_stock(path, image) for path in (ours, peer, plain)}
+    times = median_times({**runs, "session": on_ours(ours, image)}, seconds=15)
+    targets.at_least("speed against the peer's file", times["peer"] / times["ours"], 0.95)
+    targets.note("speed against the peer's file, in Session", times["peer"] / times["session"])
+    targets.note("speed against float", times["float"] / times["ours"])
+    targets.at_most("size against float", ours.stat().st_size / plain.stat().st_size, 0.27)
+    share, count = agreement(model, ours)
+    targets.at_least("unseen crops that float is sure of", count, 100)
+    targets.at_least("top-1 agreement with float on them", share, 0.9)
+    targets.note("top-1 agreement of the peer's file", agreement(model, peer)[0])
+    targets.finish()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        main(Path(temporary))

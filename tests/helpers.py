@@ -1,0 +1,133 @@
+"""Small models, and independent ways to look at a file: stock onnx and onnxruntime only."""
+
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from qonnx_torch import export_quantized, quantize
+
+
+def export(model, *args, **options):
+    return export_quantized(model, args, verbose=False, **options)
+
+
+def calibrated(model, *args, **options):
+    return quantize(model.eval(), [args], verbose=False, **options)
+
+
+def run_stock(proto, *args):
+    session = ort.InferenceSession(proto.SerializeToString(), providers=["CPUExecutionProvider"])
+    feeds = {info.name: np.asarray(x) for info, x in zip(session.get_inputs(), args, strict=True)}
+    return session.run(None, feeds)
+
+
+def operators(proto):
+    return Counter(node.op_type for node in proto.graph.node)
+
+
+def optimized_operators(proto):
+    with tempfile.TemporaryDirectory() as folder:
+        options = ort.SessionOptions()
+        options.optimized_model_filepath = str(Path(folder, "optimized.onnx"))
+        options.log_severity_level = 3
+        ort.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
+        return operators(onnx.load(options.optimized_model_filepath))
+
+
+def constants(proto):
+    return {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in proto.graph.initializer}
+
+
+def integer_weights(proto):
+    return [a for a in constants(proto).values() if a.ndim > 1 and a.dtype.kind in "iu"]
+
+
+def with_constant(proto, name, change):
+    """A copy of `proto` in which `change` has been applied to one initializer."""
+    edited = onnx.load_model_from_string(proto.SerializeToString())
+    (tensor,) = (tensor for tensor in edited.graph.initializer if tensor.name == name)
+    array = onnx.numpy_helper.to_array(tensor)
+    tensor.CopyFrom(onnx.numpy_helper.from_array(np.asarray(change(array), array.dtype), name))
+    return edited
+
+
+def eager(model, *args):
+    with torch.no_grad():
+        return model(*(x.clone() for x in args)).numpy()
+
+
+def assert_same_floats(proto, model, *args):
+    np.testing.assert_allclose(run_stock(proto, *args)[0], eager(model, *args), rtol=0, atol=2e-5)
+
+
+def assert_mostly_same_codes(proto, model, *args, share=0.02):
+    """A rounding tie may move a few outputs. A wrong scale, bias or rounding moves most."""
+    expected = eager(model, *args)
+    errors = np.abs(run_stock(proto, *args)[0] - expected) / np.ptp(expected)
+    assert np.mean(errors > 0.002) <= share
+    assert errors.max() < 0.2
+
+
+class Lambda(nn.Module):
+    """`function(self, *inputs)` as a model, with `parts` as its attributes."""
+
+    def __init__(self, function, **parts):
+        super().__init__()
+        self.function = function
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+    def forward(self, *inputs):
+        return self.function(self, *inputs)
+
+
+def batch_norm(channels, kind=nn.BatchNorm2d):
+    norm = kind(channels)
+    for tensor in (norm.weight, norm.running_var):
+        tensor.data.uniform_(0.5, 1.5)
+    for tensor in (norm.bias, norm.running_mean):
+        tensor.data.normal_(0, 0.2)
+    return norm
+
+
+class Residual(nn.Module):
+    """Uses one in-place ReLU twice and adds in place, as torchvision's block does."""
+
+    def __init__(self, channels):
+        super().__init__()
+        self.conv1 = nn.Conv2d(channels, channels, 3, padding=1, bias=False)
+        self.bn1 = batch_norm(channels)
+        self.conv2 = nn.Conv2d(channels, channels, 3, padding=1, bias=False)
+        self.bn2 = batch_norm(channels)
+        self.relu = nn.ReLU(inplace=True)
+
+    def forward(self, x):
+        y = self.relu(self.bn1(self.conv1(x)))
+        y = self.bn2(self.conv2(y))
+        y += x
+        return self.relu(y)
+
+
+class SmallResNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(3, 8, 3), batch_norm(8), nn.ReLU(), nn.MaxPool2d(2))
+        self.block = Residual(8)
+        self.head = nn.Linear(8, 5)
+
+    def features(self, x):
+        return F.adaptive_avg_pool2d(self.block(self.stem(x)), 1).flatten(1)
+
+    def forward(self, x):
+        return self.head(self.features(x))
+
+
+def images(batch=4, size=12):
+    return torch.randn(batch, 3, size, size)

@@ -1,0 +1,211 @@
+"""What layers become, and the guards against onnxruntime's optimizer and kernels."""
+
+import platform
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from helpers import (
+    Lambda,
+    SmallResNet,
+    assert_mostly_same_codes,
+    assert_same_floats,
+    batch_norm,
+    calibrated,
+    eager,
+    export,
+    images,
+    integer_weights,
+    operators,
+    optimized_operators,
+    run_stock,
+)
+from qonnx_torch import PACT, HardSigmoid, HardSwish
+from qonnx_torch._layers.functional import fake_quantize
+
+
+def test_a_residual_net_runs_in_integers_from_end_to_end():
+    model = calibrated(SmallResNet(), images(16))
+    proto = export(model, images(1)).model
+    onnx.checker.check_model(proto, full_check=True)
+    assert [weight.dtype for weight in integer_weights(proto)] == [np.int8] * 4
+    assert "BatchNormalization" not in operators(proto)
+    fused = optimized_operators(proto)
+    assert (fused["QLinearConv"], fused["QLinearAdd"], fused["QGemm"]) == (3, 1, 1)
+    assert (fused["QuantizeLinear"], fused["DequantizeLinear"]) == (1, 0)
+    assert_mostly_same_codes(proto, model, images(64), share=0.2)
+
+
+NETS = {
+    "conv1d": (lambda: [nn.Conv1d(3, 8, 3), batch_norm(8, nn.BatchNorm1d), nn.ReLU6()], (3, 20)),
+    "conv3d": (lambda: [nn.Conv3d(2, 4, 3, stride=2), nn.Hardtanh()], (2, 7, 7, 7)),
+    "depthwise": (lambda: [nn.Conv2d(8, 8, 3, groups=8, padding="same"), HardSwish()], (8, 9, 9)),
+    "grouped": (lambda: [nn.Conv2d(4, 8, 3, groups=2, dilation=2, bias=False)], (4, 9, 9)),
+    "relu after pool": (
+        lambda: [nn.Conv2d(3, 8, 3), nn.MaxPool2d(2), nn.ReLU(), nn.Conv2d(8, 4, 1)],
+        (3, 12, 12),
+    ),
+    "average pools": (
+        lambda: [
+            nn.Conv2d(3, 8, 3),
+            nn.AvgPool2d(3),
+            nn.AvgPool2d(2, 2, 1, True),
+            nn.Conv2d(8, 4, 1),
+        ],
+        (3, 17, 17),
+    ),
+    "gates": (
+        lambda: [
+            nn.Conv2d(3, 8, 1),
+            nn.SiLU(),
+            nn.Conv2d(8, 8, 1),
+            HardSigmoid(),
+            nn.Conv2d(8, 4, 1),
+        ],
+        (3, 6, 6),
+    ),
+    "mlp": (
+        lambda: [nn.Linear(20, 32), batch_norm(32, nn.BatchNorm1d), nn.Tanh(), nn.Linear(32, 9)],
+        (20,),
+    ),
+    "sequences": (lambda: [nn.Linear(20, 32), nn.ReLU(), nn.Linear(32, 9, bias=False)], (5, 20)),
+    "softmax": (lambda: [nn.Linear(9, 9), nn.Softmax(-1), nn.Linear(9, 9)], (9,)),
+}
+
+
+@pytest.mark.parametrize("name", NETS)
+def test_each_kind_of_layer_runs_in_integers(name):
+    layers, shape = NETS[name]
+    model = calibrated(nn.Sequential(*layers()), torch.randn(64, *shape))
+    result = export(model, torch.randn(8, *shape))
+    count = sum(isinstance(layer, nn.Linear | nn.modules.conv._ConvNd) for layer in model)
+    fused = optimized_operators(result.model)
+    assert sum(n for op, n in fused.items() if op in INTEGER_LAYERS) == count
+    assert f"{count} of {count} run in integers" in result.summary
+    assert_mostly_same_codes(result.model, model, torch.randn(32, *shape), share=0.05)
+
+
+INTEGER_LAYERS = ("QLinearConv", "QGemm", "QLinearMatMul", "MatMulIntegerToFloat")
+
+
+@pytest.mark.parametrize(("weight_bits", "activation_bits"), [(2, 2), (4, 8), (8, 12), (16, 16)])
+def test_other_bit_widths(weight_bits, activation_bits):
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), batch_norm(8), nn.ReLU(), nn.Conv2d(8, 8, 1))
+    model = calibrated(model, images(), weight_bits=weight_bits, activation_bits=activation_bits)
+    proto = export(model, 2 * images()).model
+    for weight in integer_weights(proto):
+        assert max(len(np.unique(row)) for row in weight) < 2**weight_bits
+    assert len(integer_weights(proto)) == 2
+    assert_mostly_same_codes(proto, model, 2 * images(), share=0.1)
+
+
+def test_negative_dead_and_faint_batch_norm_channels():
+    model = nn.Sequential(nn.Conv2d(3, 6, 3), batch_norm(6))
+    model[1].weight.data = torch.tensor([1.0, -1.0, 0.0, 1e-9, -1e-9, 1e-42])
+    model[1].bias.data.fill_(0.7)
+    model[0].weight.data[0] = 0
+    model = calibrated(model, images())
+    proto = export(model, images()).model
+    assert optimized_operators(proto)["QLinearConv"] == 1
+    assert_mostly_same_codes(proto, model, images(), share=0.002)
+
+
+def test_a_float_layer_absorbs_its_batch_norm():
+    model = nn.Sequential(nn.Conv2d(3, 6, 3), batch_norm(6)).eval()
+    proto = export(model, images()).model
+    assert list(operators(proto)) == ["Conv"]
+    assert_same_floats(proto, model, images())
+
+
+def rounded(x, scale, qmin=-128, qmax=127):
+    return fake_quantize(x, *map(torch.tensor, (scale, float(qmin), float(qmax))), "q")
+
+
+HAZARDS = {
+    "float weights": lambda m, x: rounded(m.conv(rounded(x, 0.03)), 0.01),
+    "float Gemm": lambda m, x: rounded(m.linear(rounded(x.flatten(0, 2), 0.03)), 0.01),
+    "two quantizers": lambda m, x: rounded(rounded(x, 0.03), 0.047),
+    "two quantizers and a pool": lambda m, x: rounded(F.max_pool2d(rounded(x, 0.03), 2), 0.047),
+    "softmax": lambda m, x: rounded(rounded(x, 0.03).softmax(-1), 0.003, 0, 255),
+    "ceil_mode": lambda m, x: rounded(F.avg_pool2d(rounded(x, 0.03), 3, 2, 1, True), 0.0137),
+    "resize": lambda m, x: rounded(
+        F.interpolate(rounded(x, 0.03), (17, 19), mode="bilinear"), 0.03
+    ),
+    "coarse bias": lambda m, x: rounded(
+        F.conv2d(rounded(x, 1.0), rounded(m.conv.weight, 0.1), m.conv.bias), 0.0007
+    ),
+    "weight only": lambda m, x: F.linear(x, rounded(m.linear.weight, 0.003), m.linear.bias),
+    "weight only, 2-D": lambda m, x: F.linear(x.flatten(0, 2), rounded(m.linear.weight, 0.003)),
+}
+
+
+@pytest.mark.parametrize("name", HAZARDS)
+def test_patterns_that_the_optimizer_would_change(name):
+    model = Lambda(HAZARDS[name], conv=nn.Conv2d(3, 8, 3), linear=nn.Linear(12, 64))
+    x = images(8)
+    actual = run_stock(export(model, x).model, x)[0]
+    assert np.mean(np.abs(actual - eager(model, x)) > 1e-5) < 0.003
+
+
+RUN_FILE = """
+import sys, numpy, onnxruntime
+session = onnxruntime.InferenceSession(sys.argv[1])
+numpy.save(sys.argv[3], session.run(None, {session.get_inputs()[0].name: numpy.load(sys.argv[2])})[0])
+"""
+
+
+def on_haswell(proto, x, folder):
+    """Run on an emulated CPU without VNNI, whose kernels saturate."""
+    if platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"):
+        pytest.skip("needs x86-64 and qemu-user")
+    paths = [folder / name for name in ("m.onnx", "x.npy", "y.npy")]
+    onnx.save(proto, paths[0])
+    np.save(paths[1], x.numpy())
+    command = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", RUN_FILE, *paths]
+    subprocess.run(command, check=True, capture_output=True)
+    return np.load(paths[2])
+
+
+def full_range_conv(self, x):
+    weight = rounded(self.conv.weight, 0.0005, -127, 127)
+    return rounded(F.conv2d(rounded(x, 0.02), weight), 0.02)
+
+
+def test_full_range_weights_do_not_saturate(tmp_path, monkeypatch):
+    model, x = Lambda(full_range_conv, conv=nn.Conv2d(32, 16, 3)), torch.randn(2, 32, 6, 6)
+    result = export(model, x)
+    assert "stored as uint8" in result.summary
+    assert np.mean(np.abs(on_haswell(result.model, x, tmp_path) - eager(model, x)) > 0.01) < 0.01
+
+    monkeypatch.setattr("qonnx_torch._export.integer_weight._INT16_MAX", 2**30)
+    monkeypatch.setattr("qonnx_torch._export.api._require_parity", lambda *_: result.parity)
+    unguarded = on_haswell(export(model, x).model, x, tmp_path)
+    assert np.mean(np.abs(unguarded - eager(model, x)) > 0.01) > 0.2
+
+
+def test_quantize_leaves_no_layer_that_could_saturate(tmp_path):
+    layers = [nn.Conv2d(32, 32, 3, groups=32), nn.Conv2d(32, 16, 3)]
+    x = torch.randn(2, 32, 8, 8)
+    model = calibrated(nn.Sequential(*layers), x)
+    proto = export(model, x).model
+    assert [weight.dtype for weight in integer_weights(proto)] == [np.int8, np.int8]
+    np.testing.assert_array_equal(on_haswell(proto, x, tmp_path), run_stock(proto, x)[0])
+    assert_mostly_same_codes(proto, model, x, share=0.05)
+
+
+def test_a_shared_layer_is_stored_once():
+    model = Lambda(
+        lambda m, x: m.linear(m.clip(m.linear(x))), linear=nn.Linear(9, 9, False), clip=PACT()
+    )
+    x = torch.randn(16, 9)
+    model = calibrated(model, x, weight_bits=7)
+    proto = export(model, x).model
+    assert len(integer_weights(proto)) == 1
+    assert_mostly_same_codes(proto, model, x)

@@ -1,0 +1,121 @@
+import copy
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from torch import nn
+
+from helpers import SmallResNet, calibrated, constants, export, images, with_constant
+from qonnx_runtime import QonnxError
+from qonnx_runtime._manifest import Manifest
+from qonnx_torch import PACT, validate_parity
+from qonnx_torch._capture.dynamic import trace
+from qonnx_torch._capture.reference import Reference, plain_settings
+from qonnx_runtime._parity.engine import judge
+
+
+@pytest.fixture(scope="module")
+def exported():
+    torch.manual_seed(0)
+    model = calibrated(nn.Sequential(SmallResNet(), PACT(8, 1.0, signed=True)), images(16))
+    return model, export(model, images()).model
+
+
+@pytest.fixture(scope="module")
+def record(exported):
+    with plain_settings():
+        return trace(Reference(exported[0], (images(16),), None), []).example
+
+
+def first_failure(report):
+    assert not report.ok
+    assert not report
+    return next(row for row in report.layers if not row.ok)
+
+
+def test_a_row_for_each_quantized_layer(exported, tmp_path):
+    model, proto = exported
+    onnx.save(proto, tmp_path / "m.onnx")
+    report = validate_parity(model, tmp_path / "m.onnx", (images(9),))
+    assert report.ok
+    weights = [row.name for row in report.layers if row.kind == "weight"]
+    assert weights == [f"0.{n}.weight" for n in ("stem.0", "block.conv1", "block.conv2", "head")]
+    assert sum(row.kind == "activation" for row in report.layers) == 7
+    assert all(row.name in str(report) for row in report.layers)
+
+
+def test_one_changed_weight_code_fails(exported):
+    def change(codes):
+        codes = codes.copy()
+        codes.flat[5] ^= 1
+        return codes
+
+    model, proto = exported
+    edited = with_constant(proto, "0.block.conv2.weight.codes", change)
+    assert first_failure(validate_parity(model, edited, (images(),))).name == "0.block.conv2.weight"
+
+
+def test_the_smallest_change_to_any_scale_fails(exported, record):
+    proto = exported[1]
+    scales = [name for name in constants(proto) if name.endswith((".scale", ".step"))]
+    assert len(scales) > 20
+    for name in scales:
+        assert not judge(with_constant(proto, name, lambda s: np.nextafter(s, 9)), record).ok, name
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "blamed"),
+    [
+        ("0.block.conv1.weight.scale", lambda s: s * 1.01, "0.block.relu.relu"),
+        ("0.stem.2.relu.step", lambda s: s * 1.003, "0.stem.2.relu"),
+        ("0.block.conv2.Conv.bias.codes", lambda b: b + 30, "0.block.bn2.batch_norm"),
+    ],
+)
+def test_the_numbers_alone_reveal_a_change(exported, record, monkeypatch, name, change, blamed):
+    read = Manifest.read
+
+    def without_digests(model):
+        manifest = read(model)
+        manifest.digests = {}
+        return manifest
+
+    monkeypatch.setattr(Manifest, "read", without_digests)
+    assert judge(exported[1], record).ok
+    report = judge(with_constant(exported[1], name, change), record)
+    assert [row.name for row in report.layers if not row.ok] == [blamed]
+
+
+def test_a_model_that_has_trained_on_fails(exported):
+    model = copy.deepcopy(exported[0])
+    model[1].low.data *= 1.0001
+    assert first_failure(validate_parity(model, exported[1], (images(),))).name == "1"
+
+
+def test_another_model_fails(exported):
+    assert not validate_parity(SmallResNet(), exported[1], (images(),)).ok
+
+
+def test_a_file_without_metadata_is_inconclusive(exported, record):
+    proto = copy.deepcopy(exported[1])
+    del proto.metadata_props[:]
+    report = judge(proto, record)
+    assert (report.ok, report.verdict) == (False, "inconclusive")
+
+
+@pytest.mark.parametrize(
+    ("metadata", "message"), [('{"version": 2}', "Upgrade"), ("[", "corrupt"), ("[]", "corrupt")]
+)
+def test_unreadable_metadata(exported, record, metadata, message):
+    proto = copy.deepcopy(exported[1])
+    proto.metadata_props[0].value = metadata
+    with pytest.raises(QonnxError, match=message):
+        judge(proto, record)
+
+
+def test_bad_input(exported, tmp_path):
+    model, proto = exported
+    with pytest.raises(QonnxError, match="Expected an ONNX file"):
+        validate_parity(model, tmp_path / "missing.onnx", (images(),))
+    with pytest.raises(QonnxError, match=r"float32\[batch, 3, 12, 12\]"):
+        validate_parity(model, proto, (images(size=14),))
