@@ -74,7 +74,7 @@ class Builder:
             copies += 1
             name = f"{self._prefix}.{role}_{copies}"
         tensor = ir.tensor(np.asarray(array, order="C"), name=name)
-        value = ir.val(name, tensor.dtype, tensor.shape, const_value=tensor)
+        value = ir.val(name, tensor.dtype, np.shape(array), const_value=tensor)
         self._graph.register_initializer(value)
         return value
 

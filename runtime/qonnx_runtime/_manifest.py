@@ -26,7 +26,7 @@ class Activation:
 
 @dataclass(frozen=True)
 class Weight:
-    """Stored codes: `tensor = multiplier * code + shift`, with one pair for all or for each channel.
+    """Stored codes: `tensor = multiplier * code + shift`, with a pair for all or for each channel.
 
     `axis` counts as in PyTorch, before any transposing. A channel's multiplier is 0 if its codes
     were not kept.
@@ -97,7 +97,7 @@ def _to_json(value: Grid | np.ndarray) -> Any:
 
 
 def _from_json(entry: dict[str, Any]) -> dict[str, Any]:
-    arrays = {
+    arrays: dict[str, Any] = {
         key: np.array(entry[key], np.int64) for key in ("multiplier", "shift") if key in entry
     }
     grid = entry["grid"] and Grid.from_json(entry["grid"])

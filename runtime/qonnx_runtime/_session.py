@@ -82,7 +82,7 @@ class Session:
     def run(self, /, *args: Any, **kwargs: Any) -> list[np.ndarray]:
         """Take the inputs by position, by name or as one dict, and return every output."""
         if len(args) == 1 and isinstance(args[0], dict):
-            args, kwargs = (), {**args[0], **kwargs}
+            return self.run(**args[0], **kwargs)
         feeds = bind(self.inputs, args, kwargs)
         try:
             return self._session.run(self._output_names, feeds)

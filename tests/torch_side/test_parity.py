@@ -9,10 +9,10 @@ from torch import nn
 from helpers import SmallResNet, calibrated, constants, export, images, with_constant
 from qonnx_runtime import QonnxError
 from qonnx_runtime._manifest import Manifest
+from qonnx_runtime._parity.engine import judge
 from qonnx_torch import PACT, validate_parity
 from qonnx_torch._capture.dynamic import trace
 from qonnx_torch._capture.reference import Reference, plain_settings
-from qonnx_runtime._parity.engine import judge
 
 
 @pytest.fixture(scope="module")

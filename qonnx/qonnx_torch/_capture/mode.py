@@ -124,7 +124,7 @@ class CaptureMode(TorchFunctionMode):
         return MARK(x, len(self.quantizers) - 1)
 
     def _enter(self, tensor: Tensor) -> Tensor:
-        """What the graph holds for `tensor`: its contents now, which later writes must not reach."""
+        """What the graph holds for `tensor`: its contents now, safe from later writes."""
         if is_traced(tensor):
             return tensor
         weight = None

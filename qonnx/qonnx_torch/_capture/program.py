@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
@@ -43,7 +44,7 @@ class Capture:
     def constants(self) -> dict[fx.Node, Tensor]:
         targets = self.program.graph_signature.inputs_to_lifted_tensor_constants
         return {
-            node: self.program.constants[targets[node.name]]  # type: ignore[misc]
+            node: self.program.constants[targets[node.name]]
             for node in self.graph.find_nodes(op="placeholder")
             if node.name in targets
         }
@@ -95,6 +96,11 @@ def module_of(node: fx.Node) -> str:
     return node.meta.get("custom", {}).get("module", "")
 
 
+def place_of(node: fx.Node) -> str:
+    line = node.meta.get("custom", {}).get("line")
+    return f"in '{module_of(node) or 'forward'}'" + (f", at {line}" if line else "")
+
+
 @contextmanager
 def quiet() -> Iterator[None]:
     """Hide warnings about PyTorch's own insides, on which the user cannot act."""
@@ -106,7 +112,9 @@ def quiet() -> Iterator[None]:
 @contextmanager
 def _attributes_restored(model: nn.Module) -> Iterator[None]:
     """A `forward` that keeps a tensor would otherwise leave a traced one behind."""
-    tables = [t for m in model.modules() for t in (vars(m), m._buffers, m._parameters)]
+    tables: list[dict[str, Any]] = [
+        t for m in model.modules() for t in (vars(m), m._buffers, m._parameters)
+    ]
     saved = [dict(table) for table in tables]
     try:
         yield

@@ -96,4 +96,4 @@ class _CallLog(TorchFunctionMode):
 
 
 def _digest(tensor: Tensor) -> bytes:
-    return hashlib.sha256(tensor.contiguous().flatten().view(torch.uint8).numpy()).digest()
+    return hashlib.sha256(tensor.contiguous().flatten().view(torch.uint8).numpy().data).digest()

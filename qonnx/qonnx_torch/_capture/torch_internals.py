@@ -43,6 +43,7 @@ def size_symbols(size: int | torch.SymInt) -> set[sympy.Symbol]:
 def size_assumptions(size: torch.SymInt) -> list[Callable[[int], bool]]:
     """What the trace took for granted about this size alone, as tests on a number."""
     environment, symbol = size.node.shape_env, size.node.expr
+    assert environment is not None
     conditions = [guard.expr for guard in environment.guards]
     for checks in environment.deferred_runtime_asserts.values():
         conditions += [check.expr for check in checks]

@@ -38,10 +38,10 @@ def find_layer(node: ir.Node) -> Layer | None:
         return None
     attributes = node.attributes
     scaled = (attributes.get_float("alpha", 1.0), attributes.get_float("beta", 1.0)) != (1, 1)
-    if scaled or attributes.get_int("transA", 0):
+    if scaled or attributes.get_int("transA"):
         return None
     weight = node.inputs[1]
-    axis = 0 if node.op_type == "Conv" or attributes.get_int("transB", 0) else 1
+    axis = 0 if node.op_type == "Conv" or attributes.get_int("transB") else 1
     transpose = producer(weight, "Transpose") if node.op_type != "Conv" else None
     if transpose is not None:
         if list(transpose.attributes.get_ints("perm", (1, 0))) != [1, 0]:

@@ -48,8 +48,8 @@ def _notes(lowered: Lowered) -> list[str]:
     notes = []
     if lowered.unsigned:
         notes.append(
-            f"{listed(lowered.unsigned)}: stored as uint8, since int8 could saturate on x86 without "
-            "VNNI. Such a layer takes 1.6 to 2.5 times as long; 7-bit inputs or weights avoid it."
+            f"{listed(lowered.unsigned)}: stored as uint8, since int8 could saturate on x86 "
+            "without VNNI. That takes 1.6 to 2.5 times as long; 7-bit inputs or weights avoid it."
         )
     return notes
 

@@ -1,7 +1,7 @@
 """Translate a captured graph with PyTorch's own ONNX exporter, keeping the marks."""
 
 import logging
-import re
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,7 +15,7 @@ from onnxscript import optimizer
 from qonnx_runtime import QonnxError
 from qonnx_runtime._errors import brief
 from qonnx_torch._capture.dynamic import Traced
-from qonnx_torch._capture.program import Capture, module_of, quiet
+from qonnx_torch._capture.program import Capture, module_of, place_of, quiet
 from qonnx_torch._capture.quantizers import MARK, ActivationQuantizer
 from qonnx_torch._export import marks
 from qonnx_torch._export.naming import name_axes, name_constants, name_nodes
@@ -40,7 +40,7 @@ def translate(traced: Traced) -> ir.Model:
                 custom_translation_table=_translations(),
             )
     except Exception as error:
-        raise QonnxError(_explain(error, capture)) from error
+        raise QonnxError(_explain(error)) from error
     assert exported is not None
     model = exported.model
     model.ir_version = _IR_VERSION
@@ -107,16 +107,19 @@ def _no_exporter_logs() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _explain(error: BaseException, capture: Capture) -> str:
-    causes = [error]
-    while causes[-1].__cause__ is not None:
-        causes.append(causes[-1].__cause__)
-    failing = re.search(r"target=torch\.ops\.([\w.]+)", " ".join(map(str, causes[1:])))
-    for node in capture.graph.nodes:
-        if failing and str(node.target) == failing[1]:
-            line = node.meta.get("custom", {}).get("line")
-            return (
-                f"PyTorch cannot translate {failing[1]} to ONNX, in '{module_of(node) or 'forward'}'"
-                f"{f', at {line}' if line else ''}. Write that step with other operators."
-            )
-    return f"PyTorch cannot translate the model to ONNX ({brief(causes[-1])})."
+def _explain(error: BaseException) -> str:
+    where = "the model"
+    while True:
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            if (
+                isinstance(node := frame.f_locals.get("node"), torch.fx.Node)
+                and node.op != "output"
+            ):
+                where = f"{node.target} {place_of(node)}"
+        if error.__cause__ is None:
+            break
+        error = error.__cause__
+    return (
+        f"PyTorch cannot translate {where} to ONNX ({brief(error)}). Write that step with other "
+        "operators."
+    )

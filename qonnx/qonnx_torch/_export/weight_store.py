@@ -1,5 +1,6 @@
 """Put integer weights into the graph, each stored once, and list them for the manifest."""
 
+import enum
 import hashlib
 
 import numpy as np
@@ -9,6 +10,14 @@ from qonnx_runtime._graph import Builder
 from qonnx_runtime._manifest import Weight
 from qonnx_torch._capture.quantizers import WeightQuantizer
 from qonnx_torch._export.integer_weight import IntegerWeight
+
+
+class Form(enum.Enum):
+    DEQUANTIZE = enum.auto()
+    # The same on unsigned codes, whose kernels are slower but cannot saturate.
+    DEQUANTIZE_UNSIGNED = enum.auto()
+    # Cast and Mul, which onnxruntime computes once at load and matches with no integer kernel.
+    ARITHMETIC = enum.auto()
 
 
 class WeightStore:
@@ -21,41 +30,40 @@ class WeightStore:
         anchor: ir.Node,
         quantizer: WeightQuantizer,
         weight: IntegerWeight,
+        form: Form,
         transposed: bool = False,
-        unsigned: bool = False,
     ) -> ir.Value:
         """The float values of `weight`, computed in front of `anchor`."""
         builder = Builder(anchor, quantizer.name)
-        dtype, zero_point = weight.container(unsigned)
+        dtype, zero_point = weight.container(unsigned=form is Form.DEQUANTIZE_UNSIGNED)
         stored = (weight.values + zero_point).astype(dtype).reshape(quantizer.codes.shape)
         stored = np.asarray(stored.T if transposed else stored, order="C")
-        key = dtype, stored.shape, hashlib.sha256(stored).digest()
+        key = dtype, stored.shape, hashlib.sha256(stored.data).digest()
         if key not in self._stored:
             self._stored[key] = builder.constant("codes", stored)
-        codes = self._stored[key]
-        shift = weight.shift + zero_point
-        self.entries.append(
-            Weight(
-                quantizer.name,
-                str(codes.name),
-                quantizer.grid,
-                weight.multiplier,
-                shift,
-                weight.axis,
-                transposed,
-            )
-        )
+        result = self._stored[key]
+        mapping = weight.multiplier, weight.shift + zero_point, weight.axis, transposed
+        self.entries.append(Weight(quantizer.name, str(result.name), quantizer.grid, *mapping))
 
-        scale = squeezed(weight.scale.astype(np.float32))
-        # Each DQ has a zero point of its own: some session options fail on a shared one.
-        zero = builder.constant("zero_point", np.full(scale.shape, zero_point, dtype))
-        axis = 1 - weight.axis if transposed else weight.axis
-        inputs = [codes, builder.constant("scale", scale), zero]
-        result = builder.node("DequantizeLinear", "DequantizeLinear", inputs, axis=axis)
+        def apply(op_type: str, role: str, array: np.ndarray) -> ir.Value:
+            array = squeezed(weight.along_axis(array, np.float32))
+            operand = builder.constant(role, array.T if transposed else array)
+            return builder.node(op_type, op_type, [result, operand])
+
+        if form is Form.ARITHMETIC:
+            result = builder.node("Cast", "Cast", [result], to=ir.DataType.FLOAT)
+            if zero_point:
+                result = apply("Sub", "zero_point", np.array([zero_point]))
+            result = apply("Mul", "scale", weight.scale)
+        else:
+            scale = squeezed(weight.scale.astype(np.float32))
+            # Each DQ has a zero point of its own: some session options fail on a shared one.
+            zero = builder.constant("zero_point", np.full(scale.shape, zero_point, dtype))
+            axis = 1 - weight.axis if transposed else weight.axis
+            inputs = [result, builder.constant("scale", scale), zero]
+            result = builder.node("DequantizeLinear", "DequantizeLinear", inputs, axis=axis)
         if weight.offset.any():
-            offset = weight.along_axis(weight.offset, np.float32)
-            offset = offset.reshape(()) if offset.size == 1 else offset.T if transposed else offset
-            result = builder.node("Add", "Add", [result, builder.constant("offset", offset)])
+            result = apply("Add", "offset", weight.offset)
         result.type, result.shape = ir.TensorType(ir.DataType.FLOAT), ir.Shape(stored.shape)
         return result
 

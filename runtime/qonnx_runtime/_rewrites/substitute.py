@@ -46,7 +46,8 @@ def substitute(
     The node is named after the function call that `replaced` came from, or else the last node.
     """
     last = result.producer()
-    assert last is not None and last.graph is not None
+    assert last is not None
+    assert last.graph is not None
     names = [node.name or node.op_type for node in (*replaced, last)]
     callers = (name.rpartition("/")[0] for name in names)
     name = next((caller for caller in callers if caller in last.graph.meta[CALLS]), names[-1])

@@ -35,6 +35,6 @@ def restore_types(graph: ir.Graph) -> None:
         if node.domain not in _ONNXRUNTIME_DOMAINS or node.op_type not in _TYPED_BY:
             continue
         model = operand(node, _TYPED_BY[node.op_type])
-        if node.outputs[0].type is None and model is not None and model.dtype is not None:
-            if not node.attributes.get_int("output_dtype"):
-                node.outputs[0].type = ir.TensorType(model.dtype)
+        is_open = node.outputs[0].type is None and not node.attributes.get_int("output_dtype")
+        if is_open and model is not None and model.dtype is not None:
+            node.outputs[0].type = ir.TensorType(model.dtype)

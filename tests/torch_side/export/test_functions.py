@@ -91,4 +91,4 @@ def test_pact_fuses_with_the_layer_before(rounding, weights):
 
 def test_a_grid_without_zero_keeps_padded_borders_right():
     model = nn.Sequential(PACT(4, 1.91, low=-0.73), PactConv(3, 8, 3), PACT(5, 1.3, low=-0.41))
-    assert_mostly_same_codes(export(model, images()).model, model, images(16, 4), share=0.002)
+    assert_mostly_same_codes(export(model, images(2, 4)).model, model, images(64, 4), share=0.002)

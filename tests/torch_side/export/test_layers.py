@@ -157,7 +157,8 @@ def test_patterns_that_the_optimizer_would_change(name):
 RUN_FILE = """
 import sys, numpy, onnxruntime
 session = onnxruntime.InferenceSession(sys.argv[1])
-numpy.save(sys.argv[3], session.run(None, {session.get_inputs()[0].name: numpy.load(sys.argv[2])})[0])
+feeds = {session.get_inputs()[0].name: numpy.load(sys.argv[2])}
+numpy.save(sys.argv[3], session.run(None, feeds)[0])
 """
 
 

@@ -117,8 +117,7 @@ def _quantize(builder: Builder, x: ir.Value, mark: Activation, at_risk: bool) ->
 def _dequantize(builder: Builder, codes: ir.Value, mark: Activation, rank: int) -> ir.Value:
     grid = mark.grid
     *inputs, offset = _level_inputs(builder, mark, rank)
-    axis = {} if grid.axis is None else {"axis": grid.axis}
-    result = builder.node("DequantizeLinear", "DequantizeLinear", [codes, *inputs], **axis)
+    result = builder.node("DequantizeLinear", "DequantizeLinear", [codes, *inputs], axis=grid.axis)
     if mark.has_zero_point or not grid.level_offset.any():
         return result
     return builder.node("Add", "Add", [result, offset])

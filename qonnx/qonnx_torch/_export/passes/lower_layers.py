@@ -12,7 +12,7 @@ from qonnx_runtime._grid import Rounding
 from qonnx_torch._export.integer_weight import IntegerWeight
 from qonnx_torch._export.layer import Layer, find_layer
 from qonnx_torch._export.marks import Activation, activation_after, activation_before
-from qonnx_torch._export.weight_store import WeightStore, squeezed
+from qonnx_torch._export.weight_store import Form, WeightStore, squeezed
 
 
 def lower_layers(graph: ir.Graph, store: WeightStore) -> list[str]:
@@ -47,22 +47,26 @@ def _lower(layer: Layer, store: WeightStore) -> bool:
     if source is not None and not (source.has_zero_point and weight.suits_integer_kernels):
         source = None
 
-    builder, bias, unsigned = Builder(node, str(node.name)), None, False
+    builder, bias, form = Builder(node, str(node.name)), None, Form.DEQUANTIZE
+    if source is None and node.op_type != "Conv":
+        # Given a DQ, onnxruntime would quantize the float input on its own (MatMulNBits).
+        form = Form.ARITHMETIC
     if source is not None:
         if target is not None and _fuse(layer, weight, source, target):
             bias = _integer_bias(builder, layer.bias, weight, source)
         fuses = node.op_type != "Conv" or (target is not None and target.is_fused)
-        unsigned = fuses and not layer.is_depthwise and weight.saturates(source.grid.top)
+        if fuses and not layer.is_depthwise and weight.saturates(source.grid.top):
+            form = Form.DEQUANTIZE_UNSIGNED
     late_bias = None
     if bias is None and layer.bias.any():
         bias = builder.constant("bias", layer.bias.astype(np.float32))
         if node.op_type == "Gemm" and source is not None:
             # Without a bias of its own it still runs in integers, with a float result.
             bias, late_bias = None, bias
-    _rewire(layer, store.add(node, quantizer, weight, layer.transposed, unsigned), bias)
+    _rewire(layer, store.add(node, quantizer, weight, form, layer.transposed), bias)
     if late_bias is not None:
         _add_after(node, late_bias)
-    return unsigned
+    return form is Form.DEQUANTIZE_UNSIGNED
 
 
 def _fuse(layer: Layer, weight: IntegerWeight, source: Activation, target: Activation) -> bool:

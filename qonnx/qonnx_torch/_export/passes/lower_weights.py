@@ -6,7 +6,7 @@ from qonnx_runtime._graph import replace
 from qonnx_torch._capture.quantizers import WeightQuantizer
 from qonnx_torch._export.integer_weight import IntegerWeight
 from qonnx_torch._export.marks import marks
-from qonnx_torch._export.weight_store import WeightStore
+from qonnx_torch._export.weight_store import Form, WeightStore
 
 
 def lower_weights(graph: ir.Graph, store: WeightStore) -> None:
@@ -15,5 +15,4 @@ def lower_weights(graph: ir.Graph, store: WeightStore) -> None:
         weight = IntegerWeight.with_offset(
             quantizer.grid, quantizer.codes, quantizer.grid.axis or 0
         )
-        # uint8 cannot saturate, should onnxruntime find a layer here after all.
-        replace(node.outputs[0], store.add(node, quantizer, weight, unsigned=True))
+        replace(node.outputs[0], store.add(node, quantizer, weight, Form.ARITHMETIC))

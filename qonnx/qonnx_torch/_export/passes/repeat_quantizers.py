@@ -9,9 +9,9 @@ import onnx_ir as ir
 
 from qonnx_runtime._graph import is_op
 from qonnx_runtime._grid import Grid, Rounding
+from qonnx_torch._export.layer import find_layer
 from qonnx_torch._export.marks import Activation, activation_before, get_mark, set_mark
 from qonnx_torch._export.operators import KEEPS_GRID, MOVES
-from qonnx_torch._export.layer import find_layer
 
 
 def repeat_quantizers(graph: ir.Graph) -> None:

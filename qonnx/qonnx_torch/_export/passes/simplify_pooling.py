@@ -10,9 +10,24 @@ def simplify_pooling(graph: ir.Graph) -> None:
     for node in graph:
         if is_op(node, "ReduceMean"):
             _to_global_pool(node)
-        # With this attribute, even all ones, the fused graph fails to load.
-        elif is_op(node, "AveragePool") and set(node.attributes.get_ints("dilations", ())) == {1}:
-            del node.attributes["dilations"]
+        elif is_op(node, "AveragePool", "MaxPool"):
+            _drop_idle_attributes(node)
+
+
+def _drop_idle_attributes(node: ir.Node) -> None:
+    attributes, before, after = node.attributes, first_input(node).shape, node.outputs[0].shape
+    # With this attribute, even all ones, a fused AveragePool fails to load.
+    if set(attributes.get_ints("dilations", [1])) != {1}:
+        return
+    attributes.pop("dilations", None)
+    # ONNX's checker counts a last window that lies wholly in the padding, which PyTorch drops.
+    if before is None or after is None or not all(isinstance(n, int) for n in before[2:]):
+        return
+    kernel = np.array(attributes.get_ints("kernel_shape"))
+    padding = np.reshape(attributes.get_ints("pads", [0, 0]), (2, -1)).sum(axis=0)
+    windows = (np.array(before[2:]) + padding - kernel) // attributes.get_ints("strides", [1]) + 1
+    if windows.tolist() == list(after[2:]):
+        attributes.pop("ceil_mode", None)
 
 
 def _to_global_pool(node: ir.Node) -> None:
