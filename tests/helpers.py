@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx.inliner
 import onnxruntime as ort
 import torch
 import torch.nn.functional as F
@@ -30,6 +31,11 @@ def run_stock(proto, *args):
 
 def operators(proto):
     return Counter(node.op_type for node in proto.graph.node)
+
+
+def all_operators(proto):
+    """With the functions inlined."""
+    return operators(onnx.inliner.inline_local_functions(proto))
 
 
 def optimized_operators(proto):
@@ -61,6 +67,27 @@ def with_constant(proto, name, change):
 def eager(model, *args):
     with torch.no_grad():
         return model(*(x.clone() for x in args)).numpy()
+
+
+def threshold_probes(model, low, high, count):
+    """Both neighbours of each of the model's thresholds, its levels, and random values.
+
+    The model takes [rows, channels]. A sweep of `count` points finds each jump, and bisection in
+    eager PyTorch narrows it to two adjacent floats.
+    """
+    sweep = low + (high - low) * torch.linspace(0, 1, count + 1)[:, None]
+    y = torch.from_numpy(eager(model, sweep))
+    least = y.diff(dim=0).abs().amax(0) / 32
+    jumps = (y.diff(dim=0).abs() > least).any(1)
+    left, right, start = sweep[:-1][jumps], sweep[1:][jumps], y[:-1][jumps]
+    for _ in range(170):
+        middle = (left + right) / 2
+        is_open = ((left < middle) & (middle < right)).any(1)
+        before = (torch.from_numpy(eager(model, middle[is_open])) - start[is_open]).abs() <= least
+        left[is_open] = torch.where(before, middle[is_open], left[is_open])
+        right[is_open] = torch.where(before, right[is_open], middle[is_open])
+    assert len(left)
+    return torch.cat([left, right, y.unique(dim=0), 5 * torch.randn(999, len(low))])
 
 
 def assert_same_floats(proto, model, *args):

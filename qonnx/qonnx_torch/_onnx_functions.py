@@ -46,7 +46,7 @@ def PACT(
 
 
 @script(DOMAIN, default_opset=op)
-def PACTFused(
+def PACTNearest(
     x: FLOAT,
     step: FLOAT,
     shift: UINT8,
@@ -56,7 +56,7 @@ def PACTFused(
     zero_point: UINT8,
     offset: FLOAT,
 ) -> FLOAT:
-    """PACT as the last step of an integer layer, whose bias makes up for rounding down."""
+    """PACT that rounds ties to even. After an integer layer, the bias makes up for any other."""
     unclipped = op.QuantizeLinear(x, step, shift)
     codes = op.Clip(unclipped, bottom, top)
     return op.DequantizeLinear(codes, scale, zero_point) + offset

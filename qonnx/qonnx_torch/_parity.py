@@ -7,11 +7,12 @@ from torch import nn
 
 from qonnx_runtime._inputs import bind, describe_inputs
 from qonnx_runtime._loading import ModelSource, load_model
+from qonnx_runtime._manifest import Manifest
 from qonnx_runtime._parity.engine import judge
 from qonnx_runtime._parity.report import ParityReport
 from qonnx_torch._capture.axes import Axis
-from qonnx_torch._capture.dynamic import trace
 from qonnx_torch._capture.reference import Reference, plain_settings
+from qonnx_torch._record.tracing import trace
 
 
 def validate_parity(
@@ -31,7 +32,8 @@ def validate_parity(
     Returns:
         `.ok`, and `.layers` with a row for each quantized tensor and output. It prints as a table.
     """
-    declared = describe_inputs(load_model(f))
+    exported = load_model(f)
+    declared, manifest = describe_inputs(exported), Manifest.read(exported) or Manifest()
     with plain_settings():
         reference = Reference(model, args, kwargs)
         bind(declared, reference.inputs.tensors, {})
@@ -41,5 +43,7 @@ def validate_parity(
             for number, size in enumerate(info.shape or ()):
                 if isinstance(size, str):
                     axes.setdefault(size, Axis(size)).dimensions.append((index, number))
-        record = trace(reference, list(axes.values()), other_sizes=False).example
+        record = trace(
+            reference, list(axes.values()), exact=manifest.exact, other_sizes=False
+        ).example
     return judge(f, record)

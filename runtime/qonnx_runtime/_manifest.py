@@ -46,6 +46,8 @@ class Manifest:
     activations: list[Activation] = field(default_factory=list)
     weights: list[Weight] = field(default_factory=list)
     digests: dict[str, str] = field(default_factory=dict)
+    # The option of `export_quantized`, on which it depends what counts as one quantizer.
+    exact: bool = False
 
     def write(self, model: ir.Model) -> None:
         """Store this in `model`, with a digest of each constant as it stands."""
@@ -55,6 +57,7 @@ class Manifest:
             "activations": [vars(entry) for entry in self.activations],
             "weights": [vars(entry) for entry in self.weights],
             "digests": self.digests,
+            "exact": self.exact,
         }
         model.metadata_props[KEY] = json.dumps(data, separators=(",", ":"), default=_to_json)
 
@@ -73,6 +76,7 @@ class Manifest:
                 [Activation(**_from_json(entry)) for entry in data["activations"]],
                 [Weight(**_from_json(entry)) for entry in data["weights"]],
                 dict(data["digests"]),
+                bool(data["exact"]),
             )
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise QonnxError(

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from qonnx_torch._capture.dynamic import trace
 from torch import nn
 
 from helpers import SmallResNet, calibrated, constants, export, images, with_constant
@@ -11,7 +12,6 @@ from qonnx_runtime import QonnxError
 from qonnx_runtime._manifest import Manifest
 from qonnx_runtime._parity.engine import judge
 from qonnx_torch import PACT, validate_parity
-from qonnx_torch._capture.dynamic import trace
 from qonnx_torch._capture.reference import Reference, plain_settings
 
 

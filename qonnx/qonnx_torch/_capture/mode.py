@@ -11,6 +11,7 @@ import torch
 import torch.fx.traceback
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from qonnx_runtime import QonnxError
 from qonnx_runtime._grid import Grid
@@ -22,6 +23,7 @@ from qonnx_torch._capture.quantizers import (
     Quantizer,
     WeightQuantizer,
 )
+from qonnx_torch._capture.stand_ins import STAND_INS
 from qonnx_torch._capture.torch_internals import SET_GRAD_ENABLED, is_traced, outside_the_trace
 from qonnx_torch._capture.whereabouts import Whereabouts, current_line
 from qonnx_torch._layers.functional import pact
@@ -33,6 +35,8 @@ _IN_PLACE_OPERATORS = {
     f"__i{name}__"
     for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 } | {"__setitem__"}
+_ROUNDING = {"round", "floor", "ceil", "trunc", "sign", "floordiv", "floor_divide"}
+_ROUNDING |= {function.__name__ for function in STAND_INS}
 
 
 class CaptureMode(TorchFunctionMode):
@@ -42,6 +46,9 @@ class CaptureMode(TorchFunctionMode):
         self.names = Names()
         # The model's name for each constant of the graph that has one, by address.
         self.constant_names: dict[int, str] = {}
+        # Likewise the user's line that rounded it, for each that was rounded on its way.
+        self.rounded_constants: dict[int, str] = {}
+        self._rounding_lines = WeakTensorKeyDictionary()
         self._whereabouts = whereabouts
         self._state_names = {
             id(t): n for n, t in (*model.named_buffers(), *model.named_parameters())
@@ -72,9 +79,24 @@ class CaptureMode(TorchFunctionMode):
                 self._rounded[id(result)] = result, args[0].clone(), grid
             elif args and isinstance(args[0], Tensor):
                 self._note_views(func, args, kwargs, result)
+            self._note_rounding(func, args, args[0] if func == _SET_DATA else result)
         return result
 
+    def _note_rounding(self, func: Function, args: tuple[Any, ...], result: Any) -> None:
+        if not isinstance(result, Tensor):
+            return
+        # A rounded scale does not make a rounded weight.
+        alike = [a for a in args if isinstance(a, Tensor) and a.numel() == result.numel()]
+        line = next((self._rounding_lines[a] for a in alike if a in self._rounding_lines), None)
+        if line is None and alike and getattr(func, "__name__", "").strip("_") in _ROUNDING:
+            line = current_line()
+        if line is not None:
+            self._rounding_lines[result] = line
+
     def _trace(self, func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if func in STAND_INS:
+            with self:
+                return STAND_INS[func](*args, **kwargs)
         if func == _GET_DATA:
             func = Tensor.detach
         elif func == _SET_DATA:
@@ -117,7 +139,7 @@ class CaptureMode(TorchFunctionMode):
         name = (
             self.names.unique(path or "pact") if func is pact else self.names.unique(path, args[4])
         )
-        return self._mark(x, ActivationQuantizer(name, grid, is_pact=func is pact))
+        return self._mark(x, ActivationQuantizer(name, None, grid, is_pact=func is pact))
 
     def _mark(self, x: Tensor, quantizer: Quantizer) -> Tensor:
         self.quantizers.append(quantizer)
@@ -135,12 +157,14 @@ class CaptureMode(TorchFunctionMode):
                 self._snapshots[id(tensor)] = tensor, snapshot
             if name := self._state_names.get(id(tensor)):
                 self.constant_names[snapshot.data_ptr()] = name
+            if tensor in self._rounding_lines:
+                self.rounded_constants[snapshot.data_ptr()] = self._rounding_lines[tensor]
             if id(tensor) in self._rounded:
                 _, unrounded, grid = self._rounded[id(tensor)]
                 codes = grid.codes(unrounded.numpy())
                 if (grid.levels(codes) == snapshot.numpy()).all():
                     name = self.names.unique(self._whereabouts.path, "weight")
-                    weight = WeightQuantizer(name, grid, codes)
+                    weight = WeightQuantizer(name, None, grid, codes, snapshot.numpy())
         return snapshot if weight is None else self._mark(snapshot, weight)
 
     def _note_views(

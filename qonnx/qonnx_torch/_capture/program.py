@@ -15,12 +15,38 @@ from qonnx_runtime._errors import brief
 from qonnx_torch._capture.mode import CaptureMode
 from qonnx_torch._capture.quantizers import MARK, Names, Quantizer
 from qonnx_torch._capture.reference import Reference
+from qonnx_torch._capture.rounding import operator_of
 from qonnx_torch._capture.simplify import drop_copies
 from qonnx_torch._capture.torch_internals import BranchOnData
 from qonnx_torch._capture.whereabouts import raising_line
 
 # An input's index, and one of its axes.
 Dimension = tuple[int, int]
+# An operator and its arguments.
+Call = tuple[Any, tuple[Any, ...]]
+
+OPAQUE_REMEDY = (
+    "Write that step with other torch functions or, if it is a uniform quantizer, describe it "
+    "with qonnx_torch.declare_grid."
+)
+
+_RANDOM = [
+    getattr(torch.ops.aten, name)
+    for name in (
+        "rand",
+        "rand_like",
+        "randn",
+        "randn_like",
+        "randint",
+        "randint_like",
+        "bernoulli",
+        "uniform",
+        "normal",
+        "normal_functional",
+        "multinomial",
+        "poisson",
+    )
+]
 
 
 @dataclass
@@ -29,7 +55,9 @@ class Capture:
     # In the order of the index that each mark carries.
     quantizers: list[Quantizer]
     names: Names
+    # These two go by a constant's address: its name in the model, and the line that rounded it.
     constant_names: dict[int, str]
+    rounded_constants: dict[int, str]
 
     @property
     def graph(self) -> fx.Graph:
@@ -49,13 +77,16 @@ class Capture:
             if node.name in targets
         }
 
-    def mark_after(self, node: fx.Node, quantizer: Quantizer) -> None:
-        """Put a mark between `node` and its users."""
+    def mark(self, source: fx.Node, quantizer: Quantizer) -> Call:
         self.quantizers.append(quantizer)
-        with self.graph.inserting_after(node):
-            mark = self.graph.call_function(MARK, (node, len(self.quantizers) - 1))
-        mark.meta.update(node.meta)
-        node.replace_all_uses_with(mark, lambda user: user is not mark)
+        return MARK, (source, len(self.quantizers) - 1)
+
+    def replace(self, node: fx.Node, call: Call, only_in: fx.Node | None = None) -> None:
+        """Let the users of `node`, or one of them, read the result of `call` instead."""
+        with self.graph.inserting_before(only_in or node.next):
+            new = self.graph.call_function(*call)
+        new.meta.update({**(only_in or node).meta, "val": node.meta["val"]})
+        node.replace_all_uses_with(new, lambda user: user is not new and only_in in (None, user))
 
 
 def capture(
@@ -89,15 +120,22 @@ def capture(
             f"Cannot capture {reference.whereabouts.module}{raising_line(error)}: {_cause(error)}"
         ) from error
     drop_copies(program.graph)
-    return Capture(program, mode.quantizers, mode.names, mode.constant_names)
+    _refuse_randomness(program.graph)
+    return Capture(
+        program, mode.quantizers, mode.names, mode.constant_names, mode.rounded_constants
+    )
 
 
 def module_of(node: fx.Node) -> str:
     return node.meta.get("custom", {}).get("module", "")
 
 
+def line_of(node: fx.Node) -> str:
+    return node.meta.get("custom", {}).get("line", "")
+
+
 def place_of(node: fx.Node) -> str:
-    line = node.meta.get("custom", {}).get("line")
+    line = line_of(node)
     return f"in '{module_of(node) or 'forward'}'" + (f", at {line}" if line else "")
 
 
@@ -107,6 +145,16 @@ def quiet() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
+
+
+def _refuse_randomness(graph: fx.Graph) -> None:
+    """On some example inputs, such as zeros, noise does not reach the outputs."""
+    for node in graph.nodes:
+        if node.users and operator_of(node) in _RANDOM:
+            raise QonnxError(
+                f"The model draws random numbers {place_of(node)}, even in eval mode, so no file "
+                "can match it. Turn off random rounding or noise."
+            )
 
 
 @contextmanager
@@ -131,10 +179,7 @@ def _cause(error: Exception) -> str:
             "or decide from constants."
         )
     if "numpy" in str(error).lower():
-        return "it hands its input to NumPy, whose calls cannot be traced. Use torch functions."
+        return f"it hands its input to NumPy, whose calls cannot be traced. {OPAQUE_REMEDY}"
     if "data pointer" in str(error) or "data is not allocated" in str(error):
-        return (
-            "it hands its input's memory to compiled code, which cannot be traced. Use torch "
-            "functions when exporting."
-        )
+        return f"it hands its input to compiled code, which cannot be traced. {OPAQUE_REMEDY}"
     return f"{brief(error)} Rewrite that line with operators that torch.export supports."

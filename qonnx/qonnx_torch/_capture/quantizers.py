@@ -12,6 +12,8 @@ from qonnx_runtime._grid import Grid
 @dataclass(frozen=True, eq=False)
 class ActivationQuantizer:
     name: str
+    # The user's source line, "" if unknown. None for a quantizer of ours.
+    line: str | None
     grid: Grid
     is_pact: bool
 
@@ -21,8 +23,10 @@ class WeightQuantizer:
     """A constant that lies on a grid."""
 
     name: str
+    line: str | None
     grid: Grid
     codes: np.ndarray
+    values: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from qonnx_runtime import QonnxError
 from qonnx_runtime._errors import brief
+from qonnx_torch._capture.declared import adopt_declarations
 from qonnx_torch._capture.signature import Inputs
 from qonnx_torch._capture.torch_internals import unwrapped
 from qonnx_torch._capture.whereabouts import Whereabouts, current_line, raising_line
@@ -28,6 +29,7 @@ def plain_settings() -> Iterator[None]:
         stack.enter_context(torch.random.fork_rng(devices=[]))
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(torch.autocast("cpu", enabled=False))
         yield
 
@@ -35,11 +37,15 @@ def plain_settings() -> Iterator[None]:
 class Reference:
     def __init__(self, model: nn.Module, args: Any, kwargs: Mapping[str, Any] | None) -> None:
         self.model = private_copy(unwrapped(model)).cpu().eval().requires_grad_(False)
+        for module in self.model.modules():
+            if isinstance(module, nn.DataParallel):
+                module.device_ids = []
         self.inputs = Inputs(self.model, args, kwargs)
         self.whereabouts = Whereabouts(self.model)
         for name, tensor in self.model.named_parameters():
             if tensor.is_floating_point() and tensor.isnan().any():
                 raise QonnxError(f"The parameter '{name}' holds NaN. Load a checkpoint without it.")
+        self.declared = adopt_declarations(self.model, lambda: self.run(self.inputs.tensors))
         self.outputs = self.run(self.inputs.tensors)
         self._require_same_answer_twice()
 

@@ -12,12 +12,15 @@ _COPIES = (aten.clone, aten.detach, aten.alias, aten.lift_fresh_copy, aten.conti
 
 def drop_copies(graph: fx.Graph) -> None:
     """Clones are invisible in a graph without side effects, but would hide its patterns."""
+    for node in graph.find_nodes(op="call_function", target=aten._assert_tensor_metadata.default):
+        graph.erase_node(node)
     for node in graph.nodes:
         source = node.args[0] if operator_of(node) in _COPIES else None
         if node.target is aten.copy.default:
             source = node.args[1]
         if isinstance(source, fx.Node) and _alike(node, source):
             node.replace_all_uses_with(source, lambda user: user.op != "output")
+    graph.eliminate_dead_code()
 
 
 def _alike(a: fx.Node, b: fx.Node) -> bool:

@@ -17,13 +17,13 @@ from qonnx_runtime._parity.engine import judge
 from qonnx_runtime._parity.record import Record
 from qonnx_runtime._parity.report import ParityReport
 from qonnx_torch._capture.axes import requested_axes
-from qonnx_torch._capture.dynamic import trace
 from qonnx_torch._capture.reference import Reference, plain_settings
 from qonnx_torch._export.lower import lower
 from qonnx_torch._export.naming import interface_names
 from qonnx_torch._export.saving import check_destination, save
 from qonnx_torch._export.summary import summarize
 from qonnx_torch._export.translate import translate
+from qonnx_torch._record.tracing import trace
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,8 @@ def export_quantized(
     dynamic_shapes: Mapping[str, Any] | Sequence[Any] | None = None,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
+    strict: bool = False,
+    exact: bool = False,
     verbose: bool = True,
 ) -> ExportResult:
     """Export `model`, as it runs in eval mode, to standard QDQ ONNX.
@@ -63,6 +65,8 @@ def export_quantized(
             model allows. `{}` fixes every size.
         input_names: Names for the file's first inputs. By default those in `forward`.
         output_names: Names for its first outputs.
+        strict: Fail if a quantizer cannot become QDQ, instead of keeping it as float arithmetic.
+        exact: Keep every bit of each quantizer's arithmetic. Layers then run in float.
         verbose: Print the summary.
 
     Returns:
@@ -79,15 +83,18 @@ def export_quantized(
         outputs = interface_names("output_names", output_names, defaults)
         if twice := [name for name, count in Counter(inputs + outputs).items() if count > 1]:
             raise QonnxError(f"Two inputs or outputs are named '{twice[0]}'. Rename one.")
-        traced = trace(reference, requested_axes(reference.inputs, dynamic_shapes))
-        lowered = lower(translate(traced), inputs, outputs)
+        traced = trace(reference, requested_axes(reference.inputs, dynamic_shapes), exact=exact)
+        if strict and traced.findings.kept:
+            places = "\n".join(f"  {kept}" for kept in traced.findings.kept)
+            raise QonnxError(f"strict=True, but these quantizers cannot become QDQ:\n{places}")
+        lowered = lower(translate(traced), inputs, outputs, exact)
 
     proto = _serialize(lowered.model)
     parity = _require_parity(proto, traced.example, "on the example inputs")
     for size, record in traced.resized.items():
         _require_parity(proto, record, f"at {size}")
     title = f"Exported {type(reference.model).__name__}" + (f" to {path}" if path else "")
-    summary = summarize(title, proto, lowered, parity, list(traced.resized), traced.notes)
+    summary = summarize(title, proto, lowered, parity, traced, reference.declared)
     if path is not None:
         save(proto.SerializeToString(), path)
     if verbose:

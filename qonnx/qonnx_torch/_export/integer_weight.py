@@ -88,16 +88,20 @@ class IntegerWeight:
 
     def saturates(self, top: int) -> bool:
         """Whether two products with input codes up to `top` can overflow 16 bits."""
-        return top * self._largest_pair() > _INT16_MAX
+        return top * int(self._largest_pairs().max()) > _INT16_MAX
 
     def refine(self, top: int) -> None:
         """Use the spare bits of a low-bit weight for a finer scale, which the bias shares."""
-        largest, pair = max(int(np.abs(self.values).max()), 1), max(self._largest_pair(), 1)
-        room = min(127 // largest, _INT16_MAX // (top * pair))
-        if room > 1:
-            factor = 2 ** (room.bit_length() - 1)
-            self._times(np.array([factor]))
-            self.scale = self.scale / factor
+        largest, pairs = (
+            np.abs(self.rows).max(axis=1).clip(min=1),
+            self._largest_pairs().clip(min=1),
+        )
+        room = np.minimum(127 // largest, _INT16_MAX // (top * pairs)).clip(min=1)
+        if self.scale.size == 1:
+            room = room.min(keepdims=True)
+        factor = 2 ** np.log2(room).astype(np.int64)
+        self._times(factor)
+        self.scale = self.scale / factor
 
     def make_room_for(self, bias: np.ndarray, input_scale: float) -> None:
         """Coarsen each channel whose bias would overflow int32. Its weights barely count."""
@@ -123,10 +127,10 @@ class IntegerWeight:
         self.values = self.values * self.along_axis(factor, np.int32)
         self.multiplier, self.shift = self.multiplier * factor, self.shift * factor
 
-    def _largest_pair(self) -> int:
+    def _largest_pairs(self) -> np.ndarray:
         rows = np.sort(self.rows.astype(np.int16), axis=1)
         positive, negative = rows[:, -2:].clip(min=0), rows[:, :2].clip(max=0)
-        return int(max(positive.sum(axis=1).max(), -negative.sum(axis=1).min()))
+        return np.maximum(positive.sum(axis=1), -negative.sum(axis=1))
 
 
 def _span(values: np.ndarray) -> int:

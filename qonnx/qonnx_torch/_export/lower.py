@@ -9,7 +9,7 @@ from onnx_ir.passes import common
 
 from qonnx_runtime import _manifest
 from qonnx_runtime._graph import first_input
-from qonnx_torch._capture.quantizers import RoundingStep
+from qonnx_torch._capture.quantizers import RoundingStep, WeightQuantizer
 from qonnx_torch._export import marks
 from qonnx_torch._export.naming import name_interface, strip_notes
 from qonnx_torch._export.passes.absorb_clamps import absorb_clamps
@@ -28,19 +28,25 @@ class Lowered:
     model: ir.Model
     manifest: _manifest.Manifest
     activations: list[marks.Activation]
+    weights: list[WeightQuantizer]
+    calls: list[marks.FunctionCall]
     # Weights stored as uint8, since int8 could saturate.
     unsigned: list[str]
 
 
-def lower(model: ir.Model, inputs: Sequence[str], outputs: Sequence[str]) -> Lowered:
+def lower(model: ir.Model, inputs: Sequence[str], outputs: Sequence[str], exact: bool) -> Lowered:
     graph, store = model.graph, WeightStore()
     simplify_pooling(graph)
     absorb_clamps(graph)
-    choose_zero_points(graph)
-    repeat_quantizers(graph)
-    unsigned = lower_layers(graph, store)
+    choose_zero_points(graph, exact)
+    weights = [mark for _, mark in marks.marks(graph, WeightQuantizer)]
+    calls = [mark for _, mark in marks.marks(graph, marks.FunctionCall)]
+    unsigned = []
+    if not exact:
+        repeat_quantizers(graph)
+        unsigned = lower_layers(graph, store)
     lower_weights(graph, store)
-    activations = lower_activations(graph)
+    activations = lower_activations(graph, exact)
     steps = _unmark_rounding_steps(graph)
     attach_functions(model)
 
@@ -53,13 +59,13 @@ def lower(model: ir.Model, inputs: Sequence[str], outputs: Sequence[str]) -> Low
     model.producer_name = "qonnx-toolchain"
     model.producer_version = importlib.metadata.version(model.producer_name)
 
-    manifest = _manifest.Manifest(weights=store.entries)
+    manifest = _manifest.Manifest(weights=store.entries, exact=exact)
     for mark, codes in activations:
         manifest.activations.append(_manifest.Activation(mark.name, tensor_name(codes), mark.grid))
     for name, value in steps:
         manifest.activations.append(_manifest.Activation(name, str(value.name), None))
     manifest.write(model)
-    return Lowered(model, manifest, [mark for mark, _ in activations], unsigned)
+    return Lowered(model, manifest, [mark for mark, _ in activations], weights, calls, unsigned)
 
 
 def _unmark_rounding_steps(graph: ir.Graph) -> list[tuple[str, ir.Value]]:

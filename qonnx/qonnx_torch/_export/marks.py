@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
+import numpy as np
 import onnx_ir as ir
 
 from qonnx_runtime._graph import only_consumer
 from qonnx_runtime._grid import Grid
 from qonnx_torch._capture.quantizers import RoundingStep, WeightQuantizer
+from qonnx_torch._recognize.fit import Arithmetic
 
 DOMAIN = "qonnx_marks"
 _KEY = "qonnx_mark"
@@ -21,15 +23,31 @@ _KEY = "qonnx_mark"
 class Activation:
     name: str
     grid: Grid
+    line: str | None = None
     is_pact: bool = False
+    # Set if it was recognized in the user's own code.
+    arithmetic: Arithmetic | None = None
     # It only turns values that are on its grid already back into codes.
     is_repeat: bool = False
     # The codes that it can give, once a clamp in front of it is absorbed.
     code_range: tuple[int, int] | None = None
     # Its levels are written as `(code - zero_point) * scale`, as integer kernels need.
     has_zero_point: bool = False
-    # It is the last step of an integer layer.
+    # Its levels have to be the model's to the last bit.
+    keeps_bits: bool = False
+    # It is the last step of an integer layer, which moves about this share of its codes.
     is_fused: bool = False
+    moved: float = 0.0
+
+    @property
+    def has_even_thresholds(self) -> bool:
+        return self.arithmetic is None or self.arithmetic.is_even
+
+    def codes(self, x: np.ndarray) -> np.ndarray:
+        """The model's own codes, for a grid with one scale."""
+        if self.arithmetic is None:
+            return self.grid.codes(x)
+        return self.arithmetic.entry.codes(self.arithmetic.head(x))
 
     @property
     def suits_integer_kernels(self) -> bool:
@@ -47,6 +65,8 @@ class Activation:
 class FunctionCall:
     name: str
     function: str
+    # The user's source line, if they made it by hand.
+    line: str | None
 
 
 Mark = Activation | WeightQuantizer | RoundingStep | FunctionCall

@@ -9,8 +9,10 @@ from qonnx_runtime._inputs import describe, describe_inputs
 from qonnx_runtime._loading import load_model
 from qonnx_runtime._ort import optimize
 from qonnx_runtime._parity.report import ParityReport
+from qonnx_torch._export.listing import list_quantizers
 from qonnx_torch._export.lower import Lowered
 from qonnx_torch._export.operators import LAYERS
+from qonnx_torch._record.tracing import Traced
 
 _INTEGER_LAYERS = {
     *("QLinearConv", "QLinearMatMul", "QGemm"),
@@ -23,12 +25,13 @@ def summarize(
     proto: onnx.ModelProto,
     lowered: Lowered,
     parity: ParityReport,
-    sizes: Sequence[str],
-    notes: Sequence[str],
+    traced: Traced,
+    declared: Sequence[str],
 ) -> str:
     graph, manifest = lowered.model.graph, lowered.manifest
     layers = sum(node.op_type in LAYERS for node in graph)
-    integer = sum(node.op_type in _INTEGER_LAYERS for node in optimize(load_model(proto)).graph)
+    kernels = Counter(node.op_type for node in optimize(load_model(proto)).graph)
+    integer = sum(kernels[name] for name in _INTEGER_LAYERS)
     functions = Counter(node.op_type for node in graph if node.domain)
     quantizers = f"{len(manifest.weights)} weights, {len(lowered.activations)} activations"
     rows = {
@@ -37,15 +40,25 @@ def summarize(
         "quantized": quantizers,
         "functions": ", ".join(f"{count} {name}" for name, count in functions.items()),
         "layers": f"{integer} of {layers} run in integers in onnxruntime" if layers else "",
-        "parity": parity.headline() + "".join(f"; also at {size}" for size in sizes),
+        "parity": parity.headline() + "".join(f"; also at {size}" for size in traced.resized),
     }
     lines = [f"{title} ({_size(proto.ByteSize())})"]
     lines += [f"  {label:10} {text}" for label, text in rows.items() if text]
-    return "\n".join(lines + [f"  {'note':10} {note}" for note in (*notes, *_notes(lowered))])
+    lines += [f"  {'quantizer':10} {row}" for row in list_quantizers(lowered, declared)]
+    lines += [f"  {'in float':10} {kept}" for kept in traced.findings.kept]
+    notes = traced.notes + _notes(lowered, kernels)
+    return "\n".join(lines + [f"  {'note':10} {note}" for note in notes])
 
 
-def _notes(lowered: Lowered) -> list[str]:
+def _notes(lowered: Lowered, kernels: Counter[str]) -> list[str]:
     notes = []
+    if rounding := [name for name in kernels if name.startswith(("QLinear", "QGemm"))]:
+        moved = max(mark.moved for mark in lowered.activations)
+        share = f", by estimate {moved:.2%} of them in the worst layer" if moved >= 5e-5 else ""
+        notes.append(
+            f"Fused into {listed(rounding)}, a few codes can differ from PyTorch's by one "
+            f"step{share}. exact=True forbids that."
+        )
     if lowered.unsigned:
         notes.append(
             f"{listed(lowered.unsigned)}: stored as uint8, since int8 could saturate on x86 "

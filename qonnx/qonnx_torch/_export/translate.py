@@ -14,12 +14,13 @@ from onnxscript import optimizer
 
 from qonnx_runtime import QonnxError
 from qonnx_runtime._errors import brief
-from qonnx_torch._capture.dynamic import Traced
-from qonnx_torch._capture.program import Capture, module_of, place_of, quiet
+from qonnx_torch._capture.program import OPAQUE_REMEDY, Capture, module_of, place_of, quiet
 from qonnx_torch._capture.quantizers import MARK, ActivationQuantizer
 from qonnx_torch._export import marks
 from qonnx_torch._export.naming import name_axes, name_constants, name_nodes
 from qonnx_torch._onnx_functions import OPSET
+from qonnx_torch._recognize.findings import HAND_MADE, RecognizedQuantizer
+from qonnx_torch._record.tracing import Traced
 
 aten = torch.ops.aten
 _PENDING = "qonnx_pending"
@@ -29,6 +30,7 @@ _IR_VERSION = 10
 def translate(traced: Traced) -> ir.Model:
     """This uses up the captured graph."""
     capture = traced.capture
+    traced.findings.apply(capture)
     _make_clamp_bounds_alike(capture)
     try:
         with quiet(), _no_exporter_logs():
@@ -61,10 +63,13 @@ def translate(traced: Traced) -> ir.Model:
 def _mark_for(node: ir.Node, pending: int | str, capture: Capture) -> marks.Mark:
     if isinstance(pending, str):
         name = capture.names.unique(module_of(node.meta["node"]) or pending.lower())
-        return marks.FunctionCall(name, pending)
+        return marks.FunctionCall(name, pending, node.meta["node"].meta.get(HAND_MADE))
     quantizer = capture.quantizers[pending]
     if isinstance(quantizer, ActivationQuantizer):
-        return marks.Activation(quantizer.name, quantizer.grid, quantizer.is_pact)
+        own = quantizer.arithmetic if isinstance(quantizer, RecognizedQuantizer) else None
+        return marks.Activation(
+            quantizer.name, quantizer.grid, quantizer.line, quantizer.is_pact, own
+        )
     return quantizer
 
 
@@ -119,7 +124,4 @@ def _explain(error: BaseException) -> str:
         if error.__cause__ is None:
             break
         error = error.__cause__
-    return (
-        f"PyTorch cannot translate {where} to ONNX ({brief(error)}). Write that step with other "
-        "operators."
-    )
+    return f"PyTorch cannot translate {where} to ONNX ({brief(error)}). {OPAQUE_REMEDY}"

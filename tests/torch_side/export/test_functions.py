@@ -85,7 +85,7 @@ def test_pact_fuses_with_the_layer_before(rounding, weights):
         PACT(8, 3.0, True, rounding), PactConv(3, 16, 3, **weights), PACT(4, 1.1, False, rounding)
     )
     proto = export(model, images()).model
-    assert operators(proto)["PACTFused"] == optimized_operators(proto)["QLinearConv"] == 1
+    assert operators(proto)["PACTNearest"] == optimized_operators(proto)["QLinearConv"] == 1
     assert_mostly_same_codes(proto, model, images(16), share=0.005)
 
 

@@ -16,7 +16,10 @@ def absorb_clamps(graph: ir.Graph) -> None:
     for node, mark in marks(graph, Activation):
         grid = mark.grid
         clamp = producer(first_input(node), "Relu", "Clip")
-        if clamp is None or grid.axis is not None or (bounds := _bounds(clamp)) is None:
+        # A recognized quantizer has taken in its clamps already.
+        if clamp is None or grid.axis is not None or mark.arithmetic is not None:
+            continue
+        if (bounds := _bounds(clamp)) is None:
             continue
         bottom, top = map(int, grid.codes(np.array(bounds, np.float32)))
         # The PACT function has no lower bound but 0, and ONNX clips no 16-bit codes everywhere.

@@ -1,8 +1,8 @@
 """Decide which quantizers write their levels as `(code - zero_point) * scale`.
 
-Integer kernels need that form, but it can differ from `low + scale * code` in the last bits. A
-later rounding step would see those bits, often right at its thresholds, so there the model's own
-form is kept. After a layer they are lost in the noise of its sums.
+Integer kernels need that form, but it can differ from the model's own in the last bits. A later
+rounding step would see those bits, often right at its thresholds, so there the model's own form
+is kept. In a layer, or beside a layer's result, they are lost in the noise of its sums.
 """
 
 import onnx_ir as ir
@@ -11,16 +11,33 @@ from qonnx_runtime._graph import is_op
 from qonnx_torch._capture.quantizers import RoundingStep
 from qonnx_torch._export.marks import Activation, get_mark, marks
 from qonnx_torch._export.operators import LAYERS
+from qonnx_torch._recognize.term import LEVEL
 
 
-def choose_zero_points(graph: ir.Graph) -> None:
+def choose_zero_points(graph: ir.Graph, exact: bool) -> None:
+    noisy = _results_of_layers(graph)
     feeds_rounding: set[ir.Value | None] = set()
     for node in reversed(graph):
-        rounds = get_mark(node, Activation) or get_mark(node, RoundingStep)
-        if rounds or (feeds_rounding.intersection(node.outputs) and not is_op(node, *LAYERS)):
+        blurs = is_op(node, *LAYERS) or (
+            is_op(node, "Add", "Sub") and noisy.intersection(node.inputs)
+        )
+        if _rounds(node) or (feeds_rounding.intersection(node.outputs) and not blurs):
             feeds_rounding.update(node.inputs)
     for node, mark in marks(graph, Activation):
-        same_bits = not mark.grid.level_offset.any()
-        mark.has_zero_point = mark.suits_integer_kernels and (
-            same_bits or node.outputs[0] not in feeds_rounding
-        )
+        mark.keeps_bits = exact or node.outputs[0] in feeds_rounding
+        has_tail = mark.arithmetic is not None and mark.arithmetic.tail is not LEVEL
+        same_bits = not has_tail and not mark.grid.level_offset.any()
+        mark.has_zero_point = mark.suits_integer_kernels and (same_bits or not mark.keeps_bits)
+
+
+def _results_of_layers(graph: ir.Graph) -> set[ir.Value | None]:
+    results: set[ir.Value | None] = set()
+    for node in graph:
+        passes_on = is_op(node, "BatchNormalization", "Add") and results.intersection(node.inputs)
+        if passes_on or is_op(node, *LAYERS):
+            results.update(node.outputs)
+    return results
+
+
+def _rounds(node: ir.Node) -> bool:
+    return bool(get_mark(node, Activation) or get_mark(node, RoundingStep))

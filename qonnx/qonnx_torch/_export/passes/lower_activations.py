@@ -1,4 +1,9 @@
-"""Write each quantizer of activations as Q and DQ nodes, or as a call of a PACT function."""
+"""Write each quantizer of activations as Q and DQ nodes, or as a call of a PACT function.
+
+What Q and DQ cannot give to the last bit stays around them, as the user wrote it.
+"""
+
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -7,31 +12,20 @@ from qonnx_runtime._graph import Builder, first_input, replace
 from qonnx_runtime._grid import Grid, Rounding
 from qonnx_torch._export.hazards import would_be_miscompiled
 from qonnx_torch._export.marks import Activation, marks
+from qonnx_torch._export.terms import write_term
 from qonnx_torch._onnx_functions import CODES, DOMAIN
+from qonnx_torch._recognize.term import LEVEL, X
 
 # A tensor of codes: a value of the graph, or a function call that has it inside.
 Codes = ir.Value | ir.Node
 
 
-def lower_activations(graph: ir.Graph) -> list[tuple[Activation, Codes]]:
-    lowered = []
-    found = [(node, mark, would_be_miscompiled(node)) for node, mark in marks(graph, Activation)]
-    for node, mark, at_risk in found:
-        builder, x = Builder(node, mark.name), first_input(node)
-        codes: Codes
-        if mark.is_pact and mark.is_fused:
-            result = _fused_pact(builder, x, mark)
-        elif mark.grid.rounding is not Rounding.HALF_EVEN and not mark.is_fused:
-            result = _pact(builder, x, mark)
-        else:
-            codes = _quantize(builder, x, mark, at_risk)
-            result = _dequantize(builder, codes, mark, _rank(x, mark.grid))
-        if (call := result.producer()) is not None and call.domain == DOMAIN.domain:
-            codes, call.name = call, mark.name
-        replace(node.outputs[0], result)
-        if not mark.is_repeat:
-            lowered.append((mark, codes))
-    return lowered
+def lower_activations(graph: ir.Graph, exact: bool) -> list[tuple[Activation, Codes]]:
+    found = [
+        (node, mark, exact or would_be_miscompiled(node)) for node, mark in marks(graph, Activation)
+    ]
+    lowered = [(mark, _Writer(node, mark, at_risk).write()) for node, mark, at_risk in found]
+    return [(mark, codes) for mark, codes in lowered if not mark.is_repeat]
 
 
 def tensor_name(codes: Codes) -> str:
@@ -39,90 +33,125 @@ def tensor_name(codes: Codes) -> str:
     return f"{codes.name}/{CODES}" if isinstance(codes, ir.Node) else str(codes.name)
 
 
-def _level_inputs(builder: Builder, mark: Activation, rank: int) -> list[ir.Value]:
-    grid = mark.grid
-    zero_point, offset = -grid.qmin, grid.along_axis(grid.level_offset, rank)
-    if mark.has_zero_point:
-        assert grid.zero_point is not None
-        zero_point, offset = grid.zero_point, np.zeros((), np.float32)
-    return [
-        builder.constant("scale", grid.level_scale),
-        builder.constant("zero_point", np.full(grid.scale.shape, zero_point, grid.code_type)),
-        builder.constant("offset", offset if offset.any() else np.float32(0)),
-    ]
+class _Writer:
+    def __init__(self, node: ir.Node, mark: Activation, at_risk: bool) -> None:
+        self._node, self._mark, self._at_risk = node, mark, at_risk
+        self._builder = Builder(node, mark.name)
+        self._shape = first_input(node).shape
+        self._rank = 0 if self._shape is None else len(self._shape)
+        self._entry, self._exit = mark.grid, mark.grid
+        self._head, self._tail, self._inner_axes = X, LEVEL, 0
+        if (own := mark.arithmetic) is not None:
+            self._inner_axes = self._rank - 1 - (own.axis or 0)
+            if not mark.is_fused:
+                self._head, self._entry = own.head, own.entry
+            if mark.keeps_bits and own.tail is not None:
+                # A fused layer gives no float result for `x + (q - x)` to read.
+                tail = own.tail.idealized() if mark.is_fused else own.tail
+                self._tail, self._exit = tail.as_written(), own.exit
 
-
-def _pact(builder: Builder, x: ir.Value, mark: Activation) -> ir.Value:
-    grid, rank = mark.grid, _rank(x, mark.grid)
-    assert grid.qmin == 0
-    low = grid.along_axis(grid.offset, rank) if grid.offset.any() else np.float32(0)
-    inputs = [
-        builder.constant("low", low),
-        builder.constant("step", grid.along_axis(grid.scale, rank)),
-    ]
-    inputs.append(builder.constant("zero", grid.code_type(0)))
-    return builder.node(
-        "output",
-        "PACT",
-        [x, *inputs, *_level_inputs(builder, mark, rank)],
-        DOMAIN.domain,
-        half=0.5 if grid.rounding is Rounding.HALF_UP else 0.0,
-        top=float(grid.top),
-        axis=1 if grid.axis is None else grid.axis,
-    )
-
-
-def _fused_pact(builder: Builder, x: ir.Value, mark: Activation) -> ir.Value:
-    bottom, top = mark.code_range or (0, mark.grid.top)
-    codes = {"shift": mark.input_zero_point, "bottom": bottom, "top": top}
-    inputs = [builder.constant("step", mark.grid.scale)]
-    inputs += [builder.constant(role, np.array(code, np.uint8)) for role, code in codes.items()]
-    inputs += _level_inputs(builder, mark, 0)
-    return builder.node("output", "PACTFused", [x, *inputs], DOMAIN.domain)
-
-
-def _quantize(builder: Builder, x: ir.Value, mark: Activation, at_risk: bool) -> ir.Value:
-    grid, rank = mark.grid, _rank(x, mark.grid)
-    scale, full = grid.scale, (0, np.iinfo(grid.code_type).max)
-    bounds = mark.code_range or (0, grid.top)
-    zero_point = mark.input_zero_point if mark.is_fused else -grid.qmin
-    if grid.offset.any() and not mark.is_fused:
-        low = builder.constant("low", grid.along_axis(grid.offset, rank))
-        x = builder.node("Sub", "Sub", [x, low])
-    # onnxruntime clips no 16-bit integers.
-    clips_floats = grid.top > 255 and bounds != full
-    if at_risk or clips_floats or grid.axis is not None:
-        # The same arithmetic, but no pattern of the optimizer's matches it.
-        x = builder.node("Div", "Div", [x, builder.constant("step", grid.along_axis(scale, rank))])
-        scale = np.ones((), np.float32)
-    if clips_floats:
-        limits = [builder.constant("limit", np.float32(b + grid.qmin)) for b in bounds]
-        x, bounds = builder.node("Clip", "Clip", [x, *limits]), full
-    inputs = [
-        x,
-        builder.constant("step", scale),
-        builder.constant("shift", np.array(zero_point, grid.code_type)),
-    ]
-    codes = builder.node("QuantizeLinear", "QuantizeLinear", inputs)
-    codes.type, codes.shape = inputs[2].type, x.shape
-    if bounds == full:
+    def write(self) -> Codes:
+        source = first_input(self._node)
+        x = write_term(self._builder, self._head, {X: source}, self._inner_axes)
+        codes, levels = self._pair(x)
+        given = {X: source, LEVEL: levels}
+        result = write_term(self._builder, self._tail, given, self._inner_axes)
+        replace(self._node.outputs[0], result)
         return codes
-    limits = [
-        builder.constant(role, np.uint8(b))
-        for role, b in zip(("bottom", "top"), bounds, strict=True)
-    ]
-    return builder.node("Clip", "Clip", [codes, *limits])
 
+    def _pair(self, x: ir.Value) -> tuple[Codes, ir.Value]:
+        mark, entry = self._mark, self._entry
+        if entry.rounding is not Rounding.HALF_EVEN and not mark.is_fused:
+            return self._pact(x, entry)
+        if mark.is_pact and (entry.top > 255 or self._exit.axis is not None):
+            whole = self._node_of("Round", self._in_steps(self._from_offset(x)))
+            one, least = np.ones((), np.float32), np.array(entry.qmin, np.float32)
+            return self._pact(whole, Grid(one, least, Rounding.FLOOR, 0, entry.top, one, least))
+        inputs, bounds = self._quantize_inputs(x)
+        if mark.is_pact:
+            return self._call("PACTNearest", [*inputs, *self._code_bounds(bounds)])
+        codes = self._node_of("QuantizeLinear", *inputs)
+        codes.type, codes.shape = inputs[2].type, self._shape
+        if bounds != (0, np.iinfo(entry.code_type).max):
+            codes = self._node_of("Clip", codes, *self._code_bounds(bounds))
+        *inputs, offset = self._level_inputs()
+        levels = self._node_of("DequantizeLinear", codes, *inputs, axis=self._exit.axis)
+        if mark.has_zero_point or not self._exit.level_offset.any():
+            return codes, levels
+        return codes, self._node_of("Add", levels, offset)
 
-def _dequantize(builder: Builder, codes: ir.Value, mark: Activation, rank: int) -> ir.Value:
-    grid = mark.grid
-    *inputs, offset = _level_inputs(builder, mark, rank)
-    result = builder.node("DequantizeLinear", "DequantizeLinear", [codes, *inputs], axis=grid.axis)
-    if mark.has_zero_point or not grid.level_offset.any():
-        return result
-    return builder.node("Add", "Add", [result, offset])
+    def _pact(self, x: ir.Value, entry: Grid) -> tuple[Codes, ir.Value]:
+        assert entry.qmin == 0
+        inputs = [
+            x,
+            self._parameter("low", entry, entry.offset),
+            self._parameter("step", entry, entry.scale),
+            self._builder.constant("zero", entry.code_type(0)),
+        ]
+        half = 0.5 if entry.rounding is Rounding.HALF_UP else 0.0
+        axis = 1 if self._exit.axis is None else self._exit.axis
+        return self._call("PACT", inputs, half=half, top=float(entry.top), axis=axis)
 
+    def _call(
+        self, function: str, inputs: list[ir.Value], **attributes: Any
+    ) -> tuple[Codes, ir.Value]:
+        inputs = inputs + self._level_inputs()
+        levels = self._builder.node("output", function, inputs, DOMAIN.domain, **attributes)
+        call = levels.producer()
+        assert call is not None
+        call.name = self._mark.name
+        return call, levels
 
-def _rank(x: ir.Value, grid: Grid) -> int:
-    assert x.shape is not None or grid.axis is None
-    return 0 if x.shape is None else len(x.shape)
+    def _quantize_inputs(self, x: ir.Value) -> tuple[list[ir.Value], tuple[int, int]]:
+        """The inputs of the Q, and the bounds that its codes still need."""
+        mark, entry, constant = self._mark, self._entry, self._builder.constant
+        scale, full = entry.scale, (0, int(np.iinfo(entry.code_type).max))
+        bounds = mark.code_range or (0, entry.top)
+        # onnxruntime clips no 16-bit integers.
+        clips_floats = entry.top > 255 and bounds != full
+        if not mark.is_fused:
+            x = self._from_offset(x)
+            if self._at_risk or clips_floats or entry.axis is not None:
+                # The same arithmetic, but no pattern of the optimizer's matches it.
+                x = self._node_of("Round", x) if (scale == 1).all() else self._in_steps(x)
+                scale = np.ones((), np.float32)
+        if clips_floats:
+            limits = [constant("limit", np.float32(bound + entry.qmin)) for bound in bounds]
+            x, bounds = self._node_of("Clip", x, *limits), full
+        zero_point = np.array(
+            mark.input_zero_point if mark.is_fused else -entry.qmin, entry.code_type
+        )
+        return [x, constant("step", scale), constant("shift", zero_point)], bounds
+
+    def _from_offset(self, x: ir.Value) -> ir.Value:
+        entry = self._entry
+        if not entry.offset.any():
+            return x
+        return self._node_of("Sub", x, self._parameter("low", entry, entry.offset))
+
+    def _in_steps(self, x: ir.Value) -> ir.Value:
+        return self._node_of("Div", x, self._parameter("step", self._entry, self._entry.scale))
+
+    def _code_bounds(self, bounds: tuple[int, int]) -> list[ir.Value]:
+        roles = zip(("bottom", "top"), bounds, strict=True)
+        return [self._builder.constant(role, np.uint8(bound)) for role, bound in roles]
+
+    def _level_inputs(self) -> list[ir.Value]:
+        grid = self._exit
+        zero_point, offset = -grid.qmin, grid.level_offset
+        if self._mark.has_zero_point:
+            assert grid.zero_point is not None
+            zero_point, offset = grid.zero_point, 0 * offset
+        zero_points = np.full(grid.level_scale.shape, zero_point, grid.code_type)
+        return [
+            self._builder.constant("scale", grid.level_scale),
+            self._builder.constant("zero_point", zero_points),
+            self._parameter("offset", grid, offset),
+        ]
+
+    def _parameter(self, role: str, grid: Grid, array: np.ndarray) -> ir.Value:
+        shaped = grid.along_axis(array, self._rank) if array.any() else np.float32(0)
+        return self._builder.constant(role, shaped)
+
+    def _node_of(self, op_type: str, *inputs: ir.Value, axis: int | None = None) -> ir.Value:
+        return self._builder.node(op_type, op_type, inputs, axis=axis)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from qonnx_runtime._graph import Builder, first_input, remove_if_unused, replace
-from qonnx_runtime._grid import Rounding
+from qonnx_torch._export.fusion import plan_fusion
 from qonnx_torch._export.integer_weight import IntegerWeight
 from qonnx_torch._export.layer import Layer, find_layer
 from qonnx_torch._export.marks import Activation, activation_after, activation_before
@@ -52,7 +52,9 @@ def _lower(layer: Layer, store: WeightStore) -> bool:
         # Given a DQ, onnxruntime would quantize the float input on its own (MatMulNBits).
         form = Form.ARITHMETIC
     if source is not None:
-        if target is not None and _fuse(layer, weight, source, target):
+        if target is not None and (fusion := plan_fusion(layer, weight, source, target)):
+            weight, layer.bias = fusion.weight, fusion.bias
+            target.is_fused, target.moved = True, fusion.moved
             bias = _integer_bias(builder, layer.bias, weight, source)
         fuses = node.op_type != "Conv" or (target is not None and target.is_fused)
         if fuses and not layer.is_depthwise and weight.saturates(source.grid.top):
@@ -67,27 +69,6 @@ def _lower(layer: Layer, store: WeightStore) -> bool:
     if late_bias is not None:
         _add_after(node, late_bias)
     return form is Form.DEQUANTIZE_UNSIGNED
-
-
-def _fuse(layer: Layer, weight: IntegerWeight, source: Activation, target: Activation) -> bool:
-    """Make `target` the layer's last step, if no code can then be off by more than one."""
-    grid = target.grid
-    if grid.axis is not None or grid.top > 255:
-        return False
-    step = float(grid.scale)
-    # Q rounds to nearest around a whole zero point. The bias makes up the difference.
-    correction = (grid.qmin + target.input_zero_point) * step + float(grid.offset)
-    correction += step / 2 if grid.rounding is Rounding.FLOOR else 0
-    bias = layer.bias - correction
-    if bias.any():
-        if layer.node.op_type == "MatMul":
-            return False
-        weight.refine(source.grid.top)
-        if np.abs(weight.scale).max() * float(source.grid.level_scale) > step:
-            return False
-        weight.make_room_for(bias, float(source.grid.level_scale))
-    layer.bias, target.is_fused = bias, True
-    return True
 
 
 def _integer_bias(

@@ -1,8 +1,12 @@
-"""Store as integers the quantized constants that no layer has taken."""
+"""Store as integers, and to the last bit, the quantized constants that no layer has taken.
 
+They may go straight into another quantizer.
+"""
+
+import numpy as np
 import onnx_ir as ir
 
-from qonnx_runtime._graph import replace
+from qonnx_runtime._graph import Builder, replace
 from qonnx_torch._capture.quantizers import WeightQuantizer
 from qonnx_torch._export.integer_weight import IntegerWeight
 from qonnx_torch._export.marks import marks
@@ -11,8 +15,21 @@ from qonnx_torch._export.weight_store import Form, WeightStore
 
 def lower_weights(graph: ir.Graph, store: WeightStore) -> None:
     for node, quantizer in marks(graph, WeightQuantizer):
-        # In the model's own form, since these may go straight into another quantizer.
         weight = IntegerWeight.with_offset(
             quantizer.grid, quantizer.codes, quantizer.grid.axis or 0
         )
-        replace(node.outputs[0], store.add(node, quantizer, weight, Form.ARITHMETIC))
+        result = store.add(node, quantizer, weight, Form.ARITHMETIC)
+        if (rest := quantizer.values - quantizer.grid.levels(quantizer.codes)).any():
+            result = _add_rest(Builder(node, quantizer.name), result, rest)
+        replace(node.outputs[0], result)
+
+
+def _add_rest(builder: Builder, levels: ir.Value, rest: np.ndarray) -> ir.Value:
+    """The model's own rounding errors are a few ulp, which bfloat16 mostly holds."""
+    narrow = rest.astype(ir.DataType.BFLOAT16.numpy())
+    if (narrow.astype(np.float32) == rest).all():
+        stored = builder.constant("rest", narrow)
+        value = builder.node("rest.Cast", "Cast", [stored], to=ir.DataType.FLOAT)
+    else:
+        value = builder.constant("rest", rest)
+    return builder.node("rest.Add", "Add", [levels, value])

@@ -18,8 +18,8 @@ def repeat_quantizers(graph: ir.Graph) -> None:
     on_grid: dict[ir.Value, Grid] = {}
     for node in list(graph):
         mark = get_mark(node, Activation)
-        if mark is not None and mark.suits_integer_kernels:
-            on_grid[node.outputs[0]] = mark.grid
+        if mark is not None and (grid := _with_zero(mark.grid)) is not None:
+            on_grid[node.outputs[0]] = grid
         if not node.inputs or (x := node.inputs[0]) is None or x not in on_grid:
             continue
         before = activation_before(x)
@@ -37,10 +37,22 @@ def repeat_quantizers(graph: ir.Graph) -> None:
             node.replace_input_with(0, _repeat(x, on_grid[x], f"{node.name}.input"))
 
 
+def _with_zero(grid: Grid) -> Grid | None:
+    """A grid that suits integer kernels, and has all the levels of this one."""
+    if grid.axis is not None or (zero_code := grid.zero_codes) is None:
+        return None
+    # Levels such as -1 and 1 are the odd integers, at half the scale.
+    factor = 2 if zero_code % 1 else 1
+    qmin, qmax = min(int(-zero_code * factor), 0), max(int((grid.top - zero_code) * factor), 0)
+    scale, zero = np.asarray(grid.level_scale / factor), np.zeros((), np.float32)
+    return (
+        Grid(scale, zero, Rounding.HALF_EVEN, qmin, qmax, scale, zero)
+        if qmax - qmin <= 255
+        else None
+    )
+
+
 def _repeat(x: ir.Value, grid: Grid, name: str) -> ir.Value:
-    zero_point, scale, zero = grid.zero_point, grid.level_scale, np.zeros((), np.float32)
-    assert zero_point is not None
-    grid = Grid(scale, zero, Rounding.HALF_EVEN, -zero_point, grid.top - zero_point, scale, zero)
     node = ir.node("", [x])
     # No value is out of range, so no Clip is needed.
     set_mark(node, Activation(name, grid, is_repeat=True, code_range=(0, 255), has_zero_point=True))

@@ -15,9 +15,11 @@ from qonnx_runtime import QonnxError
 from qonnx_runtime._parity.record import Record
 from qonnx_torch._capture.axes import Axis, resized
 from qonnx_torch._capture.program import Capture, Dimension, capture
-from qonnx_torch._capture.recording import CaptureMismatch, mark_rounding_steps, record
 from qonnx_torch._capture.reference import Reference
 from qonnx_torch._capture.torch_internals import size_assumptions, size_symbols
+from qonnx_torch._recognize.api import recognize
+from qonnx_torch._recognize.findings import Findings
+from qonnx_torch._record.recorder import CaptureMismatch, record
 
 # Assumptions that end beyond this size are not tried.
 _LARGEST_TRIAL = 64
@@ -26,6 +28,7 @@ _LARGEST_TRIAL = 64
 @dataclass
 class Traced:
     capture: Capture
+    findings: Findings
     axes: list[Axis]
     example: Record
     # One for each axis, under a description of its size.
@@ -38,12 +41,14 @@ class _Fixed(Exception):
         self.axis, self.reason, self.dimensions = axis, reason, dimensions or axis.dimensions
 
 
-def trace(reference: Reference, axes: list[Axis], other_sizes: bool = True) -> Traced:
+def trace(
+    reference: Reference, axes: list[Axis], *, exact: bool, other_sizes: bool = True
+) -> Traced:
     """Capture and record. An axis that cannot vary is fixed, or an error if it was required."""
     notes = []
     while True:
         try:
-            traced = _trace(reference, axes, other_sizes)
+            traced = _trace(reference, axes, exact, other_sizes)
         except _Fixed as fixed:
             axis, names = fixed.axis, reference.inputs.names
             where = ", ".join(f"axis {a} of '{names[i]}'" for i, a in fixed.dimensions)
@@ -60,7 +65,7 @@ def trace(reference: Reference, axes: list[Axis], other_sizes: bool = True) -> T
             return traced
 
 
-def _trace(reference: Reference, axes: list[Axis], other_sizes: bool) -> Traced:
+def _trace(reference: Reference, axes: list[Axis], exact: bool, other_sizes: bool) -> Traced:
     example = tensors = reference.inputs.tensors
     for axis in axes:
         # torch.export takes a size of 1 to be fixed.
@@ -79,28 +84,28 @@ def _trace(reference: Reference, axes: list[Axis], other_sizes: bool) -> Traced:
     for axis in axes:
         if fixed := [d for d in axis.dimensions if not size_symbols(_size(captured, d))]:
             raise _Fixed(axis, "the model's code or weights depend on it.", fixed)
-    mark_rounding_steps(captured)
+    findings = recognize(captured, exact)
 
     try:
-        traced = Traced(captured, axes, record(captured, example, reference.outputs))
+        traced = Traced(
+            captured, findings, axes, record(captured, findings, example, reference.outputs)
+        )
     except CaptureMismatch as error:
         if grown := [axis for axis in axes if axis.size(example) == 1]:
             raise _Fixed(grown[0], "the model takes another path at size 1.") from error
         raise
     for axis in axes if other_sizes else ():
-        size, result = _try_other_sizes(reference, captured, axis, axes)
+        size, result = _try_other_sizes(reference, traced, axis)
         traced.resized[f"{axis.name} = {size}"] = result
     return traced
 
 
-def _try_other_sizes(
-    reference: Reference, captured: Capture, axis: Axis, axes: list[Axis]
-) -> tuple[int, Record]:
-    example = reference.inputs.tensors
+def _try_other_sizes(reference: Reference, traced: Traced, axis: Axis) -> tuple[int, Record]:
+    example, captured = reference.inputs.tensors, traced.capture
     size, symbols = axis.size(example), size_symbols(_size(captured, axis.dimensions[0]))
     dimensions = axis.dimensions + [
         d
-        for other in axes
+        for other in traced.axes
         for d in other.dimensions
         if other is not axis and size_symbols(_size(captured, d)) == symbols
     ]
@@ -112,7 +117,7 @@ def _try_other_sizes(
             tensors = resized(example, dimensions, other)
             if (outputs := _outputs(reference, tensors)) is not None:
                 try:
-                    yield other, record(captured, tensors, outputs)
+                    yield other, record(captured, traced.findings, tensors, outputs)
                 except CaptureMismatch as error:
                     raise _Fixed(axis, f"the model takes another path at size {other}.") from error
 

@@ -1,5 +1,6 @@
 """Record what PyTorch computes at each quantizer, by running the captured graph."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,39 +12,36 @@ from qonnx_runtime import QonnxError
 from qonnx_runtime._errors import brief
 from qonnx_runtime._parity.compare import compare_output
 from qonnx_runtime._parity.record import Record, Tap, WeightCodes
-from qonnx_torch._capture.program import Capture, module_of
+from qonnx_torch._capture.program import Capture
 from qonnx_torch._capture.quantizers import (
     MARK,
     ActivationQuantizer,
-    RoundingStep,
     WeightQuantizer,
 )
-from qonnx_torch._capture.rounding import data_nodes, is_rounding, operator_of, tap_rounding
+from qonnx_torch._capture.rounding import operator_of, tap_rounding
+from qonnx_torch._recognize.findings import Findings
+from qonnx_torch._recognize.taps import tap_recognized
 
 aten = torch.ops.aten
 # The file has none of these either.
-_ASSERTIONS = (aten._assert_scalar, aten._assert_tensor_metadata, aten.sym_constrain_range_for_size)
+_ASSERTIONS = (aten._assert_scalar, aten.sym_constrain_range_for_size)
 
 
 class CaptureMismatch(QonnxError):
     """The graph does not compute what the model does."""
 
 
-def mark_rounding_steps(capture: Capture) -> None:
-    data = data_nodes(capture.graph, capture.inputs)
-    for node in list(capture.graph.nodes):
-        if node in data and is_rounding(node):
-            name = capture.names.unique(module_of(node), node.target.overloadpacket.__name__)
-            capture.mark_after(node, RoundingStep(name))
-
-
-def record(capture: Capture, inputs: Sequence[Tensor], expected: Mapping[str, Tensor]) -> Record:
+def record(
+    capture: Capture, findings: Findings, inputs: Sequence[Tensor], expected: Mapping[str, Tensor]
+) -> Record:
     """`expected` is what the user's own model gave. The graph has to agree with it."""
-    recorder = _Recorder(capture)
+    recorder = _Recorder(capture, findings)
     outputs = [_to_numpy(name, tensor) for name, tensor in expected.items()]
     shapes = [list(x.shape) for x in inputs]
     try:
         results = recorder.run_on(inputs)
+    except QonnxError:
+        raise
     except Exception as error:
         raise CaptureMismatch(
             f"The captured graph fails on inputs of shape {shapes} ({brief(error)})."
@@ -77,21 +75,35 @@ def _to_numpy(name: str, tensor: Tensor) -> np.ndarray:
 
 
 class _Recorder(fx.Interpreter):
-    def __init__(self, capture: Capture) -> None:
+    def __init__(self, capture: Capture, findings: Findings) -> None:
         super().__init__(capture.program.graph_module)
         self.extra_traceback = False
         self.taps: dict[str, Tap] = {}
-        self._capture = capture
-        self._steps = {}
-        for mark in capture.graph.find_nodes(op="call_function", target=MARK):
-            if isinstance(step := capture.quantizers[mark.args[1]], RoundingStep):
-                self._steps[mark.args[0]] = step
+        self._capture, self._findings = capture, findings
+        # The interpreter frees a value after its last use, which may be early in a quantizer.
+        self._sources: dict[fx.Node, Tensor] = {}
+        self._readers = Counter(quantizer.source for quantizer in findings.quantizers.values())
 
     def run_on(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         values: dict[fx.Node, Any] = dict(zip(self._capture.inputs, inputs, strict=True))
+        self._sources = {node: x for node, x in values.items() if node in self._readers}
         return self.run(initial_env=values | self._capture.constants, enable_io_processing=False)
 
     def run_node(self, node: fx.Node) -> Any:
+        result = self._compute(node)
+        if node in self._readers:
+            self._sources[node] = result
+        if step := self._findings.steps.get(node):
+            operands = list(self.fetch_args_kwargs_from_env(node)[0])
+            self.taps[step.name] = tap_rounding(node, operands, result)
+        if quantizer := self._findings.quantizers.get(node):
+            source = quantizer.source
+            self._readers[source] -= 1
+            x = self._sources[source] if self._readers[source] else self._sources.pop(source)
+            self.taps[quantizer.name] = tap_recognized(quantizer, x.numpy(), result.numpy())
+        return result
+
+    def _compute(self, node: fx.Node) -> Any:
         if operator_of(node) in _ASSERTIONS:
             return None
         if node.target is MARK:
@@ -101,8 +113,4 @@ class _Recorder(fx.Interpreter):
                 levels = torch.from_numpy(quantizer.grid.levels(tap.codes))
                 return torch.empty_like(x).copy_(levels)
             return x
-        result = super().run_node(node)
-        if node in self._steps:
-            operands = list(self.fetch_args_kwargs_from_env(node)[0])
-            self.taps[self._steps[node].name] = tap_rounding(node, operands, result)
-        return result
+        return super().run_node(node)

@@ -1,0 +1,1 @@
+"""Capture and recognize a model, and record what it computes at each quantizer."""
