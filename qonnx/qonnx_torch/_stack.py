@@ -1,5 +1,6 @@
 """Find the user's own code on the call stack."""
 
+import contextlib
 import os
 from pathlib import Path
 from types import FrameType
@@ -10,7 +11,7 @@ _LIBRARIES = tuple(f"{Path(file).parent}{os.sep}" for file in (torch.__file__, _
 
 
 def is_users(file: str) -> bool:
-    return not file.startswith(_LIBRARIES)
+    return not file.startswith(_LIBRARIES) and file != contextlib.__file__
 
 
 def frames_below(frame: FrameType | None, stop: FrameType | None = None) -> list[FrameType]:

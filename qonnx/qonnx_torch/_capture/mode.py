@@ -5,12 +5,13 @@ alone cannot follow.
 """
 
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import torch
 import torch.fx.traceback
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, redispatch_function
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from qonnx_runtime import QonnxError
@@ -27,6 +28,7 @@ from qonnx_torch._capture.stand_ins import STAND_INS
 from qonnx_torch._capture.torch_internals import SET_GRAD_ENABLED, is_traced, outside_the_trace
 from qonnx_torch._capture.whereabouts import Whereabouts, current_line
 from qonnx_torch._layers.functional import pact
+from qonnx_torch._stack import is_users
 
 Function = Callable[..., Any]
 
@@ -65,6 +67,10 @@ class CaptureMode(TorchFunctionMode):
         kwargs = kwargs or {}
         if self._stand_ins:
             args, kwargs = _map_tensors(self._current, (args, kwargs))
+        if isinstance(func, FunctionType) and is_users(func.__code__.co_filename):
+            # A library's own function that shows itself to modes. Its insides count.
+            with self:
+                return redispatch_function(func, types, args, kwargs)
         if func is SET_GRAD_ENABLED or not _any_traced((args, kwargs)):
             return self._compute(func, args, kwargs)
         place = {"module": self._whereabouts.path, "line": current_line()}

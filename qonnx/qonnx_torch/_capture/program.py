@@ -16,7 +16,8 @@ from qonnx_torch._capture.mode import CaptureMode
 from qonnx_torch._capture.quantizers import MARK, Names, Quantizer
 from qonnx_torch._capture.reference import Reference
 from qonnx_torch._capture.rounding import operator_of
-from qonnx_torch._capture.simplify import drop_copies
+from qonnx_torch._capture.side_effects import remove_plain_side_effects
+from qonnx_torch._capture.simplify import simplify
 from qonnx_torch._capture.torch_internals import BranchOnData
 from qonnx_torch._capture.whereabouts import raising_line
 
@@ -87,6 +88,8 @@ class Capture:
             new = self.graph.call_function(*call)
         new.meta.update({**(only_in or node).meta, "val": node.meta["val"]})
         node.replace_all_uses_with(new, lambda user: user is not new and only_in in (None, user))
+        if self.graph.output_node() in new.users:
+            self.program.graph_signature.replace_all_uses(node.name, new.name)
 
 
 def capture(
@@ -112,14 +115,16 @@ def capture(
             program = torch.export.export(
                 Closure(), (list(tensors),), dynamic_shapes=(shapes,), strict=False
             )
-            program = program.run_decompositions({})
+            if not remove_plain_side_effects(program.graph):
+                program.graph_module.recompile()
+                program = program.run_decompositions({})
     except QonnxError:
         raise
     except Exception as error:
         raise QonnxError(
             f"Cannot capture {reference.whereabouts.module}{raising_line(error)}: {_cause(error)}"
         ) from error
-    drop_copies(program.graph)
+    simplify(program.graph)
     _refuse_randomness(program.graph)
     return Capture(
         program, mode.quantizers, mode.names, mode.constant_names, mode.rounded_constants

@@ -38,8 +38,8 @@ class Reference:
     def __init__(self, model: nn.Module, args: Any, kwargs: Mapping[str, Any] | None) -> None:
         self.model = private_copy(unwrapped(model)).cpu().eval().requires_grad_(False)
         for module in self.model.modules():
-            if isinstance(module, nn.DataParallel):
-                module.device_ids = []
+            if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+                module.forward = module.module.__call__  # type: ignore[method-assign]
         self.inputs = Inputs(self.model, args, kwargs)
         self.whereabouts = Whereabouts(self.model)
         for name, tensor in self.model.named_parameters():

@@ -1,14 +1,19 @@
-"""Every private name of PyTorch's that capture needs, apart from its pytree module."""
+"""Every private name of PyTorch's that export needs, apart from its pytree module."""
 
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import onnx_ir as ir
 import sympy
 import torch
 from torch._dispatch.python import no_python_dispatcher
 from torch._subclasses.fake_tensor import is_fake
+from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.onnx._internal.exporter import _core
+from torch.onnx._internal.exporter._registration import ONNXRegistry
 from torch.utils._python_dispatch import _disable_current_modes
 
 SET_GRAD_ENABLED = torch._C._set_grad_enabled
@@ -34,6 +39,50 @@ def outside_the_trace() -> Iterator[None]:
     finally:
         for mode in reversed(function_modes):
             torch._C._push_on_torch_function_stack(mode)
+
+
+def writes(target: Any) -> bool:
+    return isinstance(target, torch._ops.OpOverload) and target._schema.is_mutable
+
+
+def may_alias(target: Any) -> bool:
+    """Whether an operator's result may share memory with an operand, or nothing is known of it."""
+    if not isinstance(target, torch._ops.OpOverload):
+        return isinstance(target, torch._ops.OperatorBase)
+    is_view = any(result.alias_info for result in target._schema.returns)
+    return is_view or torch.Tag.maybe_aliasing_or_mutating in target.tags
+
+
+def out_of_place(target: Any) -> Any:
+    """`relu` for `relu_`, if the operator is pointwise and has such a twin."""
+    packet = getattr(torch.ops.aten, target.overloadpacket.__name__.removesuffix("_"), None)
+    twin: Any = getattr(packet, target._overloadname, None)
+    if twin is None or writes(twin) or torch.Tag.pointwise not in twin.tags:
+        return None
+    names = [[argument.name for argument in op._schema.arguments] for op in (target, twin)]
+    return twin if names[0] == names[1] else None
+
+
+def onnx_translator(
+    opset: int, translations: Mapping[Any, Callable[..., Any]]
+) -> Callable[[ExportedProgram], ir.Model]:
+    """`torch.onnx.export` for a program without side effects, less two costs.
+
+    That builds its table of operators on every call, and traces the program again even if it has
+    nothing to decompose.
+    """
+    registry = ONNXRegistry.from_torchlib(opset_version=opset)
+    for target, translation in translations.items():
+        registry.register_op(target, translation)
+
+    def translate(program: ExportedProgram) -> ir.Model:
+        targets = {node.target for node in program.graph.nodes if node.op == "call_function"}
+        if all(map(registry.is_registered, targets - {operator.getitem})):
+            program.run_decompositions = lambda _: program  # type: ignore[method-assign, assignment]
+        options = {"optimize": False, "verbose": False, "opset_version": opset}
+        return _core.export(program, registry=registry, **options).model  # type: ignore[arg-type]
+
+    return translate
 
 
 def size_symbols(size: int | torch.SymInt) -> set[sympy.Symbol]:

@@ -76,4 +76,4 @@ def _moved(
 
 
 def _is_whole(ratio: np.ndarray) -> np.ndarray:
-    return ratio == np.rint(ratio)
+    return np.abs(ratio - np.rint(ratio)) < 2.0**-10

@@ -1,5 +1,6 @@
 """Translate a captured graph with PyTorch's own ONNX exporter, keeping the marks."""
 
+import functools
 import logging
 import traceback
 from collections.abc import Callable, Iterator
@@ -11,11 +12,13 @@ import torch
 from onnx_ir.passes import common
 from onnxscript import opset21 as op
 from onnxscript import optimizer
+from torch.export import ExportedProgram
 
 from qonnx_runtime import QonnxError
 from qonnx_runtime._errors import brief
 from qonnx_torch._capture.program import OPAQUE_REMEDY, Capture, module_of, place_of, quiet
 from qonnx_torch._capture.quantizers import MARK, ActivationQuantizer
+from qonnx_torch._capture.torch_internals import onnx_translator
 from qonnx_torch._export import marks
 from qonnx_torch._export.naming import name_axes, name_constants, name_nodes
 from qonnx_torch._onnx_functions import OPSET
@@ -32,19 +35,12 @@ def translate(traced: Traced) -> ir.Model:
     capture = traced.capture
     traced.findings.apply(capture)
     _make_clamp_bounds_alike(capture)
+    capture.program.graph_module.recompile()
     try:
         with quiet(), _no_exporter_logs():
-            exported = torch.onnx.export(
-                capture.program,
-                opset_version=OPSET,
-                optimize=False,
-                verbose=False,
-                custom_translation_table=_translations(),
-            )
+            model = _translator()(capture.program)
     except Exception as error:
         raise QonnxError(_explain(error)) from error
-    assert exported is not None
-    model = exported.model
     model.ir_version = _IR_VERSION
     model.opset_imports[marks.DOMAIN] = 1
     for node in model.graph:
@@ -73,7 +69,8 @@ def _mark_for(node: ir.Node, pending: int | str, capture: Capture) -> marks.Mark
     return quantizer
 
 
-def _translations() -> dict[Any, Callable[..., Any]]:
+@functools.cache
+def _translator() -> Callable[[ExportedProgram], ir.Model]:
     def placeholder(x: Any, pending: int | str) -> Any:
         y = op.Identity(x)
         y.producer().meta[_PENDING] = pending
@@ -90,7 +87,8 @@ def _translations() -> dict[Any, Callable[..., Any]]:
         is_float32 = self.dtype == ir.DataType.FLOAT
         return placeholder(self, "HardSwish") if is_float32 else op.HardSwish(self)
 
-    return {MARK: mark, aten.hardsigmoid.default: hardsigmoid, aten.hardswish.default: hardswish}
+    ours = {MARK: mark, aten.hardsigmoid.default: hardsigmoid, aten.hardswish.default: hardswish}
+    return onnx_translator(OPSET, ours)
 
 
 def _make_clamp_bounds_alike(capture: Capture) -> None:

@@ -60,6 +60,7 @@ class QuantizerSearch:
         except NoGrid:
             if ends:
                 self._settled.update(formulas.before(max(ends)), [max(ends)])
+                formulas.cut(max(ends))
             raise
 
     def _take_first(self, step: fx.Node, ends: list[fx.Node]) -> None:

@@ -35,7 +35,13 @@ def analyse(result: fx.Node, formulas: Formulas) -> tuple[fx.Node, Term, Arithme
         stairs = find_stairs(term, domain)
     axis = None if formula.axis is None else formula.axis + len(shape_of(source))
     arithmetic = fit(term, stairs, axis)
-    _compare_with_pytorch(result, local, formula, np.hstack([stairs.first, stairs.last]))
+    # A cast of a huge float to int32 is undefined, so the outer stairs are probed further in.
+    reach = 1024 * (np.abs(stairs.first[:, -1:]) + np.abs(stairs.last[:, :1]) + 2.0**-10).clip(
+        max=2.0**20
+    )
+    _compare_with_pytorch(
+        result, local, formula, np.hstack([stairs.first, stairs.last]).clip(-reach, reach)
+    )
     return source, term, arithmetic
 
 

@@ -4,6 +4,7 @@ from qonnx_torch._capture.program import Capture, module_of
 from qonnx_torch._capture.quantizers import RoundingStep
 from qonnx_torch._capture.rounding import data_nodes, is_rounding
 from qonnx_torch._recognize.activations import QuantizerSearch
+from qonnx_torch._recognize.constants import find_constants
 from qonnx_torch._recognize.findings import Findings
 from qonnx_torch._recognize.flow import beside_rounding
 from qonnx_torch._recognize.formulas import Formulas
@@ -14,8 +15,9 @@ from qonnx_torch._recognize.weights import mark_weights
 def recognize(capture: Capture, exact: bool) -> Findings:
     """This marks the weights, which changes no value. The rest is left to `Findings.apply`."""
     graph = capture.graph
-    findings = Findings(kept=mark_weights(capture))
-    formulas, data = Formulas(capture.constants), data_nodes(graph, capture.inputs)
+    constants = find_constants(capture)
+    findings = Findings(kept=mark_weights(capture, constants))
+    formulas, data = Formulas(constants.values), data_nodes(graph, capture.inputs)
     nodes = [node for node in graph.nodes if node in data]
     bits_count = data if exact else beside_rounding(graph, after=False)
     on_grid = data if exact else beside_rounding(graph, after=True)

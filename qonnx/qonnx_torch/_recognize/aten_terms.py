@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from qonnx_torch._recognize.term import BOOL, DOUBLE, FLOAT, TO_WHOLE, Term, apply, cast, constant
+from qonnx_torch._recognize.term import BOOL, DOUBLE, FLOAT, Term, apply, cast, constant, truncated
 
 aten = torch.ops.aten
 
@@ -26,7 +26,7 @@ class Unsupported(Exception):
 
 def converted(term: Term, before: torch.dtype | None, after: torch.dtype) -> Term:
     if before is not None and before.is_floating_point and not after.is_floating_point:
-        term = term if after == torch.bool else _trunc(term)
+        term = term if after == torch.bool else truncated(term)
     term = cast(term, TERM_TYPES[after])
     return term if before == after else in_range(term, after)
 
@@ -35,12 +35,6 @@ def in_range(term: Term, dtype: torch.dtype) -> Term:
     if dtype not in _NARROW:
         return term
     return apply("Within", term, torch.iinfo(dtype).min, torch.iinfo(dtype).max)
-
-
-def _trunc(x: Term) -> Term:
-    if x.op in TO_WHOLE:
-        return x
-    return apply("Where", apply("Less", x, 0), apply("Ceil", x), apply("Floor", x))
 
 
 def _sum(op: str, a: Term, b: Term, alpha: float = 1) -> Term:
@@ -54,7 +48,7 @@ def _div(a: Term, b: Term, rounding_mode: str | None = None) -> Term:
     if rounding_mode is None:
         return apply("Div", a, b)
     if rounding_mode == "trunc":
-        return _trunc(apply("Div", a, b))
+        return truncated(apply("Div", a, b))
     # PyTorch floors the exact quotient, not the rounded one.
     return cast(apply("Floor", apply("Div", cast(a, DOUBLE), cast(b, DOUBLE))), a.dtype)
 
@@ -76,6 +70,13 @@ def _clamp(x: Term, min: Term | None = None, max: Term | None = None) -> Term:
 
 def _hardtanh(x: Term, min_val: Term | float = -1, max_val: Term | float = 1) -> Term:
     return apply("Min", apply("Max", x, min_val), max_val)
+
+
+def _where(mask: Term, yes: Term, no: Term) -> Term:
+    if mask.op in ("Less", "LessOrEqual") and set(mask.args) == {yes, no}:
+        operands = (no, yes) if no.value is None else (yes, no)
+        return apply("Min" if yes is mask.args[0] else "Max", *operands)
+    return apply("Where", mask, yes, no)
 
 
 def _copysign(x: Term, sign: Term) -> Term:
@@ -131,8 +132,8 @@ TERM_OF: dict[Any, Callable[..., Term]] = {
     aten.floor: partial(apply, "Floor"),
     aten.ceil: partial(apply, "Ceil"),
     aten.round: _round,
-    aten.trunc: _trunc,
-    aten.frac: lambda x: apply("Sub", x, _trunc(x)),
+    aten.trunc: truncated,
+    aten.frac: lambda x: apply("Sub", x, truncated(x)),
     aten.clamp: _clamp,
     aten.clip: _clamp,
     aten.clamp_min: _clamp,
@@ -147,9 +148,9 @@ TERM_OF: dict[Any, Callable[..., Term]] = {
     aten.hardsigmoid: lambda x: apply("Div", _hardtanh(apply("Add", x, 3), 0, 6), 6),
     aten.hardswish: lambda x: apply("Div", apply("Mul", x, _hardtanh(apply("Add", x, 3), 0, 6)), 6),
     aten.threshold: lambda x, at, value: apply("Where", apply("LessOrEqual", x, at), value, x),
-    aten.where: partial(apply, "Where"),
-    aten.masked_fill: lambda x, mask, value: apply("Where", mask, value, x),
-    aten.index_put: lambda x, mask, value: apply("Where", mask, value, x),
+    aten.where: _where,
+    aten.masked_fill: lambda x, mask, value: _where(mask, value, x),
+    aten.index_put: lambda x, mask, value: _where(mask, value, x),
 }
 # The position of the operand that stays a mask.
 MASKS = {aten.where: 0, aten.masked_fill: 1, aten.index_put: 1}

@@ -3,6 +3,7 @@
 x -> head -> Q -> codes -> DQ -> tail -> y
 """
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -11,9 +12,9 @@ import numpy as np
 from qonnx_runtime._grid import Grid, Rounding
 from qonnx_torch._recognize.intervals import bounds
 from qonnx_torch._recognize.levels import fit_levels, make_grid, near
-from qonnx_torch._recognize.stairs import NoGrid, Stairs
+from qonnx_torch._recognize.stairs import NoGrid, Stairs, find_stairs
 from qonnx_torch._recognize.straight_through import noisy_before_rounding
-from qonnx_torch._recognize.term import FLOAT, LEVEL, Term, X
+from qonnx_torch._recognize.term import BOOL, FLOAT, LEVEL, Term, X, cast
 
 # How far rounding errors can move a threshold, as a share of the range.
 _TOLERANCE = 2.0**-19
@@ -130,20 +131,28 @@ def _gives_codes(head: Term, entry: Grid, stairs: Stairs, codes: np.ndarray) -> 
 def _exit(term: Term, stairs: Stairs, codes: np.ndarray) -> tuple[Term, Grid] | None:
     """The last part of `term` whose bits a DQ can give, and the rest of `term` after it."""
     for part in reversed(term.parts):
-        if part.value is not None or part.dtype != FLOAT or not part.is_discrete:
+        if part.value is not None or not part.is_discrete:
             continue
-        tail = term.replace({part: LEVEL})
+        tail = term.replace({part: cast(LEVEL, part.dtype)})
         if X in tail.idealized().parts or not part.as_written().is_discrete:
             continue
-        low, high = bounds(part, stairs.first, stairs.last, stairs.channel)
-        if (low == high).all():
-            try:
-                grid, own_codes = fit_levels(low, part.constants())
-            except NoGrid:
-                continue
-            if (own_codes == codes).all() and (grid.levels(codes) == low).all():
+        values = part(stairs.first, stairs.channel)
+        if part.dtype == BOOL or (values != part(stairs.last, stairs.channel)).any():
+            continue
+        with contextlib.suppress(NoGrid):
+            grid, own_codes = fit_levels(values, part.constants())
+            is_exact = (own_codes == codes).all() and (grid.levels(codes) == values).all()
+            if is_exact and (part is term or _is_flat(part, stairs)):
                 return tail, grid
     return None
+
+
+def _is_flat(term: Term, stairs: Stairs) -> bool:
+    """Whether `term` is constant on each stair."""
+    if np.array_equal(*bounds(term, stairs.first, stairs.last, stairs.channel)):
+        return True
+    own = find_stairs(term, (stairs.first[0, 0], stairs.last[0, -1])).first
+    return own.shape[1] == stairs.first.shape[1] and bool((own == stairs.first).all())
 
 
 def _nominal(levels: Grid, first: np.ndarray, step: np.ndarray, entry: Grid, direct: bool) -> Grid:

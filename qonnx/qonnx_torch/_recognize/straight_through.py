@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from qonnx_torch._recognize.pieces import as_ramp
-from qonnx_torch._recognize.term import JUMPS, TO_WHOLE, Term, apply
+from qonnx_torch._recognize.term import JUMPS, TO_WHOLE, Term, apply, truncated
 
 _NOISE = 2.0**-13
 
@@ -47,9 +47,23 @@ def _same_bits(term: Term) -> Term | None:
             plus, minus = difference.args if term.op == "Add" else difference.args[::-1]
             if plus is minus:
                 return x
-            if minus is x and plus.op in TO_WHOLE and plus.args[0] is x:
+            if minus is x and plus in _nearest_wholes(x):
                 return plus
     return None
+
+
+def _nearest_wholes(x: Term) -> list[Term]:
+    """Ways to round `x` to a whole number next to it."""
+    sign, away = apply("Sign", x), apply("Floor", apply("Add", apply("Abs", x), 0.5))
+    return [
+        *(apply(op, x) for op in TO_WHOLE),
+        apply("Floor", apply("Add", x, 0.5)),
+        apply("Ceil", apply("Sub", x, 0.5)),
+        apply("Mul", sign, away),
+        apply("Mul", away, sign),
+        truncated(x),
+        truncated(apply("Add", x, apply("Mul", sign, 0.5))),
+    ]
 
 
 def _what_remains(term: Term) -> Term | None:

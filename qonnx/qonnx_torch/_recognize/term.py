@@ -133,6 +133,12 @@ def cast(term: Term, dtype: np.dtype) -> Term:
     return apply("Not", apply("Equal", term, 0)) if dtype == BOOL else _make("Cast", dtype, (term,))
 
 
+def truncated(x: Term) -> Term:
+    if x.op in TO_WHOLE:
+        return x
+    return apply("Where", apply("Less", x, 0), apply("Ceil", x), apply("Floor", x))
+
+
 def compute(term: Term, operands: list[np.ndarray]) -> np.ndarray:
     return operands[0].astype(term.dtype) if term.op == "Cast" else FUNCTIONS[term.op](*operands)
 

@@ -7,6 +7,7 @@ from torch import Tensor, fx
 from qonnx_torch._capture.program import Capture, line_of, module_of
 from qonnx_torch._capture.quantizers import MARK, WeightQuantizer
 from qonnx_torch._capture.rounding import operator_of
+from qonnx_torch._recognize.constants import Constants
 from qonnx_torch._recognize.findings import KeptInFloat
 from qonnx_torch._recognize.flow import CONVOLUTIONS, LAYERS, PRODUCTS, VIEWS
 from qonnx_torch._recognize.weight_grid import recover_grid
@@ -19,14 +20,16 @@ _NO_GRID = (
 )
 
 
-def mark_weights(capture: Capture) -> list[KeptInFloat]:
+def mark_weights(capture: Capture, constants: Constants) -> list[KeptInFloat]:
     """Return the weights that were rounded, but not to a grid that the file can hold."""
     kept = []
-    for node, tensor in capture.constants.items():
+    for node, tensor in constants.values.items():
         if tensor.dtype != torch.float32 or tensor.ndim < 2:
             continue
-        line = capture.rounded_constants.get(tensor.data_ptr())
-        users = [user for user in node.users if user.target is not MARK]
+        line = constants.rounded_at.get(node)
+        users = [
+            user for user in node.users if user.target is not MARK and user not in constants.values
+        ]
         layer = next(filter(None, (_layer_of(user, node) for user in users)), None)
         # A scale or a bias has one axis at most.
         is_matrix = line is not None and sum(size > 1 for size in tensor.shape) > 1
