@@ -4,7 +4,6 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from qonnx_torch._capture.dynamic import trace
 from torch import nn
 
 from helpers import SmallResNet, calibrated, constants, export, images, with_constant
@@ -13,6 +12,7 @@ from qonnx_runtime._manifest import Manifest
 from qonnx_runtime._parity.engine import judge
 from qonnx_torch import PACT, validate_parity
 from qonnx_torch._capture.reference import Reference, plain_settings
+from qonnx_torch._record.tracing import trace
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +25,7 @@ def exported():
 @pytest.fixture(scope="module")
 def record(exported):
     with plain_settings():
-        return trace(Reference(exported[0], (images(16),), None), []).example
+        return trace(Reference(exported[0], (images(16),), None), [], exact=False).example
 
 
 def first_failure(report):

@@ -4,7 +4,8 @@ Quantized models branch on buffers and rewrite their state in `forward`, which `
 alone cannot follow.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FunctionType
 from typing import Any
 
@@ -12,11 +13,12 @@ import torch
 import torch.fx.traceback
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode, redispatch_function
-from torch.utils.weak import WeakTensorKeyDictionary
 
 from qonnx_runtime import QonnxError
 from qonnx_runtime._grid import Grid
+from qonnx_torch._capture.aliases import Aliases
 from qonnx_torch._capture.own_grids import GRID_OF
+from qonnx_torch._capture.provenance import Provenance
 from qonnx_torch._capture.quantizers import (
     MARK,
     ActivationQuantizer,
@@ -26,6 +28,7 @@ from qonnx_torch._capture.quantizers import (
 )
 from qonnx_torch._capture.stand_ins import STAND_INS
 from qonnx_torch._capture.torch_internals import SET_GRAD_ENABLED, is_traced, outside_the_trace
+from qonnx_torch._capture.trees import any_traced, map_tensors
 from qonnx_torch._capture.whereabouts import Whereabouts, current_line
 from qonnx_torch._layers.functional import pact
 from qonnx_torch._stack import is_users
@@ -37,8 +40,6 @@ _IN_PLACE_OPERATORS = {
     f"__i{name}__"
     for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 } | {"__setitem__"}
-_ROUNDING = {"round", "floor", "ceil", "trunc", "sign", "floordiv", "floor_divide"}
-_ROUNDING |= {function.__name__ for function in STAND_INS}
 
 
 class CaptureMode(TorchFunctionMode):
@@ -50,7 +51,8 @@ class CaptureMode(TorchFunctionMode):
         self.constant_names: dict[int, str] = {}
         # Likewise the user's line that rounded it, for each that was rounded on its way.
         self.rounded_constants: dict[int, str] = {}
-        self._rounding_lines = WeakTensorKeyDictionary()
+        self._provenance, self._aliases = Provenance(), Aliases()
+        self._is_tracing = False
         self._whereabouts = whereabouts
         self._state_names = {
             id(t): n for n, t in (*model.named_buffers(), *model.named_parameters())
@@ -58,24 +60,58 @@ class CaptureMode(TorchFunctionMode):
         # These are keyed by id, and hold their tensor so that the id is not used again.
         self._snapshots: dict[int, tuple[Tensor, Tensor]] = {}
         self._rounded: dict[int, tuple[Tensor, Tensor, Grid]] = {}
-        self._views: dict[int, tuple[Tensor, Callable[[Tensor], Tensor], Tensor]] = {}
-        self._stand_ins: dict[int, tuple[Tensor, Tensor]] = {}
 
     def __torch_function__(
         self, func: Function, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
+        if not all(issubclass(kind, Tensor) for kind in types):
+            # A wrapper, such as a tuple of values and scales, first says what it means.
+            return NotImplemented
         kwargs = kwargs or {}
-        if self._stand_ins:
-            args, kwargs = _map_tensors(self._current, (args, kwargs))
+        if self._is_tracing:
+            return func(*args, **kwargs)
+        if self._aliases:
+            args, kwargs = map_tensors(self._aliases.current, (args, kwargs))
         if isinstance(func, FunctionType) and is_users(func.__code__.co_filename):
             # A library's own function that shows itself to modes. Its insides count.
             with self:
                 return redispatch_function(func, types, args, kwargs)
-        if func is SET_GRAD_ENABLED or not _any_traced((args, kwargs)):
+        if func in (Tensor.type_as, Tensor.to) and args[1:] and isinstance(args[1], Tensor):
+            # Only the type of the second tensor counts, so a constant stays one.
+            func, args, kwargs = Tensor.to, (args[0], args[1].dtype, *args[2:]), kwargs
+        if func is SET_GRAD_ENABLED or not any_traced((args, kwargs)):
             return self._compute(func, args, kwargs)
-        place = {"module": self._whereabouts.path, "line": current_line()}
-        with torch.fx.traceback.annotate(place):
+        if func in STAND_INS:
+            with self:
+                return STAND_INS[func](*args, **kwargs)
+        with self._tracing():
             return self._trace(func, args, kwargs)
+
+    def dispatch(
+        self, func: Function, trace: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Sees each operator on its way to the tracer.
+
+        Compiled code, and code that switches such modes off, shows its calls only here.
+        """
+        # A new tensor stays traced, since it may be filled from the inputs later.
+        if self._is_tracing or not any(isinstance(arg, Tensor) for arg in args):
+            return trace(args, kwargs)
+        args, kwargs = map_tensors(self._aliases.current, (args, kwargs))
+        if not any_traced((args, kwargs)):
+            return self._compute(func, args, kwargs)
+        with self._tracing():
+            return trace(*self._entered(func, args, kwargs))
+
+    @contextmanager
+    def _tracing(self) -> Iterator[None]:
+        before, self._is_tracing = self._is_tracing, True
+        place = {"module": self._whereabouts.path, "line": current_line()}
+        try:
+            with torch.fx.traceback.annotate(place):
+                yield
+        finally:
+            self._is_tracing = before
 
     def _compute(self, func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with outside_the_trace():
@@ -84,39 +120,29 @@ class CaptureMode(TorchFunctionMode):
                 grid = self._grid(func, args)
                 self._rounded[id(result)] = result, args[0].clone(), grid
             elif args and isinstance(args[0], Tensor):
-                self._note_views(func, args, kwargs, result)
-            self._note_rounding(func, args, args[0] if func == _SET_DATA else result)
+                view = Tensor.detach if func == _GET_DATA else func
+                self._aliases.note_views(view, args, kwargs, result)
+            self._provenance.note(_name(func), args, args[0] if func == _SET_DATA else result)
         return result
 
-    def _note_rounding(self, func: Function, args: tuple[Any, ...], result: Any) -> None:
-        if not isinstance(result, Tensor):
-            return
-        # A rounded scale does not make a rounded weight.
-        alike = [a for a in args if isinstance(a, Tensor) and a.numel() == result.numel()]
-        line = next((self._rounding_lines[a] for a in alike if a in self._rounding_lines), None)
-        if line is None and alike and getattr(func, "__name__", "").strip("_") in _ROUNDING:
-            line = current_line()
-        if line is not None:
-            self._rounding_lines[result] = line
-
     def _trace(self, func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if func in STAND_INS:
-            with self:
-                return STAND_INS[func](*args, **kwargs)
         if func == _GET_DATA:
             func = Tensor.detach
         elif func == _SET_DATA:
             # The tensor gets new contents, and its aliases keep the old ones.
-            self._stand_ins[id(args[0])] = args[0], self._enter(args[1])
+            self._aliases.replace(args[0], self._enter(args[1]))
             return None
         if func in GRID_OF:
             return self._mark_activation(func, args)
+        args, kwargs = self._entered(func, args, kwargs)
+        return func(*args, **kwargs)
+
+    def _entered(self, func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(out := kwargs.get("out"), Tensor):
             kwargs = {**kwargs, "out": self._writable(out)}
         elif _is_in_place(func) and isinstance(args[0], Tensor):
             args = self._writable(args[0]), *args[1:]
-        args, kwargs = _map_tensors(self._enter, (args, kwargs))
-        return func(*args, **kwargs)
+        return map_tensors(self._enter, (args, kwargs))
 
     def _grid(self, func: Function, args: tuple[Any, ...]) -> Grid:
         try:
@@ -134,7 +160,7 @@ class CaptureMode(TorchFunctionMode):
                 f"The quantizer of {self._whereabouts.module} gets {x.dtype}, but the file "
                 "computes in float32. Export model.float(), with float32 inputs."
             )
-        if _any_traced(args[1:]):
+        if any_traced(args[1:]):
             raise QonnxError(
                 f"The range of {self._whereabouts.module} is set from the inputs, but the file "
                 "needs a constant one. Freeze it before you export."
@@ -163,8 +189,8 @@ class CaptureMode(TorchFunctionMode):
                 self._snapshots[id(tensor)] = tensor, snapshot
             if name := self._state_names.get(id(tensor)):
                 self.constant_names[snapshot.data_ptr()] = name
-            if tensor in self._rounding_lines:
-                self.rounded_constants[snapshot.data_ptr()] = self._rounding_lines[tensor]
+            if (line := self._provenance.rounded_at(tensor)) is not None:
+                self.rounded_constants[snapshot.data_ptr()] = line
             if id(tensor) in self._rounded:
                 _, unrounded, grid = self._rounded[id(tensor)]
                 codes = grid.codes(unrounded.numpy())
@@ -173,68 +199,23 @@ class CaptureMode(TorchFunctionMode):
                     weight = WeightQuantizer(name, None, grid, codes, snapshot.numpy())
         return snapshot if weight is None else self._mark(snapshot, weight)
 
-    def _note_views(
-        self, func: Function, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
-    ) -> None:
-        base, several = args[0], isinstance(result, tuple | list)
-        func = Tensor.detach if func == _GET_DATA else func
-        for index, view in enumerate(result if several else [result]):
-            if isinstance(view, Tensor) and view is not base and _shares_memory(view, base):
-
-                def again(new: Tensor, index: int = index) -> Tensor:
-                    views = func(new, *args[1:], **kwargs)
-                    return views[index] if several else views
-
-                self._views[id(view)] = view, again, base
-
     def _writable(self, tensor: Tensor) -> Tensor:
         """Let a traced tensor stand in for a real one, and for its views, from here on."""
         if is_traced(tensor):
             return tensor
-        base = tensor
-        while id(base) in self._views:
-            base = self._views[id(base)][2]
-        self._stand_ins[id(base)] = base, self._enter(base).clone()
-        return self._current(tensor)
+        base = self._aliases.base_of(tensor)
+        self._aliases.replace(base, self._enter(base).clone())
+        return self._aliases.current(tensor)
 
-    def _current(self, tensor: Tensor) -> Tensor:
-        if id(tensor) in self._stand_ins:
-            return self._stand_ins[id(tensor)][1]
-        if id(tensor) in self._views:
-            _, again, base = self._views[id(tensor)]
-            if (current := self._current(base)) is not base:
-                return again(current)
-        return tensor
+
+def _name(func: Function) -> str:
+    return getattr(func, "__name__", "").partition(".")[0]
 
 
 def _is_in_place(func: Function) -> bool:
-    name = getattr(func, "__name__", "").partition(".")[0]
+    name = _name(func)
     return name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))
 
 
 def _same(a: Tensor, b: Tensor) -> bool:
     return a.dtype == b.dtype and torch.equal(a, b)
-
-
-def _shares_memory(a: Tensor, b: Tensor) -> bool:
-    if a.layout != torch.strided or b.layout != torch.strided or not a.numel():
-        return False
-    return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
-
-
-def _any_traced(tree: Any) -> bool:
-    if isinstance(tree, slice):
-        tree = tree.start, tree.stop, tree.step
-    elif isinstance(tree, dict):
-        tree = list(tree.values())
-    return any(map(_any_traced, tree)) if isinstance(tree, tuple | list) else is_traced(tree)
-
-
-def _map_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
-    if isinstance(tree, Tensor):
-        return function(tree)
-    if isinstance(tree, dict):
-        return {key: _map_tensors(function, item) for key, item in tree.items()}
-    if type(tree) in (tuple, list):
-        return type(tree)(_map_tensors(function, item) for item in tree)
-    return tree

@@ -18,7 +18,7 @@ from qonnx_torch._capture.reference import Reference
 from qonnx_torch._capture.rounding import operator_of
 from qonnx_torch._capture.side_effects import remove_plain_side_effects
 from qonnx_torch._capture.simplify import simplify
-from qonnx_torch._capture.torch_internals import BranchOnData
+from qonnx_torch._capture.torch_internals import BranchOnData, before_the_tracer
 from qonnx_torch._capture.whereabouts import raising_line
 
 # An input's index, and one of its axes.
@@ -101,7 +101,7 @@ def capture(
     # A closure hides the model from torch.export, so that its tensors stay real.
     class Closure(nn.Module):
         def forward(self, inputs: list[Tensor]) -> list[Tensor]:
-            with fx.traceback.preserve_node_meta(), mode:
+            with fx.traceback.preserve_node_meta(), before_the_tracer(mode.dispatch), mode:
                 outputs = reference.inputs.call(reference.model, inputs)
                 # Each output gets a node of its own, even one that is constant or written to.
                 return [output.clone() for output in outputs.values()]

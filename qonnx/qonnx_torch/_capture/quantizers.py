@@ -1,6 +1,7 @@
 """The quantizers of a captured graph, and the operator that marks their places."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -27,6 +28,18 @@ class WeightQuantizer:
     grid: Grid
     codes: np.ndarray
     values: np.ndarray
+
+    @cached_property
+    def is_half(self) -> bool:
+        """Whether its values are the levels as float16 rounds them, which no kernel can follow."""
+        start = self.values.ravel()[:4096]
+        with np.errstate(over="ignore"):
+            if (start.astype(np.float16) != start).any():
+                return False
+            levels = self.grid.levels(self.codes)
+            return bool(
+                (levels != self.values).any() and (levels.astype(np.float16) == self.values).all()
+            )
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,8 @@
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
+from types import MethodType
 from typing import Any
 
 import onnx_ir as ir
@@ -11,6 +13,7 @@ import torch
 from torch._dispatch.python import no_python_dispatcher
 from torch._subclasses.fake_tensor import is_fake
 from torch.export import ExportedProgram
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.onnx._internal.exporter import _core
 from torch.onnx._internal.exporter._registration import ONNXRegistry
@@ -39,6 +42,22 @@ def outside_the_trace() -> Iterator[None]:
     finally:
         for mode in reversed(function_modes):
             torch._C._push_on_torch_function_stack(mode)
+
+
+@contextmanager
+def before_the_tracer(handle: Callable[..., Any]) -> Iterator[None]:
+    """Give each operator to `handle(operator, trace, args, kwargs)`. `trace` takes the last two."""
+    tracer: Any = get_proxy_mode()
+    trace = tracer.__torch_dispatch__
+
+    def dispatch(_: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return handle(func, partial(trace, func, types), args, kwargs or {})
+
+    tracer.__torch_dispatch__ = MethodType(dispatch, tracer)
+    try:
+        yield
+    finally:
+        del tracer.__torch_dispatch__
 
 
 def writes(target: Any) -> bool:
@@ -78,7 +97,7 @@ def onnx_translator(
     def translate(program: ExportedProgram) -> ir.Model:
         targets = {node.target for node in program.graph.nodes if node.op == "call_function"}
         if all(map(registry.is_registered, targets - {operator.getitem})):
-            program.run_decompositions = lambda _: program  # type: ignore[method-assign, assignment]
+            program.run_decompositions = lambda _: program
         options = {"optimize": False, "verbose": False, "opset_version": opset}
         return _core.export(program, registry=registry, **options).model  # type: ignore[arg-type]
 

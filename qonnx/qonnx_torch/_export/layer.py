@@ -52,7 +52,7 @@ def find_layer(node: ir.Node) -> Layer | None:
     array = floats if quantized is None else quantized.codes
     if array is None or (node.op_type != "Conv" and array.ndim != 2):
         return None
-    if quantized is not None and quantized.grid.axis not in (None, axis):
+    if quantized is not None and (quantized.grid.axis not in (None, axis) or quantized.is_half):
         return None
 
     channels = array.shape[axis]

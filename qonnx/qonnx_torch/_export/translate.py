@@ -87,7 +87,11 @@ def _translator() -> Callable[[ExportedProgram], ir.Model]:
         is_float32 = self.dtype == ir.DataType.FLOAT
         return placeholder(self, "HardSwish") if is_float32 else op.HardSwish(self)
 
-    ours = {MARK: mark, aten.hardsigmoid.default: hardsigmoid, aten.hardswish.default: hardswish}
+    ours: dict[Any, Callable[..., Any]] = {
+        MARK: mark,
+        aten.hardsigmoid.default: hardsigmoid,
+        aten.hardswish.default: hardswish,
+    }
     return onnx_translator(OPSET, ours)
 
 

@@ -28,14 +28,14 @@ def possible_ends(step: fx.Node, formulas: Formulas, barriers: Container[fx.Node
                 heapq.heappush(pending, user)
     second = next((node for node in passed if _starts_another(node, step, formulas)), None)
 
-    def preference(end: fx.Node) -> tuple[bool, bool]:
+    def preference(end: fx.Node) -> tuple[bool, bool, int]:
         # A later factor for each channel would keep the next layer from running in integers.
         adds_axis = formulas.of(end).axis != formulas.of(step).axis
-        return second is not None and _belongs_to(end, second, step), adds_axis
+        return second is not None and _belongs_to(end, second, step), adds_axis, -passed.index(end)
 
     ends = [n for n in ends if dtype_of(n) == torch.float32 and formulas.of(n).term.is_discrete]
     ends = [n for n in ends if formulas.of(n).term.has(*TO_WHOLE) or not _is_mask(n, formulas)]
-    return sorted(ends[::-1], key=preference)
+    return sorted(ends, key=preference)
 
 
 def _is_mask(node: fx.Node, formulas: Formulas) -> bool:

@@ -12,6 +12,9 @@ from qonnx_torch._recognize.lattice import Lattice, find_lattice
 _TOLERANCE = 2.0**-20
 # The same, if its range is much wider than its weights.
 _WIDE_TOLERANCE = 2.0**-17
+# The same, if it multiplies codes and scale in float16.
+_FLOAT16_TOLERANCE = 2.0**-10
+_FLOAT16_BITS, _BFLOAT16_BITS = 11, 8
 # Float weights fit as well by chance once in 2 to this power.
 _EVIDENCE = 40
 
@@ -26,15 +29,26 @@ def recover_grid(
     """
     if not weight.size or not np.isfinite(weight).all():
         return None
-    for most, tolerance in [(255, _TOLERANCE), (65535, _TOLERANCE), (255, _WIDE_TOLERANCE)][
-        : 2 + was_rounded
-    ]:
+    searches = [(255, _TOLERANCE), (65535, _TOLERANCE)]
+    if _fits_in(weight, _FLOAT16_BITS):
+        searches.insert(1, (255, _FLOAT16_TOLERANCE))
+    if was_rounded:
+        searches.append((255, _WIDE_TOLERANCE))
+    for most, tolerance in searches:
         for axis, rows, lattice in _lattices(weight, axes, most, tolerance):
-            if (was_rounded and rows.shape[1] > 2) or _evidence(rows, lattice) >= _EVIDENCE:
-                grid, codes = _as_grid(rows, lattice, axis, most)
-                moved = np.moveaxis(weight, axis or 0, 0)
-                return grid, np.moveaxis(codes.reshape(moved.shape), 0, axis or 0)
+            if not (was_rounded and rows.shape[1] > 2) and _evidence(rows, lattice) < _EVIDENCE:
+                continue
+            in_half = tolerance == _FLOAT16_TOLERANCE
+            grid, codes = _as_grid(rows, lattice, axis, most, np.float16 if in_half else np.float32)
+            moved = np.moveaxis(weight, axis or 0, 0)
+            codes = np.moveaxis(codes.reshape(moved.shape), 0, axis or 0)
+            if not in_half or (grid.levels(codes).astype(np.float16) == weight).all():
+                return grid, codes
     return None
+
+
+def _fits_in(values: np.ndarray, significant_bits: int) -> bool:
+    return not (values.view(np.uint32) & (1 << 24 - significant_bits) - 1).any()
 
 
 def _lattices(
@@ -56,8 +70,8 @@ def _evidence(rows: np.ndarray, lattice: Lattice) -> float:
     size = np.abs(rows).max(axis=1, keepdims=True)
     blur = 2 * _TOLERANCE * size + 0 * rows
     # Weights that were once stored in 16 bits lie on a grid for that reason alone.
-    for bits in (11, 8):
-        if not (rows.view(np.uint32) & (1 << 24 - bits) - 1).any():
+    for bits in (_FLOAT16_BITS, _BFLOAT16_BITS):
+        if _fits_in(rows, bits):
             blur = np.maximum(blur, np.spacing(np.abs(rows)) * 2 ** (24 - bits))
             blur = np.maximum(blur, 2.0**-24)
     with np.errstate(divide="ignore"):
@@ -77,10 +91,10 @@ def _evidence(rows: np.ndarray, lattice: Lattice) -> float:
 
 
 def _as_grid(
-    rows: np.ndarray, lattice: Lattice, axis: int | None, most: int
+    rows: np.ndarray, lattice: Lattice, axis: int | None, most: int, dtype: type
 ) -> tuple[Grid, np.ndarray]:
     index, origin = lattice.index, lattice.origin
-    step = _exact_step(rows, lattice) if not origin.any() else lattice.step
+    step = _exact_step(rows, lattice, dtype) if not origin.any() else lattice.step
     if not origin.any() and (index & 1).all():
         # Odd integers only: a grid without zero.
         index, origin, step = index >> 1, step, 2 * step
@@ -93,11 +107,11 @@ def _as_grid(
     return grid, (index - qmin).astype(grid.code_type)
 
 
-def _exact_step(rows: np.ndarray, lattice: Lattice) -> np.ndarray:
-    """Of the nearest float32 values, the one whose multiples are closest to the weights."""
+def _exact_step(rows: np.ndarray, lattice: Lattice, dtype: type) -> np.ndarray:
+    """Of the nearest values of this type, the one whose multiples are closest to the weights."""
     columns = slice(None, None, max(1, rows.shape[1] // 256))
     rows, index = rows[:, columns], lattice.index[:, columns].astype(np.float32)
-    middle = lattice.step.astype(np.float32)
+    middle: np.ndarray = lattice.step.astype(dtype)
     steps = np.stack([middle, np.nextafter(middle, 0), np.nextafter(middle, np.inf)])
-    misses = (index * steps[:, :, None] != rows).sum(axis=2)
-    return steps[misses.argmin(axis=0), np.arange(len(rows))]
+    misses = ((index * steps[:, :, None]).astype(dtype) != rows).sum(axis=2)
+    return steps[misses.argmin(axis=0), np.arange(len(rows))].astype(np.float32)

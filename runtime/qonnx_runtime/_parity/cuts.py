@@ -29,7 +29,8 @@ class CutGraph:
         self._free_running = run_once(model, inputs)
         for value in tensors.values():
             fed = ir.val(f"{value.name}/fed", self._dtype(value))
-            fed.shape = ir.Shape(self._free_running[str(value.name)].shape)
+            # With sizes that the file leaves open, onnxruntime would fuse other nodes.
+            fed.shape = value.shape or ir.Shape(self._free_running[str(value.name)].shape)
             for node, index in value.uses():
                 node.replace_input_with(index, fed)
             graph.inputs.append(fed)

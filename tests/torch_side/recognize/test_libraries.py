@@ -9,6 +9,7 @@ from brevitas import quant
 from torch import nn
 
 from helpers import (
+    Lambda,
     SmallResNet,
     assert_mostly_same_codes,
     assert_same_floats,
@@ -20,6 +21,7 @@ from helpers import (
     optimized_operators,
     run_stock,
 )
+from qonnx_torch import validate_parity
 
 
 def warmed(*layers):
@@ -28,6 +30,13 @@ def warmed(*layers):
         for _ in range(5):
             model(images(8))
     return model.eval()
+
+
+def assert_agrees(proto, model):
+    """One moved code moves all of its image's outputs, so the fused file is judged by layer."""
+    x = images(64)
+    assert validate_parity(model, proto, (x,)).ok
+    assert_mostly_same_codes(export(model, images(), exact=True).model, model, x)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +77,7 @@ def test_brevitas_weights_and_activations(tensors):
     proto = export(model, images(), strict=True).model
     kernels = optimized_operators(proto)
     assert (len(integer_weights(proto)), kernels["QLinearConv"], kernels["QGemm"]) == (3, 2, 1)
-    assert_mostly_same_codes(proto, model, images(64), share=0.05)
+    assert_agrees(proto, model)
 
 
 def test_a_quant_tensor_as_the_result_gives_its_values():
@@ -102,7 +111,9 @@ def test_brevitas_activations(options):
 
 
 @pytest.mark.parametrize("preset", ["performance", "mixed"])
-def test_nncf(preset):
+def test_nncf(preset, monkeypatch):
+    # Its C++ extension takes a minute to build. Without it, NNCF does the same in Python.
+    monkeypatch.setattr("torch.utils.cpp_extension.load", None)
     data = nncf.Dataset([images() for _ in range(4)])
     model = nncf.quantize(
         SmallResNet().eval(), data, subset_size=4, preset=nncf.QuantizationPreset(preset)
@@ -110,11 +121,12 @@ def test_nncf(preset):
     result = export(model, images(), strict=True)
     assert len(integer_weights(result.model)) == 4
     assert optimized_operators(result.model)["QLinearConv"] >= 2
-    assert_mostly_same_codes(result.model, model, images(64), share=0.05)
+    assert_agrees(result.model, model)
 
 
 def test_nncf_compressed_weights():
-    model = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 8)).eval()
+    model = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 8))
+    model = Lambda(lambda m, x: m.layers(x), layers=model).eval()
     model = nncf.compress_weights(model, dataset=nncf.Dataset([torch.randn(2, 64)]))
     proto = export(model, torch.randn(2, 64), strict=True).model
     assert len(integer_weights(proto)) == 2

@@ -128,6 +128,23 @@ def test_hooks():
     assert_mostly_same_codes(proto, conv, images(16), share=0.005)
 
 
+def test_code_that_no_function_mode_sees():
+    """Compiled code that calls PyTorch's operators looks the same."""
+
+    def forward(m, x):
+        with torch._C.DisableTorchFunction():
+            if m.enabled[0].item():
+                x, weight = Snap(m.scale / 2, -60, 60)(x), Snap(m.scale / 9, -7, 7)(m.weight)
+            return F.linear(x, weight)
+
+    model = Lambda(
+        forward, enabled=torch.ones(1), scale=torch.tensor(0.1), weight=torch.randn(2, 3) / 20
+    )
+    result = export(model, torch.randn(2, 3), strict=True)
+    assert "1 weights, 1 activations" in result.summary
+    assert_mostly_same_codes(result.model, model, torch.randn(50, 3), share=0)
+
+
 def compiled_in_place(model):
     model.compile()
     return model

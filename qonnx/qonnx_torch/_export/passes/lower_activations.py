@@ -54,6 +54,7 @@ class _Writer:
         source = first_input(self._node)
         x = write_term(self._builder, self._head, {X: source}, self._inner_axes)
         codes, levels = self._pair(x)
+        levels.type, levels.shape = source.type, source.shape
         given = {X: source, LEVEL: levels}
         result = write_term(self._builder, self._tail, given, self._inner_axes)
         replace(self._node.outputs[0], result)

@@ -19,8 +19,12 @@ def lower_weights(graph: ir.Graph, store: WeightStore) -> None:
             quantizer.grid, quantizer.codes, quantizer.grid.axis or 0
         )
         result = store.add(node, quantizer, weight, Form.ARITHMETIC)
-        if (rest := quantizer.values - quantizer.grid.levels(quantizer.codes)).any():
-            result = _add_rest(Builder(node, quantizer.name), result, rest)
+        builder = Builder(node, quantizer.name)
+        if quantizer.is_half:
+            for dtype in (ir.DataType.FLOAT16, ir.DataType.FLOAT):
+                result = builder.node("Cast", "Cast", [result], to=dtype)
+        elif (rest := quantizer.values - quantizer.grid.levels(quantizer.codes)).any():
+            result = _add_rest(builder, result, rest)
         replace(node.outputs[0], result)
 
 
