@@ -2,9 +2,10 @@ import re
 
 import onnx
 
-from helpers import optimized_operators
+from helpers import integer_weights, optimized_operators
 from qonnx_models import digits, resnet18
 from qonnx_models.photos import crops
+from qonnx_models.research_pact import with_floor_pact
 from qonnx_torch import export_quantized, quantize
 
 
@@ -25,3 +26,11 @@ def test_pretrained_resnet18(tmp_path):
     share, count = resnet18.agreement(model, path, count=200)
     assert count >= 100
     assert share >= 0.9
+
+
+def test_resnet18_with_hand_written_floor_pact():
+    model = with_floor_pact(resnet18.pretrained())
+    proto = export_quantized(model, (crops(2, seed=2, size=64),), strict=True).model
+    assert len(integer_weights(proto)) == 21
+    kernels = optimized_operators(proto)
+    assert (kernels["QLinearConv"], kernels["ConvInteger"]) == (9, 11)

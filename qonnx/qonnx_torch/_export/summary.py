@@ -29,7 +29,7 @@ def summarize(
     declared: Sequence[str],
 ) -> str:
     graph, manifest = lowered.model.graph, lowered.manifest
-    layers = sum(node.op_type in LAYERS for node in graph)
+    layers = sum(node.op_type in (*LAYERS, "ConvInteger") for node in graph)
     kernels = Counter(node.op_type for node in optimize(load_model(proto)).graph)
     integer = sum(kernels[name] for name in _INTEGER_LAYERS)
     functions = Counter(node.op_type for node in graph if node.domain)

@@ -18,6 +18,8 @@ class Form(enum.Enum):
     DEQUANTIZE_UNSIGNED = enum.auto()
     # Cast and Mul, which onnxruntime computes once at load and matches with no integer kernel.
     ARITHMETIC = enum.auto()
+    # The unsigned codes themselves.
+    UNSIGNED = enum.auto()
 
 
 class WeightStore:
@@ -33,9 +35,11 @@ class WeightStore:
         form: Form,
         transposed: bool = False,
     ) -> ir.Value:
-        """The float values of `weight`, computed in front of `anchor`."""
+        """`weight` in this form, computed in front of `anchor`."""
         builder = Builder(anchor, quantizer.name)
-        dtype, zero_point = weight.container(unsigned=form is Form.DEQUANTIZE_UNSIGNED)
+        dtype, zero_point = weight.container(
+            unsigned=form in (Form.DEQUANTIZE_UNSIGNED, Form.UNSIGNED)
+        )
         stored = (weight.values + zero_point).astype(dtype).reshape(quantizer.codes.shape)
         stored = np.asarray(stored.T if transposed else stored, order="C")
         key = dtype, stored.shape, hashlib.sha256(stored.data).digest()
@@ -44,6 +48,8 @@ class WeightStore:
         result = self._stored[key]
         mapping = weight.multiplier, weight.shift + zero_point, weight.axis, transposed
         self.entries.append(Weight(quantizer.name, str(result.name), quantizer.grid, *mapping))
+        if form is Form.UNSIGNED:
+            return result
 
         def apply(op_type: str, role: str, array: np.ndarray) -> ir.Value:
             array = squeezed(weight.along_axis(array, np.float32))

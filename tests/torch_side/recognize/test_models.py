@@ -107,11 +107,12 @@ def test_no_quantizer_is_added_before_a_residual_add():
     model = Lambda(
         lambda m, x: m.last(m.conv(x := m.first(x)) + x),
         first=Snap(0.05, -60, 60),
-        conv=snapped(nn.Conv2d(3, 3, 1)),
+        conv=nn.Sequential(snapped(nn.Conv2d(3, 3, 3, padding=1)), batch_norm(3)).eval(),
         last=Snap(0.07, 0, 15),
     )
     proto = export(model, images()).model
-    assert all_operators(proto)["QuantizeLinear"] == 2
+    kernels = optimized_operators(proto)
+    assert (kernels["QuantizeLinear"], kernels["ConvInteger"]) == (2, 1)
     assert len(integer_weights(proto)) == 1
     assert_mostly_same_codes(proto, model, images(16), share=0.001)
 

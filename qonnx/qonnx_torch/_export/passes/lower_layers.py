@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from qonnx_runtime._graph import Builder, first_input, remove_if_unused, replace
+from qonnx_torch._export.conv_integer import suits_conv_integer, write_conv_integer
 from qonnx_torch._export.fusion import plan_fusion
 from qonnx_torch._export.integer_weight import IntegerWeight
 from qonnx_torch._export.layer import Layer, find_layer
@@ -57,6 +58,9 @@ def _lower(layer: Layer, store: WeightStore) -> bool:
             target.is_fused, target.moved = True, fusion.moved
             bias = _integer_bias(builder, layer.bias, weight, source)
         fuses = node.op_type != "Conv" or (target is not None and target.is_fused)
+        if not fuses and suits_conv_integer(layer, weight):
+            write_conv_integer(layer, weight, source, store)
+            return False
         if fuses and not layer.is_depthwise and weight.saturates(source.grid.top):
             form = Form.DEQUANTIZE_UNSIGNED
     late_bias = None
