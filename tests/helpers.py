@@ -44,7 +44,10 @@ def optimized_operators(proto):
         options.optimized_model_filepath = str(Path(folder, "optimized.onnx"))
         options.log_severity_level = 3
         ort.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
-        return operators(onnx.load(options.optimized_model_filepath))
+        nodes = list(onnx.load(options.optimized_model_filepath).graph.node)
+    for node in nodes:
+        nodes += [inner for attribute in node.attribute for inner in attribute.g.node]
+    return Counter(node.op_type for node in nodes)
 
 
 def constants(proto):

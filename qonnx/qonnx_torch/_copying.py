@@ -1,7 +1,7 @@
 """Work on a copy, so that the user's model stays as it is whatever happens."""
 
 import copy
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -31,12 +31,26 @@ def private_copy(model: Model) -> Model:
     }
     try:
         with torch.inference_mode(False):
-            return copy.deepcopy(model, memo)
+            twin = copy.deepcopy(model, memo)
+            _restore_hooks(model, twin, memo)
+            return twin
     except Exception as error:
         raise QonnxError(
             f"The model cannot be copied ({brief(error)}). Remove the attribute that "
             "copy.deepcopy refuses, such as an open file or a lock, and try again."
         ) from error
+
+
+def _restore_hooks(model: nn.Module, twin: nn.Module, memo: dict[int, Any]) -> None:
+    """Converted convolutions and graph modules copy themselves without their hooks."""
+    copies = dict(twin.named_modules())
+    for path, module in model.named_modules():
+        other = copies.get(path, module)
+        hooks = [name for name in vars(module) if name.startswith("_forward_") and "hooks" in name]
+        if any(getattr(module, name) and not getattr(other, name, None) for name in hooks):
+            # The hooks may read the attributes that were dropped along with them.
+            for name in {*hooks, *vars(module).keys() - vars(other).keys()}:
+                vars(other)[name] = copy.deepcopy(vars(module)[name], memo)
 
 
 def describe_module(path: str, module: nn.Module) -> str:

@@ -1,9 +1,8 @@
 """`validate_parity`: record what PyTorch computes, and judge a file against it."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
-
-from torch import nn
 
 from qonnx_runtime._inputs import bind, describe_inputs
 from qonnx_runtime._loading import ModelSource, load_model
@@ -11,12 +10,12 @@ from qonnx_runtime._manifest import Manifest
 from qonnx_runtime._parity.engine import judge
 from qonnx_runtime._parity.report import ParityReport
 from qonnx_torch._capture.axes import Axis
-from qonnx_torch._capture.reference import Reference, plain_settings
+from qonnx_torch._capture.reference import Exportable, Reference, plain_settings
 from qonnx_torch._record.tracing import trace
 
 
 def validate_parity(
-    model: nn.Module, f: ModelSource, args: Any = None, *, kwargs: Mapping[str, Any] | None = None
+    model: Exportable, f: ModelSource, args: Any = None, *, kwargs: Mapping[str, Any] | None = None
 ) -> ParityReport:
     """Check a file from `export_quantized` against `model` in eval mode, layer by layer.
 
@@ -46,4 +45,6 @@ def validate_parity(
         record = trace(
             reference, list(axes.values()), exact=manifest.exact, other_sizes=False
         ).example
+    for caution in reference.cautions:
+        warnings.warn(caution, stacklevel=2)
     return judge(f, record)

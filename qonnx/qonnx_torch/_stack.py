@@ -8,10 +8,12 @@ from types import FrameType
 import torch
 
 _LIBRARIES = tuple(f"{Path(file).parent}{os.sep}" for file in (torch.__file__, __file__))
+# The code that torch.fx writes for a graph.
+_GENERATED = "<eval_with_key>"
 
 
 def is_users(file: str) -> bool:
-    return not file.startswith(_LIBRARIES) and file != contextlib.__file__
+    return not file.startswith((*_LIBRARIES, _GENERATED)) and file != contextlib.__file__
 
 
 def frames_below(frame: FrameType | None, stop: FrameType | None = None) -> list[FrameType]:

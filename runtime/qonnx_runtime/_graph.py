@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+# Under this key, a subgraph can name the graph that is to hold its constants.
+OUTER = "qonnx_outer"
+
 
 def constant(value: ir.Value | None) -> np.ndarray | None:
     """The contents of `value`, if no caller can change them."""
@@ -65,17 +68,18 @@ class Builder:
     def __init__(self, anchor: ir.Node, prefix: str) -> None:
         assert anchor.graph is not None
         self._graph = anchor.graph
+        self._holder = anchor.graph.meta.get(OUTER, anchor.graph)
         self._anchor = anchor
         self._prefix = prefix
 
     def constant(self, role: str, array: np.ndarray | np.generic) -> ir.Value:
         name, copies = f"{self._prefix}.{role}", 1
-        while name in self._graph.initializers:
+        while name in self._holder.initializers:
             copies += 1
             name = f"{self._prefix}.{role}_{copies}"
         tensor = ir.tensor(np.asarray(array, order="C"), name=name)
         value = ir.val(name, tensor.dtype, np.shape(array), const_value=tensor)
-        self._graph.register_initializer(value)
+        self._holder.register_initializer(value)
         return value
 
     def node(

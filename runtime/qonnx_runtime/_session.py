@@ -13,6 +13,7 @@ from qonnx_runtime._library import instruction_set, library_path
 from qonnx_runtime._loading import ModelSource, inline_functions, load_model
 from qonnx_runtime._ort import CPU, NO_OPTIMIZATION, Providers, open_session, optimize
 from qonnx_runtime._rewrites import substitute_kernels
+from qonnx_runtime._rewrites.signed_weights import sign_weights
 
 # onnxruntime lists this provider first in its CPU build, but gives it no ordinary node.
 _IDLE_PROVIDER = "AzureExecutionProvider"
@@ -74,8 +75,9 @@ class Session:
             calls = inline_functions(graph)
             ShapeInferencePass(check_type=False, strict_mode=False)(graph)
             optimized = optimize(graph, options)
+            signed = sign_weights(optimized.graph)
             self.kernels = substitute_kernels(optimized, calls)
-            if self.kernels:
+            if self.kernels or signed:
                 graph, settings["graph_optimization_level"] = optimized, NO_OPTIMIZATION
         self._session = open_session(graph, options, providers, **settings)
 

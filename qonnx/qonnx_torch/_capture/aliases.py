@@ -34,6 +34,12 @@ class Aliases:
             tensor = self._views[id(tensor)][2]
         return tensor
 
+    def same_view(self, tensor: Tensor, new_base: Tensor) -> Tensor:
+        if id(tensor) not in self._views:
+            return new_base
+        _, again, base = self._views[id(tensor)]
+        return again(self.same_view(base, new_base))
+
     def replace(self, tensor: Tensor, successor: Tensor) -> None:
         self._successors[id(tensor)] = tensor, successor
 

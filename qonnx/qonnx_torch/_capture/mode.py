@@ -6,9 +6,11 @@ alone cannot follow.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
+import numpy as np
 import torch
 import torch.fx.traceback
 from torch import Tensor, nn
@@ -17,6 +19,7 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 from qonnx_runtime import QonnxError
 from qonnx_runtime._grid import Grid
 from qonnx_torch._capture.aliases import Aliases
+from qonnx_torch._capture.known_grids import known_weight
 from qonnx_torch._capture.own_grids import GRID_OF
 from qonnx_torch._capture.provenance import Provenance
 from qonnx_torch._capture.quantizers import (
@@ -26,9 +29,16 @@ from qonnx_torch._capture.quantizers import (
     Quantizer,
     WeightQuantizer,
 )
-from qonnx_torch._capture.stand_ins import STAND_INS
-from qonnx_torch._capture.torch_internals import SET_GRAD_ENABLED, is_traced, outside_the_trace
-from qonnx_torch._capture.trees import any_traced, map_tensors
+from qonnx_torch._capture.stand_ins import DEQUANTIZE, STAND_INS
+from qonnx_torch._capture.torch_internals import (
+    SET_GRAD_ENABLED,
+    decomposition,
+    is_in_place,
+    is_traced,
+    operator_name,
+    outside_the_trace,
+)
+from qonnx_torch._capture.trees import any_traced, map_tensors, tensors_in
 from qonnx_torch._capture.whereabouts import Whereabouts, current_line
 from qonnx_torch._layers.functional import pact
 from qonnx_torch._stack import is_users
@@ -36,10 +46,6 @@ from qonnx_torch._stack import is_users
 Function = Callable[..., Any]
 
 _GET_DATA, _SET_DATA = Tensor.data.__get__, Tensor.data.__set__  # type: ignore[attr-defined]
-_IN_PLACE_OPERATORS = {
-    f"__i{name}__"
-    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
-} | {"__setitem__"}
 
 
 class CaptureMode(TorchFunctionMode):
@@ -59,7 +65,8 @@ class CaptureMode(TorchFunctionMode):
         }
         # These are keyed by id, and hold their tensor so that the id is not used again.
         self._snapshots: dict[int, tuple[Tensor, Tensor]] = {}
-        self._rounded: dict[int, tuple[Tensor, Tensor, Grid]] = {}
+        self._weights: dict[int, tuple[Tensor, WeightQuantizer]] = {}
+        self._dequantized: dict[tuple[Any, ...], tuple[Tensor, Tensor]] = {}
 
     def __torch_function__(
         self, func: Function, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -81,9 +88,20 @@ class CaptureMode(TorchFunctionMode):
             func, args, kwargs = Tensor.to, (args[0], args[1].dtype, *args[2:]), kwargs
         if func is SET_GRAD_ENABLED or not any_traced((args, kwargs)):
             return self._compute(func, args, kwargs)
-        if func in STAND_INS:
+        if any(map(_has_parts, types)):
+            return NotImplemented
+        if any(_has_parts(type(tensor)) for tensor in tensors_in((args, kwargs))):
             with self:
-                return STAND_INS[func](*args, **kwargs)
+                args, kwargs = map_tensors(_plain, (args, kwargs))
+        name = operator_name(func)
+        if name == DEQUANTIZE and not any_traced(args[1:]):
+            return self._dequantize_once(*args)
+        if name in STAND_INS:
+            with self:
+                return STAND_INS[name](*args, **kwargs)
+        if body := decomposition(func):
+            with self:
+                return redispatch_function(body, types, args, kwargs)
         with self._tracing():
             return self._trace(func, args, kwargs)
 
@@ -113,16 +131,28 @@ class CaptureMode(TorchFunctionMode):
         finally:
             self._is_tracing = before
 
+    def _dequantize_once(self, codes: Tensor, scale: Any, zero_point: Any, *_: Any) -> Tensor:
+        """pt2e dequantizes once for each reader, but those are one quantizer."""
+        with self:
+            key = id(codes), float(scale), int(zero_point)
+            if key not in self._dequantized:
+                self._dequantized[key] = codes, STAND_INS[DEQUANTIZE](codes, scale, zero_point)
+            return self._dequantized[key][1].clone()
+
     def _compute(self, func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with outside_the_trace():
-            result = func(*args, **kwargs)
+            result, name = func(*args, **kwargs), operator_name(func)
             if func in GRID_OF and result.dtype == torch.float32:
                 grid = self._grid(func, args)
-                self._rounded[id(result)] = result, args[0].clone(), grid
+                codes = grid.codes(args[0].detach().numpy())
+                own = WeightQuantizer("", None, grid, codes, grid.levels(codes))
+                self._weights[id(result)] = result, own
+            elif weight := known_weight(name, args, kwargs, result):
+                self._weights[id(result)] = result, weight
             elif args and isinstance(args[0], Tensor):
                 view = Tensor.detach if func == _GET_DATA else func
                 self._aliases.note_views(view, args, kwargs, result)
-            self._provenance.note(_name(func), args, args[0] if func == _SET_DATA else result)
+            self._provenance.note(name, args, args[0] if func == _SET_DATA else result)
         return result
 
     def _trace(self, func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -140,7 +170,7 @@ class CaptureMode(TorchFunctionMode):
     def _entered(self, func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(out := kwargs.get("out"), Tensor):
             kwargs = {**kwargs, "out": self._writable(out)}
-        elif _is_in_place(func) and isinstance(args[0], Tensor):
+        elif is_in_place(func) and isinstance(args[0], Tensor):
             args = self._writable(args[0]), *args[1:]
         return map_tensors(self._enter, (args, kwargs))
 
@@ -158,7 +188,7 @@ class CaptureMode(TorchFunctionMode):
         if x.dtype != torch.float32:
             raise QonnxError(
                 f"The quantizer of {self._whereabouts.module} gets {x.dtype}, but the file "
-                "computes in float32. Export model.float(), with float32 inputs."
+                "computes in float32. Remove the cast or the autocast before it."
             )
         if any_traced(args[1:]):
             raise QonnxError(
@@ -181,6 +211,14 @@ class CaptureMode(TorchFunctionMode):
         """What the graph holds for `tensor`: its contents now, safe from later writes."""
         if is_traced(tensor):
             return tensor
+        base = self._aliases.base_of(tensor)
+        if (
+            base is not tensor
+            and id(base) in self._weights
+            and self._weights[id(base)][1].has_blocks
+        ):
+            # Its values alone would not give the blocks away.
+            return self._aliases.same_view(tensor, self._enter(base))
         weight = None
         with outside_the_trace():
             snapshot = self._snapshots.get(id(tensor), (None, None))[1]
@@ -191,12 +229,10 @@ class CaptureMode(TorchFunctionMode):
                 self.constant_names[snapshot.data_ptr()] = name
             if (line := self._provenance.rounded_at(tensor)) is not None:
                 self.rounded_constants[snapshot.data_ptr()] = line
-            if id(tensor) in self._rounded:
-                _, unrounded, grid = self._rounded[id(tensor)]
-                codes = grid.codes(unrounded.numpy())
-                if (grid.levels(codes) == snapshot.numpy()).all():
-                    name = self.names.unique(self._whereabouts.path, "weight")
-                    weight = WeightQuantizer(name, None, grid, codes, snapshot.numpy())
+            known = self._weights.get(id(tensor), (None, None))[1]
+            if known is not None and np.array_equal(known.values, snapshot.numpy()):
+                name = self.names.unique(self._whereabouts.path, "weight")
+                weight = replace(known, name=name, values=snapshot.numpy())
         return snapshot if weight is None else self._mark(snapshot, weight)
 
     def _writable(self, tensor: Tensor) -> Tensor:
@@ -208,13 +244,13 @@ class CaptureMode(TorchFunctionMode):
         return self._aliases.current(tensor)
 
 
-def _name(func: Function) -> str:
-    return getattr(func, "__name__", "").partition(".")[0]
+def _has_parts(kind: type) -> bool:
+    """Whether it is a tensor made of others, as torchao's quantized weights are."""
+    return hasattr(kind, "__tensor_flatten__")
 
 
-def _is_in_place(func: Function) -> bool:
-    name = _name(func)
-    return name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))
+def _plain(tensor: Tensor) -> Tensor:
+    return tensor.dequantize() if _has_parts(type(tensor)) else tensor
 
 
 def _same(a: Tensor, b: Tensor) -> bool:

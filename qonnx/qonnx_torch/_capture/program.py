@@ -102,7 +102,7 @@ def capture(
     class Closure(nn.Module):
         def forward(self, inputs: list[Tensor]) -> list[Tensor]:
             with fx.traceback.preserve_node_meta(), before_the_tracer(mode.dispatch), mode:
-                outputs = reference.inputs.call(reference.model, inputs)
+                outputs = reference.call(inputs)
                 # Each output gets a node of its own, even one that is constant or written to.
                 return [output.clone() for output in outputs.values()]
 

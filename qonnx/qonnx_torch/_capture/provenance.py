@@ -9,7 +9,7 @@ from qonnx_torch._capture.stand_ins import STAND_INS
 from qonnx_torch._capture.whereabouts import current_line
 
 _ROUNDING = {"round", "floor", "ceil", "trunc", "sign", "floordiv", "floor_divide"}
-_ROUNDING |= {function.__name__ for function in STAND_INS}
+_ROUNDING |= {name.strip("_") for name in STAND_INS}
 
 
 class Provenance:

@@ -13,10 +13,25 @@ from qonnx_runtime._grid import Grid
 @dataclass(frozen=True, eq=False)
 class ActivationQuantizer:
     name: str
-    # The user's source line, "" if unknown. None for a quantizer of ours.
+    # The user's source line, "" if unknown. None for a quantizer of ours or PyTorch's.
     line: str | None
     grid: Grid
     is_pact: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """`(codes - zero_point) * scale`. Both broadcast, or cover blocks along the last axis."""
+
+    scale: np.ndarray
+    zero_point: np.ndarray
+    block: int = 0
+
+    def spread(self, numbers: np.ndarray) -> np.ndarray:
+        return numbers.repeat(self.block, axis=-1) if self.block else numbers
+
+    def levels(self, codes: np.ndarray) -> np.ndarray:
+        return (codes.astype(np.float32) - self.spread(self.zero_point)) * self.spread(self.scale)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +43,12 @@ class WeightQuantizer:
     grid: Grid
     codes: np.ndarray
     values: np.ndarray
+    # Set where the grid gives other last bits than these, or has the codes alone.
+    affine: Affine | None = None
+
+    @property
+    def has_blocks(self) -> bool:
+        return self.affine is not None and self.affine.block > 0
 
     @cached_property
     def is_half(self) -> bool:

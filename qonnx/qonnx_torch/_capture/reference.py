@@ -7,15 +7,23 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.export import ExportedProgram
 from torch.overrides import TorchFunctionMode
 
 from qonnx_runtime import QonnxError
 from qonnx_runtime._errors import brief
 from qonnx_torch._capture.declared import adopt_declarations
+from qonnx_torch._capture.flows.cautions import Cautions
+from qonnx_torch._capture.flows.converted import QuantizedTensors
+from qonnx_torch._capture.flows.exported import as_module, switch_to_eval
+from qonnx_torch._capture.flows.observers import freeze_observers
+from qonnx_torch._capture.flows.precision import widen
 from qonnx_torch._capture.signature import Inputs
 from qonnx_torch._capture.torch_internals import unwrapped
 from qonnx_torch._capture.whereabouts import Whereabouts, current_line, raising_line
 from qonnx_torch._copying import private_copy
+
+Exportable = nn.Module | ExportedProgram
 
 
 @contextlib.contextmanager
@@ -35,24 +43,46 @@ def plain_settings() -> Iterator[None]:
 
 
 class Reference:
-    def __init__(self, model: nn.Module, args: Any, kwargs: Mapping[str, Any] | None) -> None:
-        self.model = private_copy(unwrapped(model)).cpu().eval().requires_grad_(False)
+    def __init__(self, model: Exportable, args: Any, kwargs: Mapping[str, Any] | None) -> None:
+        if isinstance(model, ExportedProgram) and args is None and kwargs is None:
+            args, kwargs = model.example_inputs or (None, None)
+        self.model = private_copy(unwrapped(as_module(model))).cpu().requires_grad_(False)
+        switch_to_eval(self.model)
         for module in self.model.modules():
             if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
                 module.forward = module.module.__call__  # type: ignore[method-assign]
         self.inputs = Inputs(self.model, args, kwargs)
+        # For the summary. Cautions tell where the file's numbers are not simply PyTorch's.
+        self.cautions = widen(self.model, self.inputs.given)
+        self.notes = freeze_observers(self.model)
         self.whereabouts = Whereabouts(self.model)
         for name, tensor in self.model.named_parameters():
-            if tensor.is_floating_point() and tensor.isnan().any():
+            if type(tensor) is nn.Parameter and tensor.is_floating_point() and tensor.isnan().any():
                 raise QonnxError(f"The parameter '{name}' holds NaN. Load a checkpoint without it.")
         self.declared = adopt_declarations(self.model, lambda: self.run(self.inputs.tensors))
-        self.outputs = self.run(self.inputs.tensors)
+        cautions = Cautions(self.whereabouts)
+        self.outputs = self.run(self.inputs.tensors, cautions)
+        self.cautions += cautions.texts()
         self._require_same_answer_twice()
 
-    def run(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+    def call(
+        self, tensors: Sequence[Tensor], cautions: Cautions | None = None
+    ) -> dict[str, Tensor]:
+        with QuantizedTensors(cautions) as mode:
+            outputs = self.inputs.call(self.model, tensors)
+        if cautions and (
+            any(map(mode.stands_for_quantized, outputs.values()))
+            or any(x.is_quantized for x in self.inputs.given)
+        ):
+            self.notes.append("For quantized inputs and outputs, the file has float ones.")
+        return outputs
+
+    def run(self, tensors: Sequence[Tensor], cautions: Cautions | None = None) -> dict[str, Tensor]:
         try:
             with self.whereabouts.watching():
-                return {k: v.clone() for k, v in self.inputs.call(self.model, tensors).items()}
+                return {k: v.clone() for k, v in self.call(tensors, cautions).items()}
+        except QonnxError:
+            raise
         except Exception as error:
             given = "; ".join(f"{str(t.dtype)[6:]}{list(t.shape)}" for t in tensors)
             raise QonnxError(

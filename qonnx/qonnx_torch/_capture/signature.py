@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_flatten, tree_flatten_with_path, tree_unfla
 
 from qonnx_runtime import QonnxError
 from qonnx_runtime._errors import brief
+from qonnx_torch._capture.flows.formats import Format
 from qonnx_torch._example_inputs import example_inputs
 
 
@@ -33,11 +34,10 @@ class Inputs:
                 "Expected tensors as example inputs, but got a NumPy array. Convert it with "
                 "torch.from_numpy."
             )
-        self.tensors = [
-            leaf.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
-            for leaf in self._leaves
-            if isinstance(leaf, Tensor)
-        ]
+        self.given = [leaf for leaf in self._leaves if isinstance(leaf, Tensor)]
+        self.tensors = list(map(_as_the_file_takes_it, self.given))
+        self._formats = [Format.of(x) if x.is_quantized else None for x in self.given]
+        self._is_half = [x.dtype == torch.float16 for x in self.given]
         self.names = [
             _identifier("_".join(str(key) for key in path))
             for path, leaf in tree_flatten_with_path(self.arguments)[0]
@@ -48,14 +48,26 @@ class Inputs:
 
     def call(self, model: nn.Module, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         """The model's outputs by name, with `tensors` in place of the example's."""
-        # A model may write to its inputs.
-        clones = (tensor.clone() for tensor in tensors)
+        clones = map(_as_the_model_takes_it, tensors, self._formats, self._is_half)
         leaves = [next(clones) if isinstance(leaf, Tensor) else leaf for leaf in self._leaves]
         args, kwargs = tree_unflatten(leaves, self._structure)
         outputs = _flatten_result(model(*args, **kwargs), "")
         if not outputs:
             raise QonnxError(f"Expected {type(model).__name__} to return at least one tensor.")
+        if any(self._is_half):
+            return {k: y.half() if y.dtype == torch.float32 else y for k, y in outputs.items()}
         return outputs
+
+
+def _as_the_file_takes_it(x: Tensor) -> Tensor:
+    # NumPy has neither of these types.
+    x = x.dequantize() if x.is_quantized else x.float() if x.dtype == torch.bfloat16 else x
+    return x.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+
+
+def _as_the_model_takes_it(x: Tensor, format: Format | None, is_half: bool) -> Tensor:
+    """Always a copy, since a model may write to its inputs."""
+    return format.quantize(x) if format else x.float() if is_half else x.clone()
 
 
 def _by_name(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

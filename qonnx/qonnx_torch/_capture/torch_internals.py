@@ -22,6 +22,11 @@ from torch.utils._python_dispatch import _disable_current_modes
 SET_GRAD_ENABLED = torch._C._set_grad_enabled
 BranchOnData = GuardOnDataDependentSymNode
 
+_IN_PLACE_OPERATORS = {
+    f"__i{name}__"
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
+} | {"__setitem__"}
+
 
 def is_traced(value: Any) -> bool:
     """Whether `value` stands for something that only the model's inputs decide."""
@@ -60,6 +65,49 @@ def before_the_tracer(handle: Callable[..., Any]) -> Iterator[None]:
         del tracer.__torch_dispatch__
 
 
+def operator_name(func: Any) -> str:
+    """Such as "relu", or "quantized::add" outside ATen. For a property's getter, the property's."""
+    if isinstance(func, torch._ops.OpOverload):
+        func = func.overloadpacket
+    if isinstance(func, torch._ops.OpOverloadPacket):
+        return func._qualified_op_name.removeprefix("aten::")
+    name = getattr(func, "__name__", "")
+    return getattr(func.__self__, "__name__", name) if name == "__get__" else name
+
+
+def is_in_place(func: Any) -> bool:
+    name = operator_name(func)
+    return name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))
+
+
+def argument_names(target: Any) -> list[str]:
+    return [argument.name for argument in target._schema.arguments]
+
+
+def decomposition(func: Any) -> Callable[..., Any] | None:
+    """The Python body of a library's operator, if it is made of other operators."""
+    if isinstance(func, torch._ops.OpOverloadPacket):
+        func = getattr(func, "default", None)
+    if not isinstance(func, torch._ops.OpOverload) or func.namespace == "aten":
+        return None
+    return func.decompose if func._can_decompose() else None
+
+
+def is_quantized(tensor: torch.Tensor) -> bool:
+    """Whether it really has a quantized type, whatever a mode would answer."""
+    with torch._C.DisableTorchFunction():
+        return tensor.is_quantized
+
+
+def like_the_example(value: Any) -> Any:
+    """For a traced size its value in the example, and for a traced tensor zeros of its shape."""
+    if not is_traced(value):
+        return value
+    if isinstance(value, torch.Tensor):
+        return torch.zeros([like_the_example(size) for size in value.shape], dtype=value.dtype)
+    return value.node.hint
+
+
 def writes(target: Any) -> bool:
     return isinstance(target, torch._ops.OpOverload) and target._schema.is_mutable
 
@@ -78,8 +126,7 @@ def out_of_place(target: Any) -> Any:
     twin: Any = getattr(packet, target._overloadname, None)
     if twin is None or writes(twin) or torch.Tag.pointwise not in twin.tags:
         return None
-    names = [[argument.name for argument in op._schema.arguments] for op in (target, twin)]
-    return twin if names[0] == names[1] else None
+    return twin if argument_names(target) == argument_names(twin) else None
 
 
 def onnx_translator(

@@ -1,6 +1,6 @@
 """Look at the tensors among a call's arguments, faster than PyTorch's general pytrees do."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch import Tensor
@@ -14,6 +14,14 @@ def any_traced(tree: Any) -> bool:
     elif isinstance(tree, dict):
         tree = list(tree.values())
     return any(map(any_traced, tree)) if isinstance(tree, tuple | list) else is_traced(tree)
+
+
+def tensors_in(tree: Any) -> Iterator[Tensor]:
+    if isinstance(tree, Tensor):
+        yield tree
+    elif isinstance(tree, dict | tuple | list):
+        for item in tree.values() if isinstance(tree, dict) else tree:
+            yield from tensors_in(item)
 
 
 def map_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import nn
 
+from qonnx_torch._capture.flows.exported import announce_modules
 from qonnx_torch._copying import describe_module
 from qonnx_torch._stack import frames_below, is_users
 
@@ -19,6 +20,7 @@ class Whereabouts:
     def __init__(self, model: nn.Module) -> None:
         self._modules = dict(model.named_modules())
         self._paths = [""]
+        announce_modules(model, self._move_to)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -37,13 +39,17 @@ class Whereabouts:
     def _leave(self, *_: Any) -> None:
         self._paths.pop()
 
+    def _move_to(self, path: str) -> None:
+        self._paths[-1] = path
+
     @property
     def path(self) -> str:
         return self._paths[-1]
 
     @property
     def module(self) -> str:
-        return describe_module(self.path, self._modules[self.path])
+        module = self._modules.get(self.path)
+        return f"'{self.path}'" if module is None else describe_module(self.path, module)
 
 
 def current_line() -> str:

@@ -1,6 +1,7 @@
 """`export_quantized`: capture, translate, lower, check, save."""
 
 import os
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,6 @@ from typing import Any
 
 import onnx
 import onnx_ir as ir
-from torch import nn
 
 from qonnx_runtime import QonnxError
 from qonnx_runtime._errors import brief
@@ -17,7 +17,7 @@ from qonnx_runtime._parity.engine import judge
 from qonnx_runtime._parity.record import Record
 from qonnx_runtime._parity.report import ParityReport
 from qonnx_torch._capture.axes import requested_axes
-from qonnx_torch._capture.reference import Reference, plain_settings
+from qonnx_torch._capture.reference import Exportable, Reference, plain_settings
 from qonnx_torch._export.lower import lower
 from qonnx_torch._export.naming import interface_names
 from qonnx_torch._export.saving import check_destination, save
@@ -38,7 +38,7 @@ class ExportResult:
 
 
 def export_quantized(
-    model: nn.Module,
+    model: Exportable,
     args: Any = None,
     f: str | os.PathLike[str] | None = None,
     *,
@@ -56,7 +56,7 @@ def export_quantized(
     raised, and neither the model nor an existing file has changed.
 
     Args:
-        model: Any `torch.nn.Module`.
+        model: Any `torch.nn.Module`, or a `torch.export.ExportedProgram`.
         args: Example inputs, as a tuple. Typical data makes the check most telling. They may be
             left out if the model says what it takes, as one from `quantize` does.
         f: Where to save the file. If None, it is only returned.
@@ -94,7 +94,12 @@ def export_quantized(
     for size, record in traced.resized.items():
         _require_parity(proto, record, f"at {size}")
     title = f"Exported {type(reference.model).__name__}" + (f" to {path}" if path else "")
-    summary = summarize(title, proto, lowered, parity, traced, reference.declared)
+    cautions = list(reference.cautions)
+    if not (lowered.manifest.activations or lowered.manifest.weights or traced.findings.kept):
+        cautions.append("The model has no quantizer, so the file is in float. See `quantize`.")
+    for caution in cautions:
+        warnings.warn(caution, stacklevel=2)
+    summary = summarize(title, proto, lowered, parity, traced, reference, cautions)
     if path is not None:
         save(proto.SerializeToString(), path)
     if verbose:

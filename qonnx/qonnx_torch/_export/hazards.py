@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from qonnx_runtime._graph import first_input, is_op, producer
 from qonnx_torch._export.marks import Activation, get_mark
-from qonnx_torch._export.operators import KEEPS_GRID, LAYERS
+from qonnx_torch._export.operators import LAYERS, TRANSPARENT
 
 
 def would_be_miscompiled(quantizer: ir.Node) -> bool:
@@ -14,7 +14,7 @@ def would_be_miscompiled(quantizer: ir.Node) -> bool:
         return False
     # The optimizer moves a Q up across these, or drops them.
     x = first_input(quantizer)
-    while (node := producer(x, *KEEPS_GRID, "Clip")) is not None:
+    while (node := producer(x, *TRANSPARENT, "Clip")) is not None:
         x = first_input(node)
     if (node := x.producer()) is None:
         return False

@@ -52,7 +52,9 @@ def find_layer(node: ir.Node) -> Layer | None:
     array = floats if quantized is None else quantized.codes
     if array is None or (node.op_type != "Conv" and array.ndim != 2):
         return None
-    if quantized is not None and (quantized.grid.axis not in (None, axis) or quantized.is_half):
+    if quantized is not None and quantized.grid.axis not in (None, axis):
+        return None
+    if quantized is not None and (quantized.is_half or quantized.has_blocks):
         return None
 
     channels = array.shape[axis]
@@ -62,18 +64,37 @@ def find_layer(node: ir.Node) -> Layer | None:
     bias = np.broadcast_to(bias.ravel(), channels).astype(np.float64)
     layer = Layer(node, node.outputs[0], quantized, floats, axis, transpose is not None, bias)
     if node.op_type != "MatMul" and axis == 0:
-        _take_batch_norm(layer)
+        _take_batch_norm(layer, array.ndim)
     return layer
 
 
-def _take_batch_norm(layer: Layer) -> None:
-    norm = only_consumer(layer.result)
+def _take_batch_norm(layer: Layer, rank: int) -> None:
+    """Also any steps before it with which QAT undoes its own folding."""
+    value, gain, bias = layer.result, np.ones_like(layer.bias), layer.bias
+    while (norm := only_consumer(value)) is not None and is_op(norm, "Div", "Add"):
+        numbers = _per_channel(constant(norm.inputs[1]), len(bias), rank)
+        if numbers is None or (norm.op_type == "Div" and not numbers.all()):
+            return
+        value = norm.outputs[0]
+        gain, bias = (
+            (gain, bias + numbers) if is_op(norm, "Add") else (gain / numbers, bias / numbers)
+        )
     if norm is None or not is_op(norm, "BatchNormalization") or len(norm.outputs) > 1:
         return
     arrays = [array for value in norm.inputs[1:] if (array := constant(value)) is not None]
     if len(arrays) < 4:
         return
     gamma, beta, mean, variance = (array.astype(np.float64) for array in arrays)
-    layer.gain = gamma / np.sqrt(variance + norm.attributes.get_float("epsilon", 1e-5))
-    layer.bias = (layer.bias - mean) * layer.gain + beta
-    layer.result = norm.outputs[0]
+    factor = gamma / np.sqrt(variance + norm.attributes.get_float("epsilon", 1e-5))
+    layer.gain, layer.bias, layer.result = (
+        gain * factor,
+        (bias - mean) * factor + beta,
+        norm.outputs[0],
+    )
+
+
+def _per_channel(array: np.ndarray | None, channels: int, rank: int) -> np.ndarray | None:
+    shape = channels, *[1] * (rank - 2)
+    if array is None or array.shape not in (shape, (1, *shape)):
+        return None
+    return array.ravel().astype(np.float64)

@@ -32,7 +32,7 @@ def _activation(mark: Activation) -> str:
     assert own is not None
     parts = ["PACT" if mark.is_pact else "Q/DQ", _grid(mark.grid)]
     if mark.is_fused:
-        parts.append("fused with its layer")
+        parts.append("fused")
     has_tail = mark.keeps_bits and own.tail not in (None, LEVEL)
     if has_tail or (own.head is not X and not mark.is_fused):
         parts.append("amid its own arithmetic")

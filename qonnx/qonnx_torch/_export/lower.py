@@ -15,8 +15,13 @@ from qonnx_torch._export.naming import name_interface, strip_notes
 from qonnx_torch._export.passes.absorb_clamps import absorb_clamps
 from qonnx_torch._export.passes.attach_functions import attach_functions
 from qonnx_torch._export.passes.choose_zero_points import choose_zero_points
+from qonnx_torch._export.passes.drop_idle_quantizers import drop_idle_quantizers
+from qonnx_torch._export.passes.fuse_operators import fuse_operators
 from qonnx_torch._export.passes.lower_activations import lower_activations, tensor_name
+from qonnx_torch._export.passes.lower_dynamic import lower_dynamic
+from qonnx_torch._export.passes.lower_integer_products import lower_integer_products
 from qonnx_torch._export.passes.lower_layers import lower_layers
+from qonnx_torch._export.passes.lower_recurrences import lower_recurrences
 from qonnx_torch._export.passes.lower_weights import lower_weights
 from qonnx_torch._export.passes.repeat_quantizers import repeat_quantizers
 from qonnx_torch._export.passes.simplify_pooling import simplify_pooling
@@ -32,22 +37,27 @@ class Lowered:
     calls: list[marks.FunctionCall]
     # Weights stored as uint8, since int8 could saturate.
     unsigned: list[str]
+    dynamic_quantizers: int
 
 
 def lower(model: ir.Model, inputs: Sequence[str], outputs: Sequence[str], exact: bool) -> Lowered:
     graph, store = model.graph, WeightStore()
+    lower_recurrences(graph)
+    dynamic = lower_dynamic(graph)
     simplify_pooling(graph)
+    drop_idle_quantizers(graph)
     absorb_clamps(graph)
     choose_zero_points(graph, exact)
     weights = [mark for _, mark in marks.marks(graph, WeightQuantizer)]
     calls = [mark for _, mark in marks.marks(graph, marks.FunctionCall)]
-    unsigned = []
     if not exact:
         repeat_quantizers(graph)
-        unsigned = lower_layers(graph, store)
+        lower_layers(graph, store)
+        fuse_operators(graph)
+    lower_integer_products(graph, store)
     lower_weights(graph, store)
     activations = lower_activations(graph, exact)
-    steps = _unmark_rounding_steps(graph)
+    steps = dynamic + _unmark_rounding_steps(graph)
     attach_functions(model)
 
     del model.opset_imports[marks.DOMAIN]
@@ -65,7 +75,15 @@ def lower(model: ir.Model, inputs: Sequence[str], outputs: Sequence[str], exact:
     for name, value in steps:
         manifest.activations.append(_manifest.Activation(name, str(value.name), None))
     manifest.write(model)
-    return Lowered(model, manifest, [mark for mark, _ in activations], weights, calls, unsigned)
+    return Lowered(
+        model,
+        manifest,
+        [mark for mark, _ in activations],
+        weights,
+        calls,
+        store.slowed,
+        len(dynamic),
+    )
 
 
 def _unmark_rounding_steps(graph: ir.Graph) -> list[tuple[str, ir.Value]]:

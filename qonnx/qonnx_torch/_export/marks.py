@@ -1,6 +1,6 @@
 """Placeholders for quantizers in the ONNX graph, between translation and the last passes.
 
-A mark is a node with one input and one output. What the passes decide about it is noted on it.
+A mark is a node with one output. What the passes decide about it is noted on it.
 """
 
 from collections.abc import Iterator
@@ -14,9 +14,12 @@ from qonnx_runtime._graph import only_consumer
 from qonnx_runtime._grid import Grid
 from qonnx_torch._capture.quantizers import RoundingStep, WeightQuantizer
 from qonnx_torch._recognize.fit import Arithmetic
+from qonnx_torch._recognize.term import LEVEL
 
 DOMAIN = "qonnx_marks"
 _KEY = "qonnx_mark"
+# Under this key, the result of a dynamic quantizer has its `Codes`.
+DYNAMIC_CODES = "qonnx_dynamic_codes"
 
 
 @dataclass(eq=False)
@@ -35,7 +38,7 @@ class Activation:
     has_zero_point: bool = False
     # Its levels have to be the model's to the last bit.
     keeps_bits: bool = False
-    # It is the last step of an integer layer, which moves about this share of its codes.
+    # It is the last step of an integer kernel, which moves about this share of its codes.
     is_fused: bool = False
     moved: float = 0.0
 
@@ -48,6 +51,13 @@ class Activation:
         if self.arithmetic is None:
             return self.grid.codes(x)
         return self.arithmetic.entry.codes(self.arithmetic.head(x))
+
+    def exact_levels(self) -> np.ndarray | None:
+        """The model's own value for each code, if the grid has one scale and gives just those."""
+        grid, own = self.grid, self.arithmetic
+        if grid.axis is not None or (own and (own.tail is not LEVEL or own.axis is not None)):
+            return None
+        return (own.exit if own else grid).levels(np.arange(grid.top + 1))
 
     @property
     def suits_integer_kernels(self) -> bool:
@@ -69,7 +79,24 @@ class FunctionCall:
     line: str | None
 
 
-Mark = Activation | WeightQuantizer | RoundingStep | FunctionCall
+@dataclass(frozen=True)
+class Dynamic:
+    """A quantizer that fits the range of its last input to the codes up to `top`."""
+
+    name: str
+    top: int
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """A call of `recur`, with all its inputs."""
+
+    name: str
+    cell: str
+    top: int
+
+
+Mark = Activation | WeightQuantizer | RoundingStep | FunctionCall | Dynamic | Recurrence
 AnyMark = TypeVar("AnyMark", bound=Mark)
 
 
@@ -84,7 +111,7 @@ def get_mark(node: ir.Node | None, kind: type[AnyMark]) -> AnyMark | None:
 
 
 def marks(graph: ir.Graph, kind: type[AnyMark]) -> Iterator[tuple[ir.Node, AnyMark]]:
-    for node in list(graph):
+    for node in list(graph.all_nodes()):
         if node.graph is not None and (mark := get_mark(node, kind)) is not None:
             yield node, mark
 

@@ -9,6 +9,7 @@ from qonnx_runtime._inputs import describe, describe_inputs
 from qonnx_runtime._loading import load_model
 from qonnx_runtime._ort import optimize
 from qonnx_runtime._parity.report import ParityReport
+from qonnx_torch._capture.reference import Reference
 from qonnx_torch._export.listing import list_quantizers
 from qonnx_torch._export.lower import Lowered
 from qonnx_torch._export.operators import LAYERS
@@ -26,14 +27,17 @@ def summarize(
     lowered: Lowered,
     parity: ParityReport,
     traced: Traced,
-    declared: Sequence[str],
+    reference: Reference,
+    cautions: Sequence[str],
 ) -> str:
     graph, manifest = lowered.model.graph, lowered.manifest
-    layers = sum(node.op_type in (*LAYERS, "ConvInteger") for node in graph)
-    kernels = Counter(node.op_type for node in optimize(load_model(proto)).graph)
+    layers = sum(node.op_type in (*LAYERS, *_INTEGER_LAYERS) for node in graph.all_nodes())
+    kernels = Counter(node.op_type for node in optimize(load_model(proto)).graph.all_nodes())
     integer = sum(kernels[name] for name in _INTEGER_LAYERS)
     functions = Counter(node.op_type for node in graph if node.domain)
     quantizers = f"{len(manifest.weights)} weights, {len(lowered.activations)} activations"
+    if lowered.dynamic_quantizers:
+        quantizers += f", {lowered.dynamic_quantizers} dynamic"
     rows = {
         "inputs": "; ".join(map(str, describe_inputs(lowered.model))),
         "outputs": "; ".join(str(describe(value)) for value in graph.outputs),
@@ -44,9 +48,10 @@ def summarize(
     }
     lines = [f"{title} ({_size(proto.ByteSize())})"]
     lines += [f"  {label:10} {text}" for label, text in rows.items() if text]
-    lines += [f"  {'quantizer':10} {row}" for row in list_quantizers(lowered, declared)]
+    lines += [f"  {'quantizer':10} {row}" for row in list_quantizers(lowered, reference.declared)]
     lines += [f"  {'in float':10} {kept}" for kept in traced.findings.kept]
-    notes = traced.notes + _notes(lowered, kernels)
+    lines += [f"  {'warning':10} {caution}" for caution in cautions]
+    notes = reference.notes + traced.notes + _notes(lowered, kernels)
     return "\n".join(lines + [f"  {'note':10} {note}" for note in notes])
 
 
@@ -62,7 +67,8 @@ def _notes(lowered: Lowered, kernels: Counter[str]) -> list[str]:
     if lowered.unsigned:
         notes.append(
             f"{listed(lowered.unsigned)}: stored as uint8, since int8 could saturate on x86 "
-            "without VNNI. That takes 1.6 to 2.5 times as long; 7-bit inputs or weights avoid it."
+            "without VNNI. That takes 1.6 to 2.5 times as long, except in Session on a CPU with "
+            "VNNI. 7-bit inputs or weights avoid it."
         )
     return notes
 

@@ -16,6 +16,7 @@ from torch.export import ExportedProgram
 
 from qonnx_runtime import QonnxError
 from qonnx_runtime._errors import brief
+from qonnx_torch._capture.flows.dynamic import QUANTIZE_DYNAMICALLY, RECUR
 from qonnx_torch._capture.program import OPAQUE_REMEDY, Capture, module_of, place_of, quiet
 from qonnx_torch._capture.quantizers import MARK, ActivationQuantizer
 from qonnx_torch._capture.torch_internals import onnx_translator
@@ -28,6 +29,9 @@ from qonnx_torch._record.tracing import Traced
 aten = torch.ops.aten
 _PENDING = "qonnx_pending"
 _IR_VERSION = 10
+
+# The index of a quantizer, the name of a function, or the mark itself.
+_Pending = int | str | marks.Dynamic | marks.Recurrence
 
 
 def translate(traced: Traced) -> ir.Model:
@@ -56,10 +60,13 @@ def translate(traced: Traced) -> ir.Model:
     return model
 
 
-def _mark_for(node: ir.Node, pending: int | str, capture: Capture) -> marks.Mark:
+def _mark_for(node: ir.Node, pending: _Pending, capture: Capture) -> marks.Mark:
+    if isinstance(pending, marks.Dynamic | marks.Recurrence):
+        return pending
     if isinstance(pending, str):
-        name = capture.names.unique(module_of(node.meta["node"]) or pending.lower())
-        return marks.FunctionCall(name, pending, node.meta["node"].meta.get(HAND_MADE))
+        source = node.meta["node"]
+        name = capture.names.unique(module_of(source) or pending.lower())
+        return marks.FunctionCall(name, pending, source.meta.get(HAND_MADE))
     quantizer = capture.quantizers[pending]
     if isinstance(quantizer, ActivationQuantizer):
         own = quantizer.arithmetic if isinstance(quantizer, RecognizedQuantizer) else None
@@ -71,8 +78,8 @@ def _mark_for(node: ir.Node, pending: int | str, capture: Capture) -> marks.Mark
 
 @functools.cache
 def _translator() -> Callable[[ExportedProgram], ir.Model]:
-    def placeholder(x: Any, pending: int | str) -> Any:
-        y = op.Identity(x)
+    def placeholder(x: Any, pending: _Pending, *others: Any) -> Any:
+        y = op.Sum(x, *others)
         y.producer().meta[_PENDING] = pending
         return y
 
@@ -87,8 +94,22 @@ def _translator() -> Callable[[ExportedProgram], ir.Model]:
         is_float32 = self.dtype == ir.DataType.FLOAT
         return placeholder(self, "HardSwish") if is_float32 else op.HardSwish(self)
 
+    def quantize_dynamically(x: Any, ranged: Any, top: int, name: str) -> Any:
+        return placeholder(x, marks.Dynamic(name, top), ranged)
+
+    def recur(
+        from_x: Any, state: Any, weight: Any, bias: Any, cell: str, top: int, name: str
+    ) -> Any:
+        return placeholder(from_x, marks.Recurrence(name, cell, top), state, weight, bias)
+
+    def integer_product(self: Any, mat2: Any) -> Any:
+        return op.MatMulInteger(self, mat2)
+
     ours: dict[Any, Callable[..., Any]] = {
         MARK: mark,
+        QUANTIZE_DYNAMICALLY: quantize_dynamically,
+        RECUR: recur,
+        aten._int_mm.default: integer_product,
         aten.hardsigmoid.default: hardsigmoid,
         aten.hardswish.default: hardswish,
     }

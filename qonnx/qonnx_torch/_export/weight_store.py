@@ -18,13 +18,16 @@ class Form(enum.Enum):
     DEQUANTIZE_UNSIGNED = enum.auto()
     # Cast and Mul, which onnxruntime computes once at load and matches with no integer kernel.
     ARITHMETIC = enum.auto()
-    # The unsigned codes themselves.
+    # The integers themselves: signed if they fit, or unsigned.
+    CODES = enum.auto()
     UNSIGNED = enum.auto()
 
 
 class WeightStore:
     def __init__(self) -> None:
         self.entries: list[Weight] = []
+        # Those that are stored as uint8 only because int8 could saturate.
+        self.slowed: list[str] = []
         self._stored: dict[tuple[object, ...], ir.Value] = {}
 
     def add(
@@ -42,13 +45,10 @@ class WeightStore:
         )
         stored = (weight.values + zero_point).astype(dtype).reshape(quantizer.codes.shape)
         stored = np.asarray(stored.T if transposed else stored, order="C")
-        key = dtype, stored.shape, hashlib.sha256(stored.data).digest()
-        if key not in self._stored:
-            self._stored[key] = builder.constant("codes", stored)
-        result = self._stored[key]
+        result = self._once(builder, stored)
         mapping = weight.multiplier, weight.shift + zero_point, weight.axis, transposed
         self.entries.append(Weight(quantizer.name, str(result.name), quantizer.grid, *mapping))
-        if form is Form.UNSIGNED:
+        if form in (Form.CODES, Form.UNSIGNED):
             return result
 
         def apply(op_type: str, role: str, array: np.ndarray) -> ir.Value:
@@ -72,6 +72,19 @@ class WeightStore:
             result = apply("Add", "offset", weight.offset)
         result.type, result.shape = ir.TensorType(ir.DataType.FLOAT), ir.Shape(stored.shape)
         return result
+
+    def add_codes(self, builder: Builder, quantizer: WeightQuantizer, dtype: np.dtype) -> ir.Value:
+        """Its codes as they are."""
+        result = self._once(builder, quantizer.codes.astype(dtype, order="C"))
+        mapping = np.array([1]), np.array([0]), 0, False
+        self.entries.append(Weight(quantizer.name, str(result.name), quantizer.grid, *mapping))
+        return result
+
+    def _once(self, builder: Builder, stored: np.ndarray) -> ir.Value:
+        key = stored.dtype, stored.shape, hashlib.sha256(stored.ravel().view(np.uint8)).digest()
+        if key not in self._stored:
+            self._stored[key] = builder.constant("codes", stored)
+        return self._stored[key]
 
 
 def squeezed(array: np.ndarray) -> np.ndarray:

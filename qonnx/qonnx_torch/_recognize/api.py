@@ -1,5 +1,6 @@
 """Recognize the quantizers and hard activations of a captured graph."""
 
+from qonnx_torch._capture.flows.dynamic import QUANTIZE_DYNAMICALLY, RECUR
 from qonnx_torch._capture.program import Capture, module_of
 from qonnx_torch._capture.quantizers import RoundingStep
 from qonnx_torch._capture.rounding import data_nodes, is_rounding
@@ -38,4 +39,9 @@ def recognize(capture: Capture, exact: bool) -> Findings:
     for node in filter(is_rounding, filter(needed.__contains__, nodes)):
         name = capture.names.unique(module_of(node), node.target.overloadpacket.__name__)
         findings.steps[node] = RoundingStep(name)
+    for node in graph.nodes:
+        if node.target in (QUANTIZE_DYNAMICALLY, RECUR):
+            is_input = node.args[0] is node.args[1]
+            role = "state" if node.target is RECUR else "input" if is_input else "output"
+            node.args = *node.args[:-1], capture.names.unique(module_of(node), role)
     return findings

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, fx
 
+from qonnx_runtime._grid import Grid, Rounding
 from qonnx_torch._capture.program import Capture, line_of, module_of
 from qonnx_torch._capture.quantizers import MARK, WeightQuantizer
 from qonnx_torch._capture.rounding import operator_of
@@ -24,6 +25,8 @@ def mark_weights(capture: Capture, constants: Constants) -> list[KeptInFloat]:
     """Return the weights that were rounded, but not to a grid that the file can hold."""
     kept = []
     for node, tensor in constants.values.items():
+        if tensor.dtype == torch.int8:
+            _mark_integers(capture, node, tensor.numpy())
         if tensor.dtype != torch.float32 or tensor.ndim < 2:
             continue
         line = constants.rounded_at.get(node)
@@ -47,6 +50,17 @@ def mark_weights(capture: Capture, constants: Constants) -> list[KeptInFloat]:
                 quantizer = WeightQuantizer(name, line or line_of(user), *found, values)
                 capture.replace(node, capture.mark(node, quantizer), only_in=user)
     return kept
+
+
+def _mark_integers(capture: Capture, node: fx.Node, values: np.ndarray) -> None:
+    """The weight of an integer product is its own codes."""
+    one, zero = np.ones((), np.float32), np.zeros((), np.float32)
+    grid = Grid(one, zero, Rounding.HALF_EVEN, -128, 127, one, zero)
+    for user in list(node.users):
+        if operator_of(user) is aten._int_mm and user.args[0] is not node:
+            name = capture.names.unique(module_of(user), "weight")
+            quantizer = WeightQuantizer(name, None, grid, grid.codes(values), values)
+            capture.replace(node, capture.mark(node, quantizer), only_in=user)
 
 
 def _layer_of(user: fx.Node, operand: fx.Node) -> fx.Node | None:

@@ -12,6 +12,7 @@ from qonnx_runtime import QonnxError
 from qonnx_runtime._errors import brief
 from qonnx_runtime._parity.compare import compare_output
 from qonnx_runtime._parity.record import Record, Tap, WeightCodes
+from qonnx_torch._capture.flows.dynamic import QUANTIZE_DYNAMICALLY, RECUR
 from qonnx_torch._capture.program import Capture
 from qonnx_torch._capture.quantizers import (
     MARK,
@@ -21,6 +22,7 @@ from qonnx_torch._capture.quantizers import (
 from qonnx_torch._capture.rounding import operator_of, tap_rounding
 from qonnx_torch._recognize.findings import Findings
 from qonnx_torch._recognize.taps import tap_recognized
+from qonnx_torch._record.dynamic_taps import tap_dynamic
 
 aten = torch.ops.aten
 # The file has none of these either.
@@ -96,6 +98,10 @@ class _Recorder(fx.Interpreter):
         if step := self._findings.steps.get(node):
             operands = list(self.fetch_args_kwargs_from_env(node)[0])
             self.taps[step.name] = tap_rounding(node, operands, result)
+        if node.target in (QUANTIZE_DYNAMICALLY, RECUR):
+            *args, name = self.fetch_args_kwargs_from_env(node)[0]
+            if tap := tap_dynamic(node.target, args, result):
+                self.taps[name] = tap
         if quantizer := self._findings.quantizers.get(node):
             source = quantizer.source
             self._readers[source] -= 1

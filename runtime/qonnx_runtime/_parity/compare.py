@@ -39,7 +39,7 @@ def compare_weight(entry: Weight, stored: np.ndarray, expected: WeightCodes) -> 
         return _other_shape(entry.name, "weight", stored.shape, expected.shape)
     multiplier, shift = (a.reshape(-1, 1).astype(np.int32) for a in (entry.multiplier, entry.shift))
     codes, rest = np.divmod(
-        as_rows(stored, entry.axis) - shift, np.where(multiplier, multiplier, 1)
+        as_rows(stored, entry.axis).astype(np.int32) - shift, np.where(multiplier, multiplier, 1)
     )
     differs = (hash_rows(codes) != expected.row_hashes[entry.axis]) | rest.any(axis=1)
     differs &= multiplier[:, 0] != 0

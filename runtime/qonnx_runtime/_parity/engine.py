@@ -113,7 +113,7 @@ def _structural_mismatch(
 
 def _execution_order(graph: ir.Graph) -> dict[ir.Value, int]:
     order: dict[ir.Value, int] = {}
-    for node in graph:
+    for node in graph.all_nodes():
         for value in (*node.inputs, *node.outputs):
             if value is not None:
                 order.setdefault(value, len(order))

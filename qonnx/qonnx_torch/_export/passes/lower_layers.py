@@ -8,25 +8,22 @@ import numpy as np
 import onnx_ir as ir
 
 from qonnx_runtime._graph import Builder, first_input, remove_if_unused, replace
-from qonnx_torch._export.conv_integer import suits_conv_integer, write_conv_integer
 from qonnx_torch._export.fusion import plan_fusion
+from qonnx_torch._export.integer_sums import codes_on_grid, suits_integer_sums, write_integer_sums
 from qonnx_torch._export.integer_weight import IntegerWeight
 from qonnx_torch._export.layer import Layer, find_layer
-from qonnx_torch._export.marks import Activation, activation_after, activation_before
+from qonnx_torch._export.marks import DYNAMIC_CODES, Activation, activation_after, activation_before
 from qonnx_torch._export.weight_store import Form, WeightStore, squeezed
 
 
-def lower_layers(graph: ir.Graph, store: WeightStore) -> list[str]:
-    """Return the names of the weights that are stored as uint8, so as not to saturate."""
-    unsigned = []
-    for node in list(graph):
+def lower_layers(graph: ir.Graph, store: WeightStore) -> None:
+    for node in list(graph.all_nodes()):
         if (layer := find_layer(node)) is None:
             continue
         if layer.quantized_weight is None:
             _fold_into_floats(layer)
-        elif _lower(layer, store):
-            unsigned.append(layer.quantized_weight.name)
-    return unsigned
+        else:
+            _lower(layer, store)
 
 
 def _fold_into_floats(layer: Layer) -> None:
@@ -38,12 +35,16 @@ def _fold_into_floats(layer: Layer) -> None:
     _rewire(layer, weight, builder.constant("bias", layer.bias.astype(np.float32)))
 
 
-def _lower(layer: Layer, store: WeightStore) -> bool:
+def _lower(layer: Layer, store: WeightStore) -> None:
     node, quantizer = layer.node, layer.quantized_weight
     assert quantizer is not None
     weight = IntegerWeight.of(quantizer, layer.axis)
     if layer.gain is not None:
         weight.multiply(layer.gain)
+    dynamic = first_input(node).meta.get(DYNAMIC_CODES)
+    if dynamic is not None and suits_integer_sums(layer, weight):
+        write_integer_sums(layer, weight, dynamic, store)
+        return
     source, target = activation_before(first_input(node)), activation_after(layer.result)
     if source is not None and not (source.has_zero_point and weight.suits_integer_kernels):
         source = None
@@ -58,11 +59,12 @@ def _lower(layer: Layer, store: WeightStore) -> bool:
             target.is_fused, target.moved = True, fusion.moved
             bias = _integer_bias(builder, layer.bias, weight, source)
         fuses = node.op_type != "Conv" or (target is not None and target.is_fused)
-        if not fuses and suits_conv_integer(layer, weight):
-            write_conv_integer(layer, weight, source, store)
-            return False
+        if not fuses and suits_integer_sums(layer, weight):
+            write_integer_sums(layer, weight, codes_on_grid(layer, source.grid), store)
+            return
         if fuses and not layer.is_depthwise and weight.saturates(source.grid.top):
             form = Form.DEQUANTIZE_UNSIGNED
+            store.slowed.append(quantizer.name)
     late_bias = None
     if bias is None and layer.bias.any():
         bias = builder.constant("bias", layer.bias.astype(np.float32))
@@ -72,7 +74,6 @@ def _lower(layer: Layer, store: WeightStore) -> bool:
     _rewire(layer, store.add(node, quantizer, weight, form, layer.transposed), bias)
     if late_bias is not None:
         _add_after(node, late_bias)
-    return form is Form.DEQUANTIZE_UNSIGNED
 
 
 def _integer_bias(

@@ -15,6 +15,9 @@ from qonnx_torch._export.weight_store import Form, WeightStore
 
 def lower_weights(graph: ir.Graph, store: WeightStore) -> None:
     for node, quantizer in marks(graph, WeightQuantizer):
+        if quantizer.affine is not None and (result := _as_affine(node, quantizer, store)):
+            replace(node.outputs[0], result)
+            continue
         weight = IntegerWeight.with_offset(
             quantizer.grid, quantizer.codes, quantizer.grid.axis or 0
         )
@@ -26,6 +29,30 @@ def lower_weights(graph: ir.Graph, store: WeightStore) -> None:
         elif (rest := quantizer.values - quantizer.grid.levels(quantizer.codes)).any():
             result = _add_rest(builder, result, rest)
         replace(node.outputs[0], result)
+
+
+def _as_affine(node: ir.Node, quantizer: WeightQuantizer, store: WeightStore) -> ir.Value | None:
+    builder, affine = Builder(node, quantizer.name), quantizer.affine
+    assert affine is not None
+    if affine.block:
+        narrow = (ir.DataType.UINT4 if quantizer.grid.top < 16 else ir.DataType.UINT8).numpy()
+        inputs = [
+            store.add_codes(builder, quantizer, narrow),
+            builder.constant("scale", affine.scale),
+            builder.constant("zero_point", affine.zero_point.astype(np.uint8).astype(narrow)),
+        ]
+        op_type = "DequantizeLinear"
+        return builder.node(op_type, op_type, inputs, axis=1, block_size=affine.block)
+    # Some of PyTorch's operators compute this in float64.
+    for dtype in (np.float32, np.float64):
+        scale, zero_point = affine.scale.astype(dtype), affine.zero_point.astype(dtype)
+        if (((quantizer.codes - zero_point) * scale).astype(np.float32) == quantizer.values).all():
+            result = store.add_codes(builder, quantizer, quantizer.codes.dtype)
+            result = builder.node("Cast", "Cast", [result], to=ir.DataType.from_numpy(scale.dtype))
+            result = builder.node("Sub", "Sub", [result, builder.constant("zero_point", zero_point)])
+            result = builder.node("Mul", "Mul", [result, builder.constant("scale", scale)])
+            return builder.node("Cast", "Cast", [result], to=ir.DataType.FLOAT)
+    return None
 
 
 def _add_rest(builder: Builder, levels: ir.Value, rest: np.ndarray) -> ir.Value:

@@ -4,14 +4,16 @@ A layer fuses only with a DQ right before it, and a MaxPool or Reshape may stand
 repeat cannot change a code, since the values it sees are within a few ulp of its levels.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_runtime._graph import is_op
+from qonnx_runtime._graph import first_input, is_op
 from qonnx_runtime._grid import Grid, Rounding
 from qonnx_torch._export.layer import find_layer
 from qonnx_torch._export.marks import Activation, activation_before, get_mark, set_mark
-from qonnx_torch._export.operators import KEEPS_GRID, MOVES
+from qonnx_torch._export.operators import carried_inputs, moves_codes
 
 
 def repeat_quantizers(graph: ir.Graph) -> None:
@@ -20,21 +22,34 @@ def repeat_quantizers(graph: ir.Graph) -> None:
         mark = get_mark(node, Activation)
         if mark is not None and (grid := _with_zero(mark.grid)) is not None:
             on_grid[node.outputs[0]] = grid
-        if not node.inputs or (x := node.inputs[0]) is None or x not in on_grid:
-            continue
-        before = activation_before(x)
-        is_dequantized = before is not None and before.has_zero_point
-        if is_op(node, *KEEPS_GRID):
-            result = node.outputs[0]
-            on_grid[result] = on_grid[x]
-            if is_dequantized and is_op(node, *MOVES) and not result.is_graph_output():
-                users = list(result.uses())
-                repeated = _repeat(result, on_grid[x], f"{node.name}.codes")
-                on_grid[repeated] = on_grid[x]
-                for user, index in users:
-                    user.replace_input_with(index, repeated)
-        elif not is_dequantized and (layer := find_layer(node)) and layer.quantized_weight:
-            node.replace_input_with(0, _repeat(x, on_grid[x], f"{node.name}.input"))
+        if (inputs := carried_inputs(node)) and (grid := _shared_grid(inputs, on_grid)):
+            on_codes = moves_codes(node) and all(map(_is_dequantized, inputs))
+            for result in node.outputs if is_op(node, "Split") else node.outputs[:1]:
+                on_grid[result] = grid
+                if on_codes and not result.is_graph_output():
+                    users = list(result.uses())
+                    repeated = _repeat(result, grid, f"{result.name}.codes")
+                    on_grid[repeated] = grid
+                    for user, index in users:
+                        user.replace_input_with(index, repeated)
+        elif (layer := find_layer(node)) and layer.quantized_weight:
+            if (x := first_input(node)) in on_grid and not _is_dequantized(x):
+                node.replace_input_with(0, _repeat(x, on_grid[x], f"{node.name}.input"))
+
+
+def _is_dequantized(value: ir.Value) -> bool:
+    before = activation_before(value)
+    return before is not None and before.has_zero_point
+
+
+def _shared_grid(values: list[ir.Value], on_grid: dict[ir.Value, Grid]) -> Grid | None:
+    if not all(value in on_grid for value in values):
+        return None
+    grids = [on_grid[value] for value in values]
+    qmin, qmax = min(grid.qmin for grid in grids), max(grid.qmax for grid in grids)
+    if qmax - qmin > 255 or any(grid.scale != grids[0].scale for grid in grids):
+        return None
+    return replace(grids[0], qmin=qmin, qmax=qmax)
 
 
 def _with_zero(grid: Grid) -> Grid | None:

@@ -1,0 +1,203 @@
+"""Run a model that torch.ao has converted on float tensors, which can be traced.
+
+Each quantized tensor is a float one with its `Format` in a side table. An operator runs twice:
+PyTorch's own kernel tells the result's format, and its twin computes the values.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from qonnx_runtime import QonnxError
+from qonnx_torch._capture.flows.cautions import GETS_FLOATS, NO_KERNEL, Cautions
+from qonnx_torch._capture.flows.dynamic_twins import dynamic_twin
+from qonnx_torch._capture.flows.formats import Format
+from qonnx_torch._capture.flows.twins import Twin, static_twin
+from qonnx_torch._capture.torch_internals import (
+    is_in_place,
+    is_quantized,
+    is_traced,
+    like_the_example,
+    operator_name,
+    outside_the_trace,
+)
+from qonnx_torch._capture.trees import any_traced, map_tensors, tensors_in
+
+Function = Callable[..., Any]
+
+_FAILED = object()
+_QUERIES: dict[str, Callable[[Format], Any]] = {
+    "is_quantized": lambda _: True,
+    "is_floating_point": lambda _: False,
+    "dtype": lambda format: format.dtype,
+    "q_scale": lambda format: format.scale,
+    "q_zero_point": lambda format: format.zero_point,
+    "qscheme": lambda _: torch.per_tensor_affine,
+}
+_ABOUT_SHAPE = {"shape", "size", "sym_size", "dim", "ndim", "numel", "__len__", "device"}
+# They only move values, so their results need no rounding.
+_MOVES = {
+    *("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "expand", "expand_as"),
+    *("permute", "transpose", "t", "T", "contiguous", "clone", "detach", "dropout", "dropout2d"),
+    *("__getitem__", "chunk", "split", "unbind", "narrow", "select", "flip", "pixel_shuffle"),
+    *("max_pool1d", "max_pool2d", "max_pool3d", "relu", "relu_"),
+}
+# Their kernels work on codes, where ties are common and exact.
+_AVERAGES = {"mean", "interpolate"} | {
+    f"{kind}avg_pool{rank}d" for kind in ("", "adaptive_") for rank in (1, 2, 3)
+}
+
+
+class QuantizedTensors(TorchFunctionMode):
+    def __init__(self, cautions: Cautions | None = None) -> None:
+        """Given `cautions`, it compares each twin with PyTorch's kernel."""
+        super().__init__()
+        self._formats = WeakTensorKeyDictionary()
+        self._cautions = cautions
+
+    def stands_for_quantized(self, tensor: Tensor) -> bool:
+        return tensor in self._formats
+
+    def __torch_function__(
+        self, func: Function, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs, name = kwargs or {}, operator_name(func)
+        if name == "quantize_per_tensor":
+            return self._quantize(*args, **kwargs)
+        if name == "quantized_decomposed::quantize_per_tensor" and self._cautions:
+            self._cautions.note_range(float(args[1]), int(args[2]))
+        if (twin := dynamic_twin(name)) is not None:
+            return self._on_floats(func, name, twin, args, kwargs)
+        if name == "dequantize" and is_traced(args[0]):
+            return args[0].float().clone()
+        is_kernel = name.startswith("quantized::") and "pack" not in name
+        if not is_kernel and not any(t in self._formats for t in tensors_in((args, kwargs))):
+            return func(*args, **kwargs)
+        if name in _ABOUT_SHAPE:
+            return func(*args, **kwargs)
+        if name in _QUERIES:
+            return _QUERIES[name](self._formats[args[0]])
+        if name == "dequantize":
+            return map_tensors(Tensor.clone, args[0])
+        if name == "int_repr":
+            return self._formats[args[0]].codes(args[0])
+        if name in ("type_as", "to") and args[0] not in self._formats:
+            self._caution(NO_KERNEL, name)
+            return args[0].float()
+        twin = static_twin(name) if is_kernel else Tensor.reshape if name == "view" else func
+        if twin is None:
+            raise QonnxError(
+                f"The operator {name} has no ONNX form here. Leave that module in float, with a "
+                "qconfig of None."
+            )
+        return self._on_quantized(func, name, twin, args, kwargs)
+
+    def _quantize(self, input: Tensor, scale: Any, zero_point: Any, dtype: torch.dtype) -> Tensor:
+        if any_traced((scale, zero_point)):
+            raise QonnxError(
+                "quantize_per_tensor gets a scale that is computed from the inputs. Calibrate it, "
+                "or use a dynamic module."
+            )
+        format = Format(float(scale), int(zero_point), dtype)
+        if self._cautions and input.any():
+            self._cautions.note_range(format.scale, format.zero_point)
+        result = format.snap(input)
+        self._formats[result] = format
+        return result
+
+    def _on_floats(self, func: Function, name: str, twin: Twin, args: Any, kwargs: Any) -> Any:
+        result = twin(*args, **kwargs)
+        if self._cautions:
+            ours = result
+            if name in ("quantized_lstm", "quantized_gru"):
+                # Over many steps, one rounding tie would move everything after it.
+                args = args[0][:, :2] if args[8] else args[0][:2], *args[1:]
+                ours = twin(*args, **kwargs)
+            real = func(*args, **kwargs)
+            for pair in zip(tree_leaves(real), tree_leaves(ours), strict=True):
+                self._cautions.compare_floats(name, *pair)
+        return result
+
+    def _on_quantized(self, func: Function, name: str, twin: Twin, args: Any, kwargs: Any) -> Any:
+        source = next(filter(None, map(self._formats.get, tensors_in((args, kwargs)))), None)
+        with outside_the_trace():
+            operands, options = tree_map(self._for_the_kernel, (list(args), kwargs))
+            gets_floats = _replace_floats(name, operands)
+            try:
+                real = func(*operands, **options)
+            except (RuntimeError, TypeError):
+                if name.startswith("quantized::"):
+                    raise
+                real = _FAILED
+        if real is _FAILED:
+            self._caution(NO_KERNEL, name)
+            if is_in_place(func):
+                self._formats.pop(args[0], None)
+            return twin(*args, **kwargs)
+
+        unit = None
+        if name != "quantized::prelu":
+            args, kwargs = map_tensors(_dequantized, (args, kwargs))
+        if source and name in _AVERAGES and kwargs.get("mode") != "nearest":
+            args, unit = (source.steps(args[0]), *args[1:]), 1.0
+        elif source and name.startswith("quantized::add"):
+            args = (*(_in_whole_steps(arg, source.scale) for arg in args[:2]), *args[2:])
+        result = twin(*args, **kwargs)
+        if name == "__setitem__":
+            real, result = operands[0], args[0]
+
+        def settle(real: Any, y: Any) -> Any:
+            """Round the twin's result to the format of the kernel's."""
+            if not isinstance(real, Tensor) or not is_quantized(real):
+                return y.clone() if isinstance(y, Tensor) and y in self._formats else y
+            with outside_the_trace():
+                format = Format.of(real)
+            if name not in _MOVES or format != source:
+                y = y.copy_(format.snap(y)) if y is args[0] else format.snap(y, unit)
+            self._formats[y] = format
+            if gets_floats:
+                self._caution(GETS_FLOATS, name)
+            elif self._cautions:
+                self._cautions.check_kernel(name, func, twin, operands, real, y)
+            return y
+
+        kernel_results = iter(tree_leaves(real))
+        return tree_map(lambda y: settle(next(kernel_results), y), result)
+
+    def _for_the_kernel(self, value: Any) -> Any:
+        """A copy that it may write to. In a trace it holds zeros, which give the same format."""
+        if not isinstance(value, Tensor):
+            return like_the_example(value)
+        format, value = self._formats.get(value), like_the_example(value)
+        return format.quantize(value) if format else value.clone()
+
+    def _caution(self, text: str, operator: str) -> None:
+        if self._cautions:
+            self._cautions.add(text, operator)
+
+
+def _replace_floats(name: str, operands: list[Any]) -> bool:
+    """Where a kernel needs codes but gets floats, any will do to learn its result's format."""
+    if not name.startswith("quantized::"):
+        return False
+    count = 2 if name.endswith(("add", "add_relu", "mul", "mul_relu")) else 1
+    found = not all(x.is_quantized for x in tensors_in(operands[:count]))
+    anything = Format(1.0, 0, torch.quint8)
+    operands[:count] = map_tensors(
+        lambda x: x if x.is_quantized else anything.quantize(x), operands[:count]
+    )
+    return found
+
+
+def _dequantized(tensor: Tensor) -> Tensor:
+    return tensor.dequantize() if is_quantized(tensor) else tensor
+
+
+def _in_whole_steps(operand: Any, scale: float) -> Any:
+    """PyTorch rounds a number before it adds it to codes."""
+    return operand if isinstance(operand, Tensor) else round(operand / scale) * scale

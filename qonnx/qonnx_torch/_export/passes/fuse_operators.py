@@ -1,0 +1,77 @@
+"""Let a plain Q follow a sum, a pool or the like of quantized values, so that it runs on codes.
+
+PyTorch's quantizers multiply by the scale's reciprocal, where Q divides. The two part only on
+rounding ties, so the exact form is kept where ties are common, as with scales in a simple ratio.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from qonnx_runtime._graph import first_input, is_op, producer
+from qonnx_runtime._grid import Rounding
+from qonnx_torch._export.marks import Activation, activation_before, marks
+from qonnx_torch._export.operators import TRANSPARENT
+from qonnx_torch._recognize.term import X
+
+_RARE_TIES = 0.01
+_SAMPLES = 2**14
+# In steps.
+_TIE = 2.0**-13
+
+
+class _NotQuantized(Exception):
+    pass
+
+
+def fuse_operators(graph: ir.Graph) -> None:
+    for node, mark in marks(graph, Activation):
+        grid, own = mark.grid, mark.arithmetic
+        if own is None or own.head is X or mark.is_fused or not mark.has_even_thresholds:
+            continue
+        if grid.axis is not None or grid.top > 255 or grid.rounding is not Rounding.HALF_EVEN:
+            continue
+        if grid.offset or not 0 <= -grid.qmin <= 255:
+            continue
+        try:
+            steps = _typical_values(first_input(node)) / grid.scale
+        except _NotQuantized:
+            continue
+        is_tie = (np.abs(steps % 1 - 0.5) < _TIE) & (grid.qmin < steps) & (steps < grid.qmax)
+        if is_tie.mean() <= _RARE_TIES:
+            mark.is_fused, mark.moved = True, float(is_tie.mean() / 2)
+
+
+def _typical_values(value: ir.Value) -> np.ndarray:
+    random = np.random.default_rng(0)
+
+    def draw(operand: ir.Value | None, count: int = 1) -> np.ndarray:
+        """The mean of `count` of its levels."""
+        while operand is not None and (move := producer(operand, *TRANSPARENT)) is not None:
+            operand = first_input(move)
+        mark = None if operand is None else activation_before(operand)
+        if mark is None or not mark.has_zero_point:
+            raise _NotQuantized
+        grid = mark.grid
+        sums = random.integers(0, count * grid.top + 1, _SAMPLES)
+        return (sums / count - (grid.zero_point or 0)) * float(grid.level_scale)
+
+    node = value.producer()
+    if node is None:
+        raise _NotQuantized
+    if is_op(node, "Add"):
+        return draw(node.inputs[0]) + draw(node.inputs[1])
+    if is_op(node, "Mul", "MatMul"):
+        return draw(node.inputs[0]) * draw(node.inputs[1])
+    if is_op(node, "Concat"):
+        return np.concatenate([draw(operand) for operand in node.inputs])
+    if is_op(node, "GlobalAveragePool", "AveragePool") and not node.attributes.get_int("ceil_mode"):
+        shape = first_input(node).shape or ()
+        window = node.attributes.get_ints("kernel_shape") or list(shape)[2:]
+        # An open size is taken to be large.
+        return draw(node.inputs[0], int(np.prod([n if isinstance(n, int) else 15 for n in window])))
+    if is_op(node, "Sigmoid"):
+        return (1 + np.tanh(draw(node.inputs[0]) / 2)) / 2
+    if is_op(node, "LeakyRelu"):
+        x = draw(node.inputs[0])
+        return np.where(x < 0, x * node.attributes.get_float("alpha", 0.01), x)
+    return draw(value)
