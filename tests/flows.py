@@ -6,6 +6,7 @@ import numpy as np
 import torch
 import torch.ao.nn.intrinsic as nni
 import torch.ao.nn.intrinsic.qat as nniqat
+import torch.ao.nn.qat as nnqat
 import torch.ao.quantization as tq
 from torch import nn
 
@@ -46,6 +47,7 @@ def prepared(model, *args, qconfig=None, fuse=()):
     model = tq.fuse_modules_qat(model.train(), list(fuse)) if fuse else model.train()
     model.qconfig = qconfig or tq.get_default_qat_qconfig("fbgemm")
     mapping = {**tq.get_default_qat_module_mappings(), nni.ConvReLU1d: nniqat.ConvReLU1d}
+    mapping[nn.Conv1d] = nnqat.Conv1d
     return warmed(tq.prepare_qat(model, mapping), *args).apply(tq.disable_observer)
 
 

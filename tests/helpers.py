@@ -1,5 +1,9 @@
 """Small models, and independent ways to look at a file: stock onnx and onnxruntime only."""
 
+import platform
+import shutil
+import subprocess
+import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -8,11 +12,13 @@ import numpy as np
 import onnx
 import onnx.inliner
 import onnxruntime as ort
+import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 from qonnx_torch import export_quantized, quantize
+from qonnx_torch._layers.functional import fake_quantize
 
 
 def export(model, *args, **options):
@@ -27,6 +33,31 @@ def run_stock(proto, *args):
     session = ort.InferenceSession(proto.SerializeToString(), providers=["CPUExecutionProvider"])
     feeds = {info.name: np.asarray(x) for info, x in zip(session.get_inputs(), args, strict=True)}
     return session.run(None, feeds)
+
+
+_RUN_FILE = """
+import sys, numpy, onnxruntime
+model, x, y, runner = sys.argv[1:]
+if runner == "Session":
+    from qonnx_runtime import Session
+    outputs = Session(model).run(numpy.load(x))
+else:
+    session = onnxruntime.InferenceSession(model)
+    outputs = session.run(None, {session.get_inputs()[0].name: numpy.load(x)})
+numpy.save(y, outputs[0])
+"""
+
+
+def on_haswell(proto, x, folder, runner="onnxruntime"):
+    """Run on an emulated CPU without VNNI, whose kernels saturate."""
+    if platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"):
+        pytest.skip("needs x86-64 and qemu-user")
+    paths = [folder / name for name in ("m.onnx", "x.npy", "y.npy")]
+    onnx.save(proto, paths[0])
+    np.save(paths[1], x.numpy())
+    command = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", _RUN_FILE, *paths, runner]
+    subprocess.run(command, check=True, capture_output=True)
+    return np.load(paths[2])
 
 
 def operators(proto):
@@ -116,6 +147,10 @@ class Lambda(nn.Module):
 
     def forward(self, *inputs):
         return self.function(self, *inputs)
+
+
+def rounded(x, scale, qmin=-128, qmax=127):
+    return fake_quantize(x, *map(torch.tensor, (scale, float(qmin), float(qmax))), "q")
 
 
 def batch_norm(channels, kind=nn.BatchNorm2d):

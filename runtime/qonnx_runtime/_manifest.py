@@ -39,6 +39,8 @@ class Weight:
     shift: np.ndarray
     axis: int
     transposed: bool
+    # The tensor holds each value as two that add up to it, side by side along axis 2.
+    halved: bool
 
 
 @dataclass

@@ -188,7 +188,7 @@ class CaptureMode(TorchFunctionMode):
         if x.dtype != torch.float32:
             raise QonnxError(
                 f"The quantizer of {self._whereabouts.module} gets {x.dtype}, but the file "
-                "computes in float32. Remove the cast or the autocast before it."
+                "computes in float32. Export model.float(), with no cast or autocast inside."
             )
         if any_traced(args[1:]):
             raise QonnxError(

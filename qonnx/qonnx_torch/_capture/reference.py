@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -52,14 +53,15 @@ class Reference:
             if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
                 module.forward = module.module.__call__  # type: ignore[method-assign]
         self.inputs = Inputs(self.model, args, kwargs)
-        # For the summary. Cautions tell where the file's numbers are not simply PyTorch's.
-        self.cautions = widen(self.model, self.inputs.given)
         self.notes = freeze_observers(self.model)
         self.whereabouts = Whereabouts(self.model)
         for name, tensor in self.model.named_parameters():
             if type(tensor) is nn.Parameter and tensor.is_floating_point() and tensor.isnan().any():
                 raise QonnxError(f"The parameter '{name}' holds NaN. Load a checkpoint without it.")
-        self.declared = adopt_declarations(self.model, lambda: self.run(self.inputs.tensors))
+        on_the_example = partial(self.run, self.inputs.tensors)
+        # Where the file's numbers are not simply PyTorch's.
+        self.cautions = widen(self.model, self.inputs.given, on_the_example)
+        self.declared = adopt_declarations(self.model, on_the_example)
         cautions = Cautions(self.whereabouts)
         self.outputs = self.run(self.inputs.tensors, cautions)
         self.cautions += cautions.texts()

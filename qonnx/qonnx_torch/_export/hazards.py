@@ -26,5 +26,7 @@ def would_be_miscompiled(quantizer: ir.Node) -> bool:
         return any(producer(value, *LAYERS) for value in node.inputs)
     # Its integer kernels for these give other codes.
     if is_op(node, "AveragePool"):
-        return bool(node.attributes.get_int("ceil_mode", 0))
+        # It adds the zero point before it rounds, which matters where ties are exact.
+        has_ties = mark.grid.scale.size == 1 and mark.grid.scale == 1 and mark.grid.qmin % 2
+        return bool(has_ties or node.attributes.get_int("ceil_mode", 0))
     return is_op(node, *LAYERS, "Softmax", "Resize")

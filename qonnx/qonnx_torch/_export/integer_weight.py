@@ -23,6 +23,8 @@ class IntegerWeight:
     offset: np.ndarray
     axis: int
     values: np.ndarray
+    # Each value is stored as two that add up to it, side by side along axis 2.
+    is_halved: bool = False
 
     @classmethod
     def of(cls, quantizer: WeightQuantizer, axis: int) -> "IntegerWeight":
@@ -37,6 +39,23 @@ class IntegerWeight:
             if _span(weight.values) <= np.iinfo(grid.code_type).max:
                 return weight
         return cls.with_offset(grid, codes, axis)
+
+    @classmethod
+    def in_halves(
+        cls, quantizer: WeightQuantizer, gain: np.ndarray | None
+    ) -> "IntegerWeight | None":
+        grid, zero = quantizer.grid, quantizer.grid.zero_codes
+        if zero is None or (zero % 1).any():
+            return None
+        scale, shift = np.ravel(grid.level_scale).astype(np.float64), -np.ravel(zero).astype(int)
+        weight = cls._make(quantizer.codes, np.array([1]), shift, scale, 0 * scale, 0)
+        if gain is not None:
+            weight.multiply(gain)
+        # The halves of 255 and -255 would not fit one type together.
+        sign = np.where(weight.rows.min(axis=1) < -254, -1, 1)
+        weight._times(sign)
+        weight.scale, weight.is_halved = weight.scale * sign, True
+        return weight if weight.suits_integer_kernels else None
 
     @classmethod
     def with_offset(cls, grid: Grid, codes: np.ndarray, axis: int) -> "IntegerWeight":
@@ -69,8 +88,15 @@ class IntegerWeight:
         return np.moveaxis(self.values, self.axis, 0).reshape(self.values.shape[self.axis], -1)
 
     @property
+    def stored_values(self) -> np.ndarray:
+        if not self.is_halved:
+            return self.values
+        lower, shape = self.values >> 1, self.values.shape
+        return np.stack([lower, self.values - lower], 3).reshape(*shape[:2], -1, *shape[3:])
+
+    @property
     def suits_integer_kernels(self) -> bool:
-        return _span(self.values) <= 255 and not self.offset.any()
+        return _span(self.stored_values) <= 255 and not self.offset.any()
 
     def multiply(self, gain: np.ndarray) -> None:
         """Fold a factor for each channel into the scale, never into the codes."""
@@ -114,7 +140,8 @@ class IntegerWeight:
 
     def container(self, unsigned: bool) -> tuple[type[np.integer], int]:
         """The narrowest type that holds the values, and the zero point that they need in it."""
-        low, high = min(int(self.values.min()), 0), max(int(self.values.max()), 0)
+        values = self.stored_values
+        low, high = min(int(values.min()), 0), max(int(values.max()), 0)
         signed_type, unsigned_type = (
             (np.int8, np.uint8) if high - low <= 255 else (np.int16, np.uint16)
         )

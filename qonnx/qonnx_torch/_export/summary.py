@@ -67,7 +67,7 @@ def _notes(lowered: Lowered, kernels: Counter[str]) -> list[str]:
     if lowered.unsigned:
         notes.append(
             f"{listed(lowered.unsigned)}: stored as uint8, since int8 could saturate on x86 "
-            "without VNNI. That takes 1.6 to 2.5 times as long, except in Session on a CPU with "
+            "without VNNI. That takes 1.6 to 3 times as long, except in Session on a CPU with "
             "VNNI. 7-bit inputs or weights avoid it."
         )
     return notes

@@ -43,10 +43,12 @@ class WeightStore:
         dtype, zero_point = weight.container(
             unsigned=form in (Form.DEQUANTIZE_UNSIGNED, Form.UNSIGNED)
         )
-        stored = (weight.values + zero_point).astype(dtype).reshape(quantizer.codes.shape)
+        stored = (weight.stored_values + zero_point).astype(dtype)
+        stored = stored if quantizer.codes.ndim else stored.reshape(())
         stored = np.asarray(stored.T if transposed else stored, order="C")
         result = self._once(builder, stored)
-        mapping = weight.multiplier, weight.shift + zero_point, weight.axis, transposed
+        shift = weight.shift + zero_point * (1 + weight.is_halved)
+        mapping = weight.multiplier, shift, weight.axis, transposed, weight.is_halved
         self.entries.append(Weight(quantizer.name, str(result.name), quantizer.grid, *mapping))
         if form in (Form.CODES, Form.UNSIGNED):
             return result
@@ -76,12 +78,16 @@ class WeightStore:
     def add_codes(self, builder: Builder, quantizer: WeightQuantizer, dtype: np.dtype) -> ir.Value:
         """Its codes as they are."""
         result = self._once(builder, quantizer.codes.astype(dtype, order="C"))
-        mapping = np.array([1]), np.array([0]), 0, False
+        mapping = np.array([1]), np.array([0]), 0, False, False
         self.entries.append(Weight(quantizer.name, str(result.name), quantizer.grid, *mapping))
         return result
 
     def _once(self, builder: Builder, stored: np.ndarray) -> ir.Value:
-        key = stored.dtype, stored.shape, hashlib.sha256(stored.ravel().view(np.uint8)).digest()
+        key = (
+            stored.dtype,
+            stored.shape,
+            hashlib.sha256(stored.ravel().view(np.uint8).data).digest(),
+        )
         if key not in self._stored:
             self._stored[key] = builder.constant("codes", stored)
         return self._stored[key]

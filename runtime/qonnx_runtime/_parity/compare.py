@@ -35,6 +35,8 @@ def compare_codes(name: str, actual: np.ndarray, tap: Tap, bias_slack: float) ->
 
 def compare_weight(entry: Weight, stored: np.ndarray, expected: WeightCodes) -> LayerParity:
     stored = stored.T if entry.transposed else stored
+    if entry.halved and stored.ndim > 2 and stored.shape[2] % 2 == 0:
+        stored = stored[:, :, ::2].astype(np.int32) + stored[:, :, 1::2]
     if stored.shape != expected.shape:
         return _other_shape(entry.name, "weight", stored.shape, expected.shape)
     multiplier, shift = (a.reshape(-1, 1).astype(np.int32) for a in (entry.multiplier, entry.shift))

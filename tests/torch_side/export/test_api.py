@@ -131,7 +131,7 @@ def diverged():
         ("model.pt", (images(),), {}, r"nn\.Module"),
         (PACT(), (images(), images()), {}, "do not fit"),
         (PACT(), (images().numpy(),), {}, "from_numpy"),
-        (PACT(), (images().half(),), {}, "float32"),
+        (Lambda(lambda m, x: m.clip(x.half()), clip=PACT()), (images(),), {}, "float32"),
         (PACT(), (images() * float("nan"),), {}, "NaN"),
         (diverged(), (images(),), {}, "NaN or infinite"),
         (Lambda(lambda m, x: (x, "text")), (images(),), {}, "returns a str"),

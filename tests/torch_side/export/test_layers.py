@@ -1,15 +1,9 @@
-"""What layers become, and the guards against onnxruntime's optimizer and kernels."""
-
-import platform
-import shutil
-import subprocess
-import sys
+"""What layers become."""
 
 import numpy as np
 import onnx
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 from helpers import (
@@ -19,16 +13,15 @@ from helpers import (
     assert_same_floats,
     batch_norm,
     calibrated,
-    eager,
     export,
     images,
     integer_weights,
+    on_haswell,
     operators,
     optimized_operators,
     run_stock,
 )
 from qonnx_torch import PACT, HardSigmoid, HardSwish
-from qonnx_torch._layers.functional import fake_quantize
 
 
 def test_a_residual_net_runs_in_integers_from_end_to_end():
@@ -122,73 +115,6 @@ def test_a_float_layer_absorbs_its_batch_norm():
     proto = export(model, images()).model
     assert list(operators(proto)) == ["Conv"]
     assert_same_floats(proto, model, images())
-
-
-def rounded(x, scale, qmin=-128, qmax=127):
-    return fake_quantize(x, *map(torch.tensor, (scale, float(qmin), float(qmax))), "q")
-
-
-HAZARDS = {
-    "float weights": lambda m, x: rounded(m.conv(rounded(x, 0.03)), 0.01),
-    "float Gemm": lambda m, x: rounded(m.linear(rounded(x.flatten(0, 2), 0.03)), 0.01),
-    "two quantizers": lambda m, x: rounded(rounded(x, 0.03), 0.047),
-    "two quantizers and a pool": lambda m, x: rounded(F.max_pool2d(rounded(x, 0.03), 2), 0.047),
-    "softmax": lambda m, x: rounded(rounded(x, 0.03).softmax(-1), 0.003, 0, 255),
-    "ceil_mode": lambda m, x: rounded(F.avg_pool2d(rounded(x, 0.03), 3, 2, 1, True), 0.0137),
-    "resize": lambda m, x: rounded(
-        F.interpolate(rounded(x, 0.03), (17, 19), mode="bilinear"), 0.03
-    ),
-    "coarse bias": lambda m, x: rounded(
-        F.conv2d(rounded(x, 1.0), rounded(m.conv.weight, 0.1), m.conv.bias), 0.0007
-    ),
-    "weight only": lambda m, x: F.linear(x, rounded(m.linear.weight, 0.003), m.linear.bias),
-    "weight only, 2-D": lambda m, x: F.linear(x.flatten(0, 2), rounded(m.linear.weight, 0.003)),
-}
-
-
-@pytest.mark.parametrize("name", HAZARDS)
-def test_patterns_that_the_optimizer_would_change(name):
-    model = Lambda(HAZARDS[name], conv=nn.Conv2d(3, 8, 3), linear=nn.Linear(12, 64))
-    x = images(8)
-    actual = run_stock(export(model, x).model, x)[0]
-    assert np.mean(np.abs(actual - eager(model, x)) > 1e-5) < 0.003
-
-
-RUN_FILE = """
-import sys, numpy, onnxruntime
-session = onnxruntime.InferenceSession(sys.argv[1])
-feeds = {session.get_inputs()[0].name: numpy.load(sys.argv[2])}
-numpy.save(sys.argv[3], session.run(None, feeds)[0])
-"""
-
-
-def on_haswell(proto, x, folder):
-    """Run on an emulated CPU without VNNI, whose kernels saturate."""
-    if platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"):
-        pytest.skip("needs x86-64 and qemu-user")
-    paths = [folder / name for name in ("m.onnx", "x.npy", "y.npy")]
-    onnx.save(proto, paths[0])
-    np.save(paths[1], x.numpy())
-    command = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", RUN_FILE, *paths]
-    subprocess.run(command, check=True, capture_output=True)
-    return np.load(paths[2])
-
-
-def full_range_conv(self, x):
-    weight = rounded(self.conv.weight, 0.0005, -127, 127)
-    return rounded(F.conv2d(rounded(x, 0.02), weight), 0.02)
-
-
-def test_full_range_weights_do_not_saturate(tmp_path, monkeypatch):
-    model, x = Lambda(full_range_conv, conv=nn.Conv2d(32, 16, 3)), torch.randn(2, 32, 6, 6)
-    result = export(model, x)
-    assert "stored as uint8" in result.summary
-    assert np.mean(np.abs(on_haswell(result.model, x, tmp_path) - eager(model, x)) > 0.01) < 0.01
-
-    monkeypatch.setattr("qonnx_torch._export.integer_weight._INT16_MAX", 2**30)
-    monkeypatch.setattr("qonnx_torch._export.api._require_parity", lambda *_: result.parity)
-    unguarded = on_haswell(export(model, x).model, x, tmp_path)
-    assert np.mean(np.abs(unguarded - eager(model, x)) > 0.01) > 0.2
 
 
 def test_quantize_leaves_no_layer_that_could_saturate(tmp_path):

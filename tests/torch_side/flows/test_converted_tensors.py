@@ -1,5 +1,7 @@
 """`FloatFunctional`, and ordinary functions on quantized tensors."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,7 @@ import torch.ao.quantization as tq
 import torch.nn.functional as F
 from torch import nn
 
-from flows import assert_like_pytorch, converted, integer_layers, prepared, stubbed
+from flows import assert_like_pytorch, converted, engine, integer_layers, prepared, stubbed
 from helpers import Lambda, eager, export, images, optimized_operators, run_stock
 from qonnx_runtime import QonnxError, Session
 from qonnx_torch import validate_parity
@@ -72,7 +74,7 @@ METHODS = {
     "max_pool": lambda x: F.max_pool2d(x, 3, 2, 1),
     "avg_pool": lambda x: F.avg_pool2d(x, 2),
     "padded avg_pool": lambda x: F.avg_pool2d(x, 3, 2, 1, count_include_pad=False),
-    "global pool": lambda x: F.adaptive_avg_pool2d(x[..., :2, :2], 1),
+    "global pool": lambda x: F.adaptive_avg_pool2d(F.max_pool2d(x, 6), 1),
     "mean": lambda x: x[..., :4].contiguous().mean(3),
     "nearest": lambda x: F.interpolate(x, scale_factor=2),
     "bilinear": lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"),
@@ -92,6 +94,38 @@ def test_tensor_methods(name):
     function = Lambda(lambda m, x: METHODS[name](x))
     model = nn.Sequential(nnq.Quantize(0.0313, 120, torch.quint8), function, nnq.DeQuantize())
     assert_like_pytorch(export(model, images(2)).model, model, images(16))
+
+
+@pytest.mark.filterwarnings("error:PyTorch")
+@pytest.mark.parametrize("zero_point", [120, 121])
+@pytest.mark.parametrize("after_conv", [False, True])
+@pytest.mark.parametrize("name", ["avg_pool", "padded avg_pool", "global pool", "bilinear"])
+def test_averages_round_their_ties_as_pytorch_does(name, after_conv, zero_point):
+    """Which way depends on the zero point, and on the layout that a convolution leaves."""
+    model = converted(stubbed(*[nn.Conv2d(3, 3, 1)] * after_conv), images())
+    model[-2].zero_point = zero_point if after_conv else torch.tensor([zero_point])
+    model.insert(-1, Lambda(lambda m, x: METHODS[name](x)))
+    assert_like_pytorch(export(model, images()).model, model, images(64))
+
+
+def test_a_concatenation_to_another_scale():
+    model = Lambda(lambda m, x: m.f.cat([x, F.max_pool2d(x, 3, 1, 1)], 1), f=nnq.QFunctional())
+    model.f.scale, model.f.zero_point = 0.0297, 101
+    model = nn.Sequential(nnq.Quantize(0.0313, 120, torch.quint8), model, nnq.DeQuantize())
+    proto = export(model, images()).model
+    assert optimized_operators(proto)["QLinearConcat"] == 1
+    assert_like_pytorch(proto, model, images(), share=0)
+
+
+def test_a_transposed_convolution_is_right_or_the_summary_blames_pytorch():
+    conv, x = nn.ConvTranspose2d(3, 8, 4, 2, 1), images()
+    with engine("onednn"):
+        model = converted(stubbed(copy.deepcopy(conv)), x)
+        result = export(model, x)
+    step, expected = model[1].scale, eager(conv, x)
+    assert np.abs(run_stock(result.model, x)[0] - expected).max() < 3 * step
+    is_broken = np.abs(eager(model, x) - expected).max() > 3 * step
+    assert ("does not compute the convolution" in result.summary) == is_broken
 
 
 class Span(nn.Module):

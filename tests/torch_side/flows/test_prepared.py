@@ -71,14 +71,26 @@ def test_any_bit_width(bits):
     assert integer_layers(proto) == (bits <= 8)
 
 
-def test_weight_zero_points_that_differ_between_channels():
-    x, conv = images(16), nn.Conv2d(3, 8, 3)
-    conv.weight.data += torch.linspace(-0.2, 0.2, 8).view(-1, 1, 1, 1)
+ZERO_POINTS = {
+    "strided": (lambda: nn.Conv2d(4, 8, 3, 2, (2, 1)), (4, 11, 12), 1),
+    "depthwise": (lambda: nn.Conv2d(8, 8, 5, padding=2, groups=8), (8, 9, 9), 1),
+    "1-D": (lambda: nn.Conv1d(4, 8, 3), (4, 40), 1),
+    "dilated": (lambda: nn.Conv2d(4, 8, 3, dilation=2), (4, 9, 9), 0),
+    "linear": (lambda: nn.Linear(20, 8), (20,), 0),
+}
+
+
+@pytest.mark.parametrize("name", ZERO_POINTS)
+def test_weight_zero_points_that_differ_between_channels(name):
+    build, shape, layers = ZERO_POINTS[name]
+    x, conv = torch.randn(32, *shape), build()
+    conv.weight.data += torch.linspace(-0.3, 0.3, 8).view(-1, *[1] * len(shape))
     config = qconfig(tq.FakeQuantize, 8, qscheme=torch.per_channel_affine)
     model = prepared(stubbed(conv), x, qconfig=config)
-    assert len(model[1].weight_fake_quant.zero_point.unique()) == 8
+    assert len(model[1].weight_fake_quant.zero_point.unique()) > 4
     proto = export(model, x).model
     assert [weight.itemsize for weight in integer_weights(proto)] == [1]
+    assert integer_layers(proto) == layers
     assert_like_pytorch(proto, model, x)
 
 

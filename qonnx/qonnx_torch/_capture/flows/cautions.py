@@ -22,8 +22,12 @@ _SATURATES = (
 )
 GETS_FLOATS = "A quantized operator gets floats in {}, on which PyTorch fails. The file uses them."
 _BROKEN_PRELU = (
-    "PyTorch's quantized PReLU also scales positive values, in {}, and so does the file. Leave that "
-    "module in float, with a qconfig of None."
+    "PyTorch's quantized PReLU also scales positive values, in {}, and so does the file. Leave "
+    "that module in float, with a qconfig of None."
+)
+_BROKEN_TRANSPOSE = (
+    "PyTorch's own kernel does not compute the convolution of its weights in {}, as happens with "
+    "oneDNN. The file does. To compare, convert with torch.backends.quantized.engine = 'fbgemm'."
 )
 NO_KERNEL = (
     "PyTorch itself fails on a quantized tensor in {}. The file takes it to mean its dequantized "
@@ -60,6 +64,9 @@ class Cautions:
             x = Format(2.01 * x.q_scale(), x.q_zero_point() // 2, x.dtype).quantize(x.dequantize())
             ours = twin(*map_tensors(Tensor.dequantize, [x, *rest]))
             steps = _steps_between(kernel(x, *rest), ours)
+            if "transpose" in name and (steps > 1).any():
+                self.add(_BROKEN_TRANSPOSE, name)
+                return
             self.add(_SATURATES, name)
         operator = name.removeprefix("quantized::")
         if (steps > 1).any():

@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from qonnx_runtime import QonnxError
+from qonnx_torch._capture.flows.averages import AVERAGES, average, find_origin
 from qonnx_torch._capture.flows.cautions import GETS_FLOATS, NO_KERNEL, Cautions
 from qonnx_torch._capture.flows.dynamic_twins import dynamic_twin
 from qonnx_torch._capture.flows.formats import Format
@@ -46,10 +47,6 @@ _MOVES = {
     *("permute", "transpose", "t", "T", "contiguous", "clone", "detach", "dropout", "dropout2d"),
     *("__getitem__", "chunk", "split", "unbind", "narrow", "select", "flip", "pixel_shuffle"),
     *("max_pool1d", "max_pool2d", "max_pool3d", "relu", "relu_"),
-}
-# Their kernels work on codes, where ties are common and exact.
-_AVERAGES = {"mean", "interpolate"} | {
-    f"{kind}avg_pool{rank}d" for kind in ("", "adaptive_") for rank in (1, 2, 3)
 }
 
 
@@ -140,14 +137,16 @@ class QuantizedTensors(TorchFunctionMode):
                 self._formats.pop(args[0], None)
             return twin(*args, **kwargs)
 
-        unit = None
         if name != "quantized::prelu":
             args, kwargs = map_tensors(_dequantized, (args, kwargs))
-        if source and name in _AVERAGES and kwargs.get("mode") != "nearest":
-            args, unit = (source.steps(args[0]), *args[1:]), 1.0
-        elif source and name.startswith("quantized::add"):
+        if source and name.startswith("quantized::add"):
             args = (*(_in_whole_steps(arg, source.scale) for arg in args[:2]), *args[2:])
-        result = twin(*args, **kwargs)
+        is_rounded = name in _MOVES or name in AVERAGES
+        if source and name in AVERAGES and not kwargs.get("mode", "").startswith("nearest"):
+            origin = find_origin(source, func, operands, options)
+            result = average(args[0], source, origin, lambda x: twin(x, *args[1:], **kwargs))
+        else:
+            result = twin(*args, **kwargs)
         if name == "__setitem__":
             real, result = operands[0], args[0]
 
@@ -157,8 +156,8 @@ class QuantizedTensors(TorchFunctionMode):
                 return y.clone() if isinstance(y, Tensor) and y in self._formats else y
             with outside_the_trace():
                 format = Format.of(real)
-            if name not in _MOVES or format != source:
-                y = y.copy_(format.snap(y)) if y is args[0] else format.snap(y, unit)
+            if not is_rounded or format != source:
+                y = y.copy_(format.snap(y)) if y is args[0] else format.snap(y)
             self._formats[y] = format
             if gets_floats:
                 self._caution(GETS_FLOATS, name)

@@ -1,6 +1,6 @@
 """What a quantized tensor has beyond its values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -8,6 +8,7 @@ from torch import Tensor
 from qonnx_torch._capture.stand_ins import snap
 
 _STORAGE = {torch.quint8: torch.uint8, torch.qint8: torch.int8, torch.qint32: torch.int32}
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 @dataclass(frozen=True)
@@ -15,21 +16,27 @@ class Format:
     scale: float
     zero_point: int
     dtype: torch.dtype
+    # Convolutions give this layout, and some kernels round ties otherwise on it.
+    is_channels_last: bool = field(default=False, compare=False)
 
     @classmethod
     def of(cls, quantized: Tensor) -> "Format":
-        return cls(quantized.q_scale(), quantized.q_zero_point(), quantized.dtype)
+        layout = _CHANNELS_LAST.get(quantized.ndim)
+        is_last = layout is not None and quantized.is_contiguous(memory_format=layout)
+        return cls(quantized.q_scale(), quantized.q_zero_point(), quantized.dtype, is_last)
 
-    def snap(self, x: Tensor, unit: float | None = None) -> Tensor:
-        """`x` as this format holds it. `unit` is the size of a step in `x`, if not the scale."""
-        return self.steps(x, unit) * self.scale
+    def snap(self, x: Tensor) -> Tensor:
+        """`x` as this format holds it."""
+        return self.steps(x) * self.scale
 
-    def steps(self, x: Tensor, unit: float | None = None) -> Tensor:
+    def steps(self, x: Tensor) -> Tensor:
         limits = torch.iinfo(_STORAGE[self.dtype])
-        return snap(x, unit or self.scale, self.zero_point, limits.min, limits.max, level_scale=1)
+        return snap(x, self.scale, self.zero_point, limits.min, limits.max, level_scale=1)
 
     def codes(self, x: Tensor) -> Tensor:
         return (self.steps(x) + self.zero_point).to(_STORAGE[self.dtype])
 
     def quantize(self, x: Tensor) -> Tensor:
+        if self.is_channels_last:
+            x = x.contiguous(memory_format=_CHANNELS_LAST[x.ndim])
         return torch.quantize_per_tensor(x, self.scale, self.zero_point, self.dtype)

@@ -11,7 +11,8 @@ from qonnx_torch._copying import describe_module
 
 def freeze_observers(model: nn.Module) -> list[str]:
     """Edit `model`, and return what the user should know."""
-    running, inner, bare = [], set(), []
+    running, bare = [], []
+    inner: set[int] = set()
     for path, module in model.named_modules():
         if _derives_from(module, "FakeQuantizeBase"):
             inner.update(map(id, module.modules()))

@@ -1,19 +1,28 @@
 """Widen a model from 16-bit floats to float32, in which onnxruntime's quantized kernels work."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from qonnx_runtime import QonnxError
+
 _NARROW = (torch.float16, torch.bfloat16)
 
 
-def widen(model: nn.Module, inputs: Sequence[Tensor]) -> list[str]:
-    """Edit `model`, and return what the user has to know."""
+def widen(
+    model: nn.Module, inputs: Sequence[Tensor], run: Callable[[], dict[str, Tensor]]
+) -> list[str]:
+    """Edit `model`, and return what the user has to know. `run` calls it on float32 inputs."""
     found = {tensor.dtype for tensor in (*model.parameters(), *model.buffers(), *inputs)}
     if not (narrow := [str(dtype)[6:] for dtype in _NARROW if dtype in found]):
         return []
+    # A float32 model may well keep its scales in float16.
+    with contextlib.suppress(QonnxError):
+        if not any(tensor.dtype in _NARROW for tensor in (*inputs, *run().values())):
+            return []
     for module in model.modules():
         for name, tensor in list(module.named_parameters(recurse=False)):
             if hasattr(tensor, "__tensor_flatten__"):

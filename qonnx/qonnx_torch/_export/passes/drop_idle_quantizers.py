@@ -10,7 +10,8 @@ from qonnx_torch._export.operators import carried_inputs
 
 def drop_idle_quantizers(graph: ir.Graph) -> None:
     for node, mark in marks(graph, Activation):
-        if (own := mark.exact_levels()) is None:
+        # A PACT keeps its named node.
+        if mark.is_pact or (own := mark.exact_levels()) is None:
             continue
         values = _possible_values(first_input(node))
         if values is not None and (own[mark.codes(values)] == values).all():

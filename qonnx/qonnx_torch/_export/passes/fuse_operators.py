@@ -4,6 +4,8 @@ PyTorch's quantizers multiply by the scale's reciprocal, where Q divides. The tw
 rounding ties, so the exact form is kept where ties are common, as with scales in a simple ratio.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import onnx_ir as ir
 
@@ -26,11 +28,15 @@ class _NotQuantized(Exception):
 def fuse_operators(graph: ir.Graph) -> None:
     for node, mark in marks(graph, Activation):
         grid, own = mark.grid, mark.arithmetic
-        if own is None or own.head is X or mark.is_fused or not mark.has_even_thresholds:
+        if own is None or mark.is_fused or not mark.has_even_thresholds:
             continue
         if grid.axis is not None or grid.top > 255 or grid.rounding is not Rounding.HALF_EVEN:
             continue
         if grid.offset or not 0 <= -grid.qmin <= 255:
+            continue
+        if (before := activation_before(first_input(node))) is not None:
+            _keep_codes(mark, before)
+        if own.head is X:
             continue
         try:
             steps = _typical_values(first_input(node)) / grid.scale
@@ -39,6 +45,20 @@ def fuse_operators(graph: ir.Graph) -> None:
         is_tie = (np.abs(steps % 1 - 0.5) < _TIE) & (grid.qmin < steps) & (steps < grid.qmax)
         if is_tie.mean() <= _RARE_TIES:
             mark.is_fused, mark.moved = True, float(is_tie.mean() / 2)
+
+
+def _keep_codes(mark: Activation, before: Activation) -> None:
+    """If `mark` only gives the codes before it other levels, onnxruntime can cancel its Q."""
+    grid, levels = before.grid, before.exact_levels()
+    if levels is None or not before.has_zero_point or grid.zero_point != -mark.grid.qmin:
+        return
+    own = mark.exact_levels()
+    # onnxruntime merges two plain Q/DQ pairs.
+    if own is None or len(own) != len(levels) or np.allclose(own, levels, 1e-5, 0):
+        return
+    if (mark.codes(levels) == np.arange(len(levels))).all():
+        mark.grid = replace(mark.grid, scale=grid.level_scale)
+        mark.is_fused = mark.is_repeat = True
 
 
 def _typical_values(value: ir.Value) -> np.ndarray:
@@ -74,4 +94,4 @@ def _typical_values(value: ir.Value) -> np.ndarray:
     if is_op(node, "LeakyRelu"):
         x = draw(node.inputs[0])
         return np.where(x < 0, x * node.attributes.get_float("alpha", 0.01), x)
-    return draw(value)
+    raise _NotQuantized

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from qonnx_runtime._graph import Builder, first_input, remove_if_unused, replace
 from qonnx_torch._export.fusion import plan_fusion
+from qonnx_torch._export.halves import double_rows, in_halves
 from qonnx_torch._export.integer_sums import codes_on_grid, suits_integer_sums, write_integer_sums
 from qonnx_torch._export.integer_weight import IntegerWeight
 from qonnx_torch._export.layer import Layer, find_layer
@@ -45,35 +46,55 @@ def _lower(layer: Layer, store: WeightStore) -> None:
     if dynamic is not None and suits_integer_sums(layer, weight):
         write_integer_sums(layer, weight, dynamic, store)
         return
-    source, target = activation_before(first_input(node)), activation_after(layer.result)
-    if source is not None and not (source.has_zero_point and weight.suits_integer_kernels):
-        source = None
-
-    builder, bias, form = Builder(node, str(node.name)), None, Form.DEQUANTIZE
-    if source is None and node.op_type != "Conv":
-        # Given a DQ, onnxruntime would quantize the float input on its own (MatMulNBits).
-        form = Form.ARITHMETIC
-    if source is not None:
-        if target is not None and (fusion := plan_fusion(layer, weight, source, target)):
-            weight, layer.bias = fusion.weight, fusion.bias
-            target.is_fused, target.moved = True, fusion.moved
-            bias = _integer_bias(builder, layer.bias, weight, source)
-        fuses = node.op_type != "Conv" or (target is not None and target.is_fused)
-        if not fuses and suits_integer_sums(layer, weight):
+    source, is_conv = activation_before(first_input(node)), node.op_type == "Conv"
+    if source is not None and source.has_zero_point:
+        if _fuse(layer, weight, source, store):
+            return
+        if is_conv and suits_integer_sums(layer, weight):
             write_integer_sums(layer, weight, codes_on_grid(layer, source.grid), store)
             return
-        if fuses and not layer.is_depthwise and weight.saturates(source.grid.top):
-            form = Form.DEQUANTIZE_UNSIGNED
-            store.slowed.append(quantizer.name)
-    late_bias = None
-    if bias is None and layer.bias.any():
-        bias = builder.constant("bias", layer.bias.astype(np.float32))
-        if node.op_type == "Gemm" and source is not None:
+        if not is_conv and weight.suits_integer_kernels:
             # Without a bias of its own it still runs in integers, with a float result.
-            bias, late_bias = None, bias
-    _rewire(layer, store.add(node, quantizer, weight, form, layer.transposed), bias)
-    if late_bias is not None:
-        _add_after(node, late_bias)
+            _rewire(layer, _safe_weight(layer, weight, source, store), None)
+            if (bias := _float_bias(layer)) is not None:
+                _add_after(node, bias)
+            return
+    # Given a DQ, onnxruntime would quantize a product's float input on its own (MatMulNBits).
+    form = Form.DEQUANTIZE if is_conv else Form.ARITHMETIC
+    _rewire(layer, store.add(node, quantizer, weight, form, layer.transposed), _float_bias(layer))
+
+
+def _fuse(layer: Layer, weight: IntegerWeight, source: Activation, store: WeightStore) -> bool:
+    """Make the quantizer after the layer its last step, if there is one and that can be."""
+    target = activation_after(layer.result)
+    narrow = weight if weight.suits_integer_kernels else in_halves(layer)
+    if target is None or narrow is None:
+        return False
+    if (fusion := plan_fusion(layer, narrow, source, target)) is None:
+        return False
+    target.is_fused, target.moved = True, fusion.moved
+    if narrow.is_halved:
+        double_rows(layer, source.grid)
+    builder = Builder(layer.node, str(layer.node.name))
+    bias = _integer_bias(builder, fusion.bias, fusion.weight, source)
+    _rewire(layer, _safe_weight(layer, fusion.weight, source, store), bias)
+    return True
+
+
+def _safe_weight(
+    layer: Layer, weight: IntegerWeight, source: Activation, store: WeightStore
+) -> ir.Value:
+    quantizer, form = layer.quantized_weight, Form.DEQUANTIZE
+    assert quantizer is not None
+    if not layer.is_depthwise and weight.saturates(source.grid.top):
+        form = Form.DEQUANTIZE_UNSIGNED
+        store.slowed.append(quantizer.name)
+    return store.add(layer.node, quantizer, weight, form, layer.transposed)
+
+
+def _float_bias(layer: Layer) -> ir.Value | None:
+    builder = Builder(layer.node, str(layer.node.name))
+    return builder.constant("bias", layer.bias.astype(np.float32)) if layer.bias.any() else None
 
 
 def _integer_bias(

@@ -60,7 +60,7 @@ def lower_recurrences(graph: ir.Graph) -> None:
         if mark.top:
             _quantize_state(body, Dynamic(mark.name, mark.top))
 
-        attributes = {"body": body, "num_scan_inputs": 1}
+        attributes: dict[str, ir.Graph | int] = {"body": body, "num_scan_inputs": 1}
         scan = ir.node("Scan", [state, from_x], attributes, num_outputs=2, name=f"{mark.name}.Scan")
         last, states = scan.outputs
         last.name, states.name = f"{mark.name}.last", f"{mark.name}.states"

@@ -49,7 +49,9 @@ def _as_affine(node: ir.Node, quantizer: WeightQuantizer, store: WeightStore) ->
         if (((quantizer.codes - zero_point) * scale).astype(np.float32) == quantizer.values).all():
             result = store.add_codes(builder, quantizer, quantizer.codes.dtype)
             result = builder.node("Cast", "Cast", [result], to=ir.DataType.from_numpy(scale.dtype))
-            result = builder.node("Sub", "Sub", [result, builder.constant("zero_point", zero_point)])
+            result = builder.node(
+                "Sub", "Sub", [result, builder.constant("zero_point", zero_point)]
+            )
             result = builder.node("Mul", "Mul", [result, builder.constant("scale", scale)])
             return builder.node("Cast", "Cast", [result], to=ir.DataType.FLOAT)
     return None

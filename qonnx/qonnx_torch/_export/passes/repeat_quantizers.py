@@ -12,7 +12,13 @@ import onnx_ir as ir
 from qonnx_runtime._graph import first_input, is_op
 from qonnx_runtime._grid import Grid, Rounding
 from qonnx_torch._export.layer import find_layer
-from qonnx_torch._export.marks import Activation, activation_before, get_mark, set_mark
+from qonnx_torch._export.marks import (
+    Activation,
+    activation_after,
+    activation_before,
+    get_mark,
+    set_mark,
+)
 from qonnx_torch._export.operators import carried_inputs, moves_codes
 
 
@@ -26,14 +32,16 @@ def repeat_quantizers(graph: ir.Graph) -> None:
             on_codes = moves_codes(node) and all(map(_is_dequantized, inputs))
             for result in node.outputs if is_op(node, "Split") else node.outputs[:1]:
                 on_grid[result] = grid
-                if on_codes and not result.is_graph_output():
-                    users = list(result.uses())
+                users = list(result.uses())
+                is_quantized = is_op(node, "Concat") and activation_after(result) is not None
+                if on_codes and not result.is_graph_output() and not is_quantized:
                     repeated = _repeat(result, grid, f"{result.name}.codes")
                     on_grid[repeated] = grid
                     for user, index in users:
                         user.replace_input_with(index, repeated)
         elif (layer := find_layer(node)) and layer.quantized_weight:
-            if (x := first_input(node)) in on_grid and not _is_dequantized(x):
+            x = first_input(node)
+            if x in on_grid and not _is_dequantized(x):
                 node.replace_input_with(0, _repeat(x, on_grid[x], f"{node.name}.input"))
 
 

@@ -1,0 +1,60 @@
+"""What earlier releases stored still opens, and still gives the numbers stored with it."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+
+from helpers import calibrated, eager, export, run_stock
+from qonnx_runtime import Session
+from qonnx_torch import PACT, validate_parity
+from stored_models import Net
+
+VERSIONS = sorted(Path(__file__).parent.glob("v[0-9]*"))
+
+
+@pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
+def folder(request):
+    return request.param
+
+
+@pytest.fixture
+def numbers(folder):
+    with np.load(folder / "numbers.npz") as arrays:
+        return {name: torch.from_numpy(arrays[name]) for name in arrays}
+
+
+def whole(path):
+    return torch.load(path, weights_only=False)
+
+
+def test_an_exported_file(folder, numbers):
+    path, x = folder / "model.onnx", numbers["x"]
+    np.testing.assert_allclose(Session(path).run(x.numpy())[0], numbers["exported"], atol=1e-6)
+    np.testing.assert_allclose(run_stock(onnx.load(path), x)[0], numbers["exported"], atol=1e-6)
+    assert validate_parity(whole(folder / "quantized.pt"), path, (x,)).ok
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_pickled_model(folder, numbers):
+    model = whole(folder / "quantized.pt")
+    np.testing.assert_allclose(eager(model, numbers["x"]), numbers["quantized"], atol=1e-6)
+
+
+def test_a_state_dict_of_quantize(folder, numbers):
+    model = calibrated(Net(), 5 * torch.randn(2, 3, 6, 6))
+    model.load_state_dict(torch.load(folder / "quantized_state.pt"))
+    np.testing.assert_allclose(eager(model, numbers["x"]), numbers["quantized"], atol=1e-6)
+
+
+def test_a_state_dict_of_pact(folder, numbers):
+    layer = PACT(3, 1.0, low=0.0, channels=3)
+    layer.load_state_dict(torch.load(folder / "pact_state.pt"))
+    np.testing.assert_array_equal(eager(layer, numbers["x"]), numbers["pact"])
+
+
+def test_a_declared_grid(folder, numbers):
+    model, x = whole(folder / "declared.pt"), numbers["x"]
+    np.testing.assert_array_equal(run_stock(export(model, x).model, x)[0], eager(model, x))
