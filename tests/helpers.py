@@ -19,6 +19,7 @@ from torch import nn
 
 from qonnx_torch import export_quantized, quantize
 from qonnx_torch._layers.functional import fake_quantize
+from qonnx_torch._quantize.state import get_top, recipes
 
 
 def export(model, *args, **options):
@@ -27,6 +28,19 @@ def export(model, *args, **options):
 
 def calibrated(model, *args, **options):
     return quantize(model.eval(), [args], verbose=False, **options)
+
+
+def tops(model):
+    """The largest code of each activation that `quantize` added."""
+    return {
+        ".".join(filter(None, (path, name))): int(get_top(module, name))
+        for path, module, recipe in recipes(model)
+        for name in recipe["activations"]
+    }
+
+
+def relative_error(a, b):
+    return float(((a - b).norm() / b.norm()).detach())
 
 
 def run_stock(proto, *args):

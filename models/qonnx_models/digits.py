@@ -5,17 +5,18 @@ python -m qonnx_models.digits [FOLDER]
 
 import argparse
 import tempfile
+import warnings
 from pathlib import Path
 
 import torch
-import torch.nn.functional as F
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from torch import Tensor, nn
 
 from qonnx_models.measure import cpu_name, median_times, on_ours, on_stock, operators_run
+from qonnx_models.training import train_classifier
 from qonnx_runtime import Session
-from qonnx_torch import PACT, HardSigmoid, export_quantized, quantize, validate_parity
+from qonnx_torch import PACT, HardSigmoid, Rule, export_quantized, quantize, validate_parity
 
 BITS = 4
 
@@ -57,32 +58,17 @@ def load_data() -> list[Tensor]:
     return [torch.from_numpy(part) for part in parts]
 
 
-def train(model: nn.Module, images: Tensor, labels: Tensor, epochs: int, rate: float) -> None:
-    batch = 64
-    optimizer = torch.optim.AdamW(model.parameters(), rate, weight_decay=0.01)
-    steps = epochs * (len(images) // batch)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, total_steps=steps)
-    model.train()
-    for _ in range(epochs):
-        for chosen in torch.randperm(len(images)).split(batch)[: len(images) // batch]:
-            optimizer.zero_grad()
-            F.cross_entropy(model(images[chosen]), labels[chosen], label_smoothing=0.1).backward()
-            optimizer.step()
-            schedule.step()
-    model.eval()
-
-
 def train_twins(images: Tensor, labels: Tensor, seed: int = 0) -> tuple[nn.Module, nn.Module]:
-    """A float net and a 4-bit one, from the same start and with as many epochs."""
+    """A float net and a 4-bit one, from the same start and with as many steps."""
     torch.manual_seed(seed)
     twin = DigitsNet()
-    train(twin, images, labels, epochs=8, rate=4e-3)
+    train_classifier(twin, images, labels, steps=160, rate=4e-3)
     torch.manual_seed(seed)
     model = DigitsNet(BITS)
-    train(model, images, labels, epochs=4, rate=4e-3)
+    train_classifier(model, images, labels, steps=80, rate=4e-3)
     # PACT has the activations. This adds 4-bit weights, and 8 bits for the input and the gate.
-    model = quantize(model, images.split(256), weight_bits=BITS)
-    train(model, images, labels, epochs=4, rate=2e-3)
+    model = quantize(model, images.split(256), rules={"*": Rule(weight_bits=BITS)})
+    train_classifier(model, images, labels, steps=80, rate=2e-3)
     return twin, model
 
 
@@ -91,7 +77,8 @@ def main(folder: Path) -> None:
     print(f"Training a float net and a {BITS}-bit one on {len(images)} digits...", flush=True)
     twin, model = train_twins(images, labels)
     float_path, path = folder / "digits_float.onnx", folder / "digits.onnx"
-    export_quantized(twin, (images[:8],), float_path, verbose=False)
+    with warnings.catch_warnings(action="ignore"):  # it has no quantizer
+        export_quantized(twin, (images[:8],), float_path, verbose=False)
     export_quantized(model, (images[:8],), path)
     print(parity := validate_parity(model, path, (test_images,)))
 

@@ -58,7 +58,7 @@ def median_times(runs: Mapping[str, Run], seconds: float = 2.0) -> dict[str, flo
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 
-def operators_run(path: Path, x: np.ndarray, ours: bool) -> Counter[str]:
+def operators_run(path: Path, *inputs: np.ndarray, ours: bool) -> Counter[str]:
     """How often each operator appears in onnxruntime's profile of one run."""
     with tempfile.TemporaryDirectory() as folder:
         options = ort.SessionOptions()
@@ -66,9 +66,10 @@ def operators_run(path: Path, x: np.ndarray, ours: bool) -> Counter[str]:
         options.profile_file_prefix = str(Path(folder, "profile"))
         if ours:
             session = Session(path, session_options=options)
-            session.run(x)
+            session.run(*inputs)
         else:
             session = stock_session(path, options)
-            session.run(None, {session.get_inputs()[0].name: x})
+            names = (info.name for info in session.get_inputs())
+            session.run(None, dict(zip(names, inputs, strict=True)))
         events = json.loads(Path(session.end_profiling()).read_text())
     return Counter(e["args"]["op_name"] for e in events if e["name"].endswith("_kernel_time"))

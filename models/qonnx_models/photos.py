@@ -30,3 +30,13 @@ def crops(count: int, seed: int, size: int = 224) -> torch.Tensor:
         crop = photo[None, :, top : top + side, left : left + side]
         images.append(F.interpolate(crop, size, mode="bilinear", antialias=True))
     return (torch.cat(images) - _MEAN) / _DEVIATION
+
+
+def patches(count: int, seed: int, size: int, unseen: bool = False) -> torch.Tensor:
+    """Squares at the photos' own resolution, from 0 to 1. Two photos are kept for `unseen`."""
+    generator, photos = np.random.default_rng(seed), _photos()
+    photos, squares = photos[1:3] if unseen else [photos[0], *photos[3:]], []
+    for index in generator.integers(len(photos), size=count):
+        top, left = (generator.integers(n - size + 1) for n in photos[index].shape[1:])
+        squares.append(photos[index][:, top : top + size, left : left + size])
+    return torch.stack(squares)

@@ -1,4 +1,7 @@
-"""PACT as research code writes it, with nothing of ours: nested Functions that round down."""
+"""PACT as research code writes it, with nothing of ours: nested Functions that round down.
+
+python -m qonnx_models.research_pact
+"""
 
 import copy
 from typing import Any
@@ -6,6 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
+
+from qonnx_models.digits import load_data
+from qonnx_models.example import ship
+from qonnx_models.training import train_classifier
 
 
 class _UpperBound(torch.autograd.Function):
@@ -73,3 +80,20 @@ def with_floor_pact(model: nn.Module, bits: int = 7, clip: float = 6.0) -> nn.Mo
                 quantizer = FloorPact(bits, largest.clamp(min=1e-8), signed=True)
                 parametrize.register_parametrization(child, "weight", quantizer)
     return nn.Sequential(FloorPact(8, torch.tensor(3.0), signed=True), model).eval()
+
+
+def main(steps: int = 150) -> None:
+    torch.manual_seed(0)
+    images, test_images, labels, test_labels = load_data()
+    layers: list[nn.Module] = []
+    for inputs, outputs in ((1, 16), (16, 32)):
+        layers += [nn.Conv2d(inputs, outputs, 3, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
+    plain = nn.Sequential(*layers, nn.Flatten(), nn.Linear(32 * 4 * 4, 10))
+    train_classifier(model := with_floor_pact(plain, 4, clip=3.0), images, labels, steps, 3e-3)
+    session = ship(model, (images[:8],), (test_images[:64],), strict=True)
+    accuracy = (session.run(test_images.numpy())[0].argmax(1) == test_labels.numpy()).mean()
+    print(f"accuracy {accuracy:.1%} at 4 bits")
+
+
+if __name__ == "__main__":
+    main()

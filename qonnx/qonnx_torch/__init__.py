@@ -5,14 +5,25 @@ from qonnx_torch._export.api import export_quantized
 from qonnx_torch._layers.hard_activations import HardSigmoid, HardSwish
 from qonnx_torch._layers.pact import PACT
 from qonnx_torch._parity import validate_parity
-from qonnx_torch._quantize.api import quantize
+from qonnx_torch._quantize.api import calibrate, quantize
+from qonnx_torch._quantize.checkpoint import load_quantized
+from qonnx_torch._quantize.rules import Rule
+from qonnx_torch._quantize.sensitivity import sensitivity
+from qonnx_torch._quantize.training import freeze, in_float, parameter_groups
 
 __all__ = [
     "PACT",
     "HardSigmoid",
     "HardSwish",
+    "Rule",
+    "calibrate",
     "declare_grid",
     "export_quantized",
+    "freeze",
+    "in_float",
+    "load_quantized",
+    "parameter_groups",
     "quantize",
+    "sensitivity",
     "validate_parity",
 ]

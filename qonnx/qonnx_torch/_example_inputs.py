@@ -22,6 +22,16 @@ def remember_inputs(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, A
         vars(model)[_ATTRIBUTE] = tree_map_only(Tensor, _describe, (args, kwargs))
 
 
+def remembered_inputs(model: nn.Module) -> Any:
+    """As plain data."""
+    return vars(model).get(_ATTRIBUTE)
+
+
+def restore_inputs(model: nn.Module, described: Any) -> None:
+    if described is not None:
+        vars(model)[_ATTRIBUTE] = tuple(described[0]), described[1]
+
+
 def example_inputs(model: nn.Module) -> Arguments:
     """Seeded inputs of the shape that the model says it takes."""
     generator = torch.Generator().manual_seed(0)
@@ -49,7 +59,7 @@ def example_inputs(model: nn.Module) -> Arguments:
 def _describe(x: Tensor) -> dict[str, Any]:
     finite = x[x.isfinite()].double()
     bounds = [float(bound) for bound in finite.aminmax()] if finite.numel() else [0.0, 0.0]
-    return {_TENSOR: list(x.shape), "dtype": x.dtype, "bounds": bounds}
+    return {_TENSOR: list(x.shape), "dtype": str(x.dtype)[6:], "bounds": bounds}
 
 
 def _is_description(node: Any) -> bool:
@@ -57,7 +67,8 @@ def _is_description(node: Any) -> bool:
 
 
 def _draw(description: dict[str, Any], generator: torch.Generator) -> Tensor:
-    shape, dtype, (low, high) = description[_TENSOR], description["dtype"], description["bounds"]
+    shape, (low, high) = description[_TENSOR], description["bounds"]
+    dtype = getattr(torch, description["dtype"])
     if dtype.is_floating_point:
         return (low + (high - low) * torch.rand(shape, generator=generator)).to(dtype)
     return torch.randint(int(low), int(high) + 1, shape, generator=generator).to(dtype)

@@ -1,11 +1,15 @@
+import importlib
 import re
 
 import onnx
+import pytest
+import torch
 
 from helpers import integer_weights, optimized_operators
 from qonnx_models import digits, resnet18
 from qonnx_models.photos import crops
 from qonnx_models.research_pact import with_floor_pact
+from qonnx_models.scenes import mean_average_precision, scenes
 from qonnx_torch import export_quantized, quantize
 
 
@@ -34,3 +38,24 @@ def test_resnet18_with_hand_written_floor_pact():
     assert len(integer_weights(proto)) == 21
     kernels = optimized_operators(proto)
     assert (kernels["QLinearConv"], kernels["ConvInteger"]) == (9, 11)
+
+
+@pytest.mark.parametrize("name", ["mobilenet", "research_pact", "adain", "detector", "span"])
+def test_each_example_gets_to_its_parity_report(name, capsys):
+    importlib.import_module(f"qonnx_models.{name}").main(steps=10)
+    printed = capsys.readouterr().out
+    assert "Parity: pass" in printed
+    assert re.search(r"layers +(\d+) of \1 run in integers", printed)
+
+
+def test_mean_average_precision():
+    _, objects = scenes(40, seed=0)
+    cells = torch.zeros(40, 4, 15)
+    for index, image in enumerate(cells):
+        own = objects[objects[:, 0] == index]
+        image[: len(own), :4], image[: len(own), 4] = own[:, 2:], 1
+        image[range(len(own)), 5 + own[:, 1].long()] = 1
+    assert mean_average_precision(cells, objects) == pytest.approx(100)
+    # Such a box overlaps by 0.72, and so passes five of the ten thresholds.
+    cells[..., 2] *= 0.72
+    assert mean_average_precision(cells, objects) == pytest.approx(50)

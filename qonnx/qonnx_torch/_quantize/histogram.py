@@ -41,17 +41,32 @@ class Histogram:
         self._counts[_BINS // 2] -= x.numel() - int(x.count_nonzero())
         return True
 
-    def best_range(self, top: int) -> Tensor:
-        """The bounds, around zero, with the least squared error on `top + 1` levels."""
+    def between(self, percentile: float) -> Tensor:
+        """The bounds, around zero, that each keep this share of the values other than zero."""
+        if self._reach == 0:
+            return torch.tensor([0.0, 1.0])
+        spare = (1 - percentile / 100) * self._counts.sum()
+        cut = [
+            int((side.cumsum(0) <= spare).sum()) for side in (self._counts, self._counts.flip(0))
+        ]
+        low, high = (
+            sign * self._reach * (1 - 2 * n / _BINS) for sign, n in zip((-1, 1), cut, strict=True)
+        )
+        return torch.tensor([min(max(low, self._low), 0), max(min(high, self._high), 0)])
+
+    def best_range(self, top: int, power: float = 2) -> Tensor:
+        """The bounds, around zero, that err least on `top + 1` levels, in this norm."""
+        if math.isinf(power):
+            return self.between(100)
         if self._reach == 0:
             return torch.tensor([0.0, 1.0])
         centres = (torch.arange(_BINS, dtype=torch.float64) + 0.5) * (2 / _BINS) - 1
-        centres *= self._reach
+        centres, counts = centres[self._counts > 0] * self._reach, self._counts[self._counts > 0]
         shares = torch.linspace(1, 1 / _CANDIDATES, _CANDIDATES, dtype=torch.float64)[:, None]
         lows, highs = self._low * shares, self._high * shares
         below, above = (lows - centres).relu(), (centres - highs).relu()
-        clipping = (below**2 @ self._counts)[:, None] + above**2 @ self._counts
-        clipped = (below.sign() @ self._counts)[:, None] + above.sign() @ self._counts
-        rounding = (self._counts.sum() - clipped) * ((highs.T - lows) / top) ** 2 / 12
+        clipping = (below**power @ counts)[:, None] + above**power @ counts
+        clipped = (below.sign() @ counts)[:, None] + above.sign() @ counts
+        rounding = (counts.sum() - clipped) * ((highs.T - lows) / (2 * top)) ** power / (power + 1)
         row, column = divmod(int((clipping + rounding).argmin()), _CANDIDATES)
         return torch.cat([lows[row], highs[column]]).float()

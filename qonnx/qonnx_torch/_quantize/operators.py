@@ -1,7 +1,7 @@
 """What `quantize` needs to know about each torch function."""
 
 import enum
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from qonnx_torch._layers.functional import pact
@@ -10,6 +10,7 @@ from qonnx_torch._layers.functional import pact
 class Kind(enum.Enum):
     CONV = enum.auto()
     LINEAR = enum.auto()
+    STORED = enum.auto()  # has a weight, but no integer kernel
     NORM = enum.auto()  # folds into the layer before it
     CLAMP = enum.auto()  # folds into the quantizer after it
     INTEGER = enum.auto()  # runs on codes if there are quantizers on both sides
@@ -19,23 +20,28 @@ class Kind(enum.Enum):
 
 
 LAYERS = (Kind.CONV, Kind.LINEAR)
+WITH_WEIGHT = (*LAYERS, Kind.STORED)
+
+ELEMENTWISE = "add sub mul hardsigmoid hardswish leaky_relu sigmoid silu tanh"
 
 _NAMES = {
     Kind.CONV: "conv1d conv2d conv3d",
-    Kind.LINEAR: "linear",
+    Kind.LINEAR: "linear addmm matmul mm",
+    Kind.STORED: "embedding conv_transpose1d conv_transpose2d conv_transpose3d",
     Kind.NORM: "batch_norm",
     Kind.CLAMP: "relu relu6 hardtanh",
     Kind.INTEGER: (
-        "add mul cat concat mean avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d "
-        "adaptive_avg_pool2d adaptive_avg_pool3d hardsigmoid hardswish leaky_relu sigmoid silu tanh"
+        f"{ELEMENTWISE} cat concat mean avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d "
+        "adaptive_avg_pool2d adaptive_avg_pool3d"
     ),
     Kind.KEEP: (
         "max_pool1d max_pool2d max_pool3d flatten view reshape squeeze unsqueeze permute "
-        "transpose contiguous clone dropout dropout1d dropout2d dropout3d"
+        "transpose contiguous clone dropout dropout1d dropout2d dropout3d getitem chunk split "
+        "pixel_shuffle interpolate"
     ),
 }
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
-_OPERATORS = {"iadd": "add", "radd": "add", "imul": "mul", "rmul": "mul"}
+_OPERATORS = {"iadd": "add", "radd": "add", "imul": "mul", "rmul": "mul", "isub": "sub"}
 
 
 def classify(func: Callable[..., Any], kwargs: Mapping[str, Any]) -> tuple[str, Kind]:
@@ -44,6 +50,8 @@ def classify(func: Callable[..., Any], kwargs: Mapping[str, Any]) -> tuple[str, 
         return "pact", Kind.PACT
     name = getattr(func, "__name__", "").strip("_")
     name = _OPERATORS.get(name, name)
+    if name == "interpolate" and not kwargs.get("mode", "nearest").startswith("nearest"):
+        return name, Kind.OTHER
     return name, _KINDS.get(name, Kind.OTHER) if kwargs.get("out") is None else Kind.OTHER
 
 
@@ -54,14 +62,7 @@ def has_site(kind: Kind) -> bool:
 
 def is_in_place(func: Callable[..., Any], kwargs: Mapping[str, Any]) -> bool:
     name = func.__name__
-    by_name = name in ("__iadd__", "__imul__") or (name.endswith("_") and name[0] != "_")
+    by_name = name in ("__iadd__", "__isub__", "__imul__") or (
+        name.endswith("_") and name[0] != "_"
+    )
     return by_name or bool(kwargs.get("inplace"))
-
-
-def by_position(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-    """The same call, with its input first and its weight second even if they came by name."""
-    args, kwargs = list(args), dict(kwargs)
-    for position, name in enumerate(("input", "weight")):
-        if len(args) == position and name in kwargs:
-            args.append(kwargs.pop(name))
-    return args, kwargs

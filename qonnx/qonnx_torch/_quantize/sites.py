@@ -14,9 +14,10 @@ from types import FrameType
 from typing import Any
 
 from torch import nn
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, redispatch_function
 
 from qonnx_torch._quantize.positions import is_checkpoint, position
+from qonnx_torch._quantize.state import PREFIX
 from qonnx_torch._stack import frames_below
 
 
@@ -62,6 +63,10 @@ class _Mode(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
+        if func is nn.functional.multi_head_attention_forward:
+            # Its layers are calls within this one.
+            with self:
+                return redispatch_function(func, types, args, kwargs)
         return self.handler(func, args, kwargs or {})
 
 
@@ -108,5 +113,10 @@ def current_site(operator: str) -> Site:
     return Site(scope.module, f"{name} pass {passes}", any(map(is_checkpoint, needed)))
 
 
+def running_modules() -> list[nn.Module]:
+    """From the outermost to the innermost."""
+    return [scope.module for scope in _state.scopes]
+
+
 def _is_stateless_leaf(module: nn.Module) -> bool:
-    return not module._modules and not module._parameters
+    return not module._modules and all(name.startswith(PREFIX) for name in module._parameters)

@@ -6,20 +6,26 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from qonnx_runtime import QonnxError
+from qonnx_torch._copying import Model, private_copy
 from qonnx_torch._quantize import state
+from qonnx_torch._quantize.layer_call import LayerCall
 from qonnx_torch._quantize.operators import (
     LAYERS,
+    WITH_WEIGHT,
     Kind,
-    by_position,
     classify,
     has_site,
     is_in_place,
 )
-from qonnx_torch._quantize.quantizers import quantize_activation, quantize_weight
-from qonnx_torch._quantize.sites import Site, current_site, run_in_scope
+from qonnx_torch._quantize.quantizers import (
+    quantize_activation,
+    quantize_input_dynamically,
+    quantize_weight,
+)
+from qonnx_torch._quantize.sites import Site, current_site, run_in_scope, running_modules
 
 
 # Pickled models refer to this class by its module and name.
@@ -45,7 +51,7 @@ class QuantizedMethod:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = functools.partial(self.__wrapped__, *args, **kwargs)
-        return _run_eagerly(self.module, apply_quantizers, call)
+        return _run_eagerly(self.module, _QUANTIZERS, call)
 
 
 # Compiled code has other frames, so its sites would not be found.
@@ -57,47 +63,108 @@ def wrap_method(module: nn.Module, name: str) -> None:
         vars(module)[name] = QuantizedMethod(module, name)
 
 
-def apply_quantizers(
-    func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
-    operator, kind = classify(func, kwargs)
-    if not has_site(kind):
-        return func(*args, **kwargs)
-    site = current_site(operator)
-    module = site.module
-    steps = (state.recipe_of(module) or {}).get(site.key)
-    if steps is None and not module.training:
-        _warn_if_missed(site, operator, kind)
-    if not steps:
-        return func(*args, **kwargs)
-    if site.lost_on_recompute and module.training:
-        raise QonnxError(
-            f"Activation checkpointing in {type(module).__name__} would recompute {operator} "
-            "without its quantizer, and give wrong gradients. Checkpoint a submodule instead."
+def float_copy(model: Model) -> Model:
+    """A copy that is ready for quantizers, but has none yet."""
+    qmodel = private_copy(model)
+    if any(state.recipes(qmodel)):
+        raise QonnxError("The model is quantized already. Pass the float model that it came from.")
+    for module in qmodel.modules():
+        wrap_method(module, "forward")
+        vars(module)[state.RECIPE] = state.empty_recipe()
+    return qmodel
+
+
+class Quantizers:
+    """A handler for `sites`. Calibration and the like override what happens at each quantizer."""
+
+    def __call__(
+        self, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        operator, kind = classify(func, kwargs)
+        if not has_site(kind):
+            return func(*args, **kwargs)
+        site = current_site(operator)
+        module = site.module
+        if (recipe := state.recipe_of(module)) is None:
+            return func(*args, **kwargs)
+        if kind is Kind.NORM and recipe["has_frozen_norm"] and args[1] is not None:
+            kwargs = {**kwargs, "training": False}
+        if self.is_off(module):
+            return func(*args, **kwargs)
+        if (steps := recipe["sites"].get(site.key)) is None:
+            _check_unknown(site, recipe, operator, kind)
+        if not steps:
+            return func(*args, **kwargs)
+        if site.lost_on_recompute and module.training:
+            raise QonnxError(
+                f"Activation checkpointing in {type(module).__name__} would recompute {operator} "
+                "without its quantizer, and give wrong gradients. Checkpoint a submodule instead."
+            )
+
+        if kind in WITH_WEIGHT and "layer" in steps:
+            call = LayerCall(operator, func, args, kwargs)
+            result = self.layer(module, steps, recipe["layers"][steps["layer"]], call)
+        elif is_in_place(func, kwargs):
+            # Autograd needs the unrounded result, and every alias must see the rounded one.
+            result = func(args[0].clone(), *args[1:], **kwargs)
+            return args[0].copy_(self.activation(module, steps["output"], result))
+        else:
+            result = func(*args, **kwargs)
+            if operator in ("cat", "concat"):
+                self.concatenation(module, steps["output"], args[0] if args else kwargs["tensors"])
+        return self.activation(module, steps["output"], result) if "output" in steps else result
+
+    def is_off(self, module: nn.Module) -> bool:
+        return state.IS_OFF in vars(module)
+
+    def activation(self, module: nn.Module, name: str, x: Tensor) -> Tensor:
+        return quantize_activation(
+            x, state.get_range(module, name), state.get_top(module, name), name
         )
 
-    operands, kwargs = by_position(args, kwargs)
-    if "input" in steps:
-        operands[0] = _quantized(operands[0], module, steps["input"])
-    if "weight" in steps:
-        operands[1] = quantize_weight(operands[1], state.get_weight_limits(module, steps["weight"]))
-    if "output" not in steps:
-        return func(*operands, **kwargs)
-    if not is_in_place(func, kwargs):
-        return _quantized(func(*operands, **kwargs), module, steps["output"])
-    # Autograd needs the unrounded result, and every alias must see the rounded one.
-    result = func(operands[0].clone(), *operands[1:], **kwargs)
-    return operands[0].copy_(_quantized(result, module, steps["output"]))
+    def layer(
+        self, module: nn.Module, steps: state.Steps, layer: state.Layer, call: LayerCall
+    ) -> Tensor:
+        x, weight = smoothed(call, state.get_tensor(module, steps["layer"], "smoothing"))
+        if layer["dynamic_top"]:
+            x = quantize_input_dynamically(x, layer["dynamic_top"])
+        elif "input" in steps:
+            x = self.activation(module, steps["input"], x)
+        if layer["weight_bits"]:
+            headroom = state.get_tensor(module, steps["layer"], "headroom")
+            weight = quantize_weight(weight, layer["weight_bits"], headroom, call.axis)
+        return call.run(x, weight, state.get_tensor(module, steps["layer"], "bias"))
+
+    def concatenation(self, module: nn.Module, name: str, parts: list[Tensor]) -> None:
+        """Sees the parts that the activation `name` joins."""
 
 
-def _quantized(x: torch.Tensor, module: nn.Module, name: str) -> torch.Tensor:
-    return quantize_activation(x, *state.get_activation(module, name), name)
+_QUANTIZERS = Quantizers()
 
 
-def _warn_if_missed(site: Site, operator: str, kind: Kind) -> None:
-    recipe = state.recipe_of(site.module) or {}
-    has_twin = any(steps and key.startswith(f"{operator} at") for key, steps in recipe.items())
-    if kind in LAYERS or has_twin:
+def smoothed(call: LayerCall, factors: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The input with each channel times its factor, and the weight that makes up for it."""
+    # Elsewhere it is cheaper to multiply than to look.
+    if factors is None or (factors.is_cpu and (factors == 1).all()):
+        return call.x, call.weight
+    weight = call.weight / (factors[:, None] if call.axis else factors)
+    return (call.x * factors).to(call.x.dtype), weight.to(call.weight.dtype)
+
+
+def _check_unknown(site: Site, recipe: state.Recipe, operator: str, kind: Kind) -> None:
+    if site.module.training:
+        writers = [m for m in running_modules() if (state.recipe_of(m) or recipe)["writes_weights"]]
+        if writers and kind in LAYERS and torch.is_grad_enabled():
+            raise QonnxError(
+                f"{type(writers[-1]).__name__} trains through other layers than the one that it "
+                "writes and runs in eval mode, so training would not see that one's rounding. "
+                "Fuse the branches for good and quantize that model, or train under in_float and "
+                "then calibrate."
+            )
+        return
+    sites = recipe["sites"].items()
+    has_twin = any(steps and key.startswith(f"{operator} at") for key, steps in sites)
+    if kind is Kind.CONV or operator == "linear" or has_twin:
         warnings.warn(
             f"{type(site.module).__name__} calls {site.key}, which calibration never saw, so it "
             "stays in float. If its code or the path taken has changed, run quantize again.",

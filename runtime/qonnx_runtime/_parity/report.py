@@ -1,12 +1,9 @@
 """The outcome of a parity check."""
 
 import enum
-import io
 from dataclasses import dataclass
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
+from qonnx_runtime._tables import as_table
 
 
 class Verdict(enum.StrEnum):
@@ -62,16 +59,14 @@ class ParityReport:
         return f"pass: {exact} tensors agree{ties if exact < len(self.layers) else ''}"
 
     def __str__(self) -> str:
-        table = Table("layer", "kind", "differ", "steps", "verdict", "cause", box=box.SIMPLE_HEAD)
+        rows = []
         for layer in self.layers:
             share = "" if layer.differing is None else f"{100 * layer.differing:.3g}%"
             steps = "" if layer.max_steps is None else str(layer.max_steps)
-            table.add_row(layer.name, layer.kind, share, steps, layer.verdict, layer.cause)
-        text = io.StringIO()
-        Console(file=text, width=200, markup=False, emoji=False, force_jupyter=False).print(table)
+            rows.append((layer.name, layer.kind, share, steps, layer.verdict, layer.cause))
         lines = [f"Parity: {self.headline()}"]
         if self.layers:
-            lines += [line.rstrip() for line in text.getvalue().splitlines() if line.strip()]
+            lines.append(as_table(("layer", "kind", "differ", "steps", "verdict", "cause"), rows))
         lines += [f"{verdict}: {finding}" for verdict, finding in self.findings]
         if self.free_running_error is not None:
             lines.append(

@@ -1,47 +1,34 @@
 import copy
 import inspect
-import io
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from helpers import SmallResNet, calibrated, images
+from helpers import SmallResNet, calibrated, images, relative_error, tops
 from qonnx_runtime import QonnxError
-from qonnx_torch import PACT, quantize
-
-
-def quantizers(model):
-    suffixes = ("_range", "_limits")
-    return [name.replace("qonnx_", "") for name in model.state_dict() if name.endswith(suffixes)]
-
-
-def relative_error(a, b):
-    return float(((a - b).norm() / b.norm()).detach())
+from qonnx_torch import PACT, Rule, quantize
 
 
 def test_quantizers_stand_where_integer_kernels_need_them():
-    assert set(quantizers(calibrated(SmallResNet(), images()))) == {
-        *("stem.0.conv2d_input_range", "stem.0.conv2d_weight_limits", "stem.2.relu_range"),
-        *("block.conv1.conv2d_weight_limits", "block.relu.relu_range"),
-        *("block.conv2.conv2d_weight_limits", "block.bn2.batch_norm_range"),
-        *("block.relu.relu_1_range", "adaptive_avg_pool2d_range", "head.linear_weight_limits"),
+    assert set(tops(calibrated(SmallResNet(), images()))) == {
+        *("stem.0.conv2d_input", "stem.2.relu", "block.relu.relu", "block.bn2.batch_norm"),
+        *("block.relu.relu_1", "adaptive_avg_pool2d"),
     }
 
 
 def test_a_users_pact_is_not_doubled():
     model = nn.Sequential(PACT(), nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), PACT(), nn.Conv2d(4, 4, 1))
-    assert quantizers(calibrated(model, images())) == [
-        "1.conv2d_weight_limits",
-        "4.conv2d_range",
-        "4.conv2d_weight_limits",
-    ]
+    assert list(tops(calibrated(model, images()))) == ["4.conv2d"]
 
 
 def test_it_is_close_to_float_and_coarser_with_fewer_bits():
     model, x = SmallResNet().eval(), images(32)
-    options = [{}, {"weight_bits": 3}, {"activation_bits": 3}]
+    options = [
+        {},
+        *({"rules": {"*": Rule(**{name: 3})}} for name in ("weight_bits", "activation_bits")),
+    ]
     fine, *coarse = (relative_error(calibrated(model, x, **o)(x), model(x)) for o in options)
     assert 0 < fine < 0.01
     assert min(coarse) > 5 * fine
@@ -74,27 +61,6 @@ def test_every_way_to_call_it_gives_the_same():
     assert torch.equal(model.forward(x), expected)
     assert torch.equal(model.head(model.features(x)), expected)
     assert torch.equal(torch.compile(model, backend="eager")(x), expected)
-
-
-def test_copies_and_checkpoints():
-    model, x, file = calibrated(SmallResNet(), images()), images(), io.BytesIO()
-    expected = model(x)
-    torch.save(model, file)
-    other = calibrated(SmallResNet(), 9 * images())
-    other.load_state_dict(model.state_dict())
-    copies = [
-        other,
-        copy.deepcopy(model),
-        torch.load(io.BytesIO(file.getvalue()), weights_only=False),
-    ]
-    model.head.weight.data.zero_()
-    assert all(torch.equal(each(x), expected) for each in copies)
-
-
-def test_a_newer_checkpoint_is_refused():
-    model = calibrated(SmallResNet(), images())
-    with pytest.raises(QonnxError, match="Upgrade"):
-        model.load_state_dict({**model.state_dict(), "qonnx_format": torch.tensor(2)})
 
 
 @pytest.mark.parametrize("autocast", [False, True])
@@ -152,6 +118,13 @@ def test_the_summary_gives_effective_bits_and_what_stayed_float(capsys):
         ([(images(), torch.zeros(4))], {}, "forward=lambda"),
         ([images()], {"weight_bits": 1}, "weight_bits"),
         ([images()], {"activation_bits": 17}, "activation_bits"),
+        ([images()], {"ranges": "best"}, "ranges"),
+        ([images()], {"percentile": 0.999}, "percentile"),
+        ([images()], {"rules": {"neck": "float"}}, "matches no module"),
+        ([images()], {"rules": {"head": "fp32"}}, "mode"),
+        ([images()], {"rules": {"head": 8}}, "Rule"),
+        ([images()], {"rules": {"*": "float"}}, "nothing to quantize"),
+        ([images()], {"rules": {"stem": Rule(input_range=(-1, 1))}}, "zero is not one"),
     ],
 )
 def test_bad_input(batches, options, message):

@@ -75,6 +75,7 @@ class _Writer:
         codes.type, codes.shape = inputs[2].type, self._shape
         if bounds != (0, np.iinfo(entry.code_type).max):
             codes = self._node_of("Clip", codes, *self._code_bounds(bounds))
+            codes.type, codes.shape = inputs[2].type, self._shape
         *inputs, offset = self._level_inputs()
         levels = self._node_of("DequantizeLinear", codes, *inputs, axis=self._exit.axis)
         if mark.has_zero_point or not self._exit.level_offset.any():

@@ -50,7 +50,10 @@ def _lower(layer: Layer, store: WeightStore) -> None:
     if source is not None and source.has_zero_point:
         if _fuse(layer, weight, source, store):
             return
-        if is_conv and suits_integer_sums(layer, weight):
+        # Where sizes are fixed, onnxruntime would turn DQ, MatMul and Add into a float Gemm.
+        shape = first_input(node).shape
+        is_at_risk = node.op_type == "MatMul" and (shape is None or shape.is_static())
+        if (is_conv or is_at_risk) and suits_integer_sums(layer, weight):
             write_integer_sums(layer, weight, codes_on_grid(layer, source.grid), store)
             return
         if not is_conv and weight.suits_integer_kernels:

@@ -1,0 +1,100 @@
+import copy
+import gc
+
+import pytest
+import torch
+from torch import nn
+
+from helpers import SmallResNet, calibrated, images, relative_error
+from qonnx_runtime import QonnxError
+from qonnx_torch import Rule, calibrate, quantize
+
+
+def input_range(x, **options):
+    model = calibrated(nn.Linear(x.shape[1], 3), x, smoothing=False, **options)
+    return model.qonnx_linear_input_range
+
+
+def test_each_kind_of_range():
+    x = torch.randn(50_000, 4) ** 3
+    torch.testing.assert_close(input_range(x, ranges="min_max"), torch.stack(x.aminmax()))
+    expected = x.flatten().quantile(torch.tensor([0.01, 0.99]))
+    actual = input_range(x, ranges="percentile", percentile=99)
+    torch.testing.assert_close(actual, expected, rtol=0.01, atol=0)
+
+
+def test_least_error_beats_the_others_at_few_bits():
+    model, x = nn.Linear(16, 16), torch.randn(4000, 16) ** 3
+    errors = {
+        ranges: relative_error(
+            calibrated(model, x, ranges=ranges, rules={"*": Rule(activation_bits=4)})(x), model(x)
+        )
+        for ranges in ("least_error", "min_max", "percentile")
+    }
+    assert min(errors, key=errors.get) == "least_error"
+
+
+def test_bias_correction_removes_the_mean_error():
+    model, x = nn.Linear(64, 64, bias=False), 3 + torch.randn(2000, 64)
+    rules = {"*": Rule(weight_bits=3)}
+    corrected, plain = (
+        (calibrated(model, x, rules=rules, bias_correction=on)(x) - model(x)).mean(0).norm()
+        for on in (True, False)
+    )
+    assert corrected < plain / 20
+
+
+def test_smoothing_saves_a_layer_with_outlier_channels():
+    model, x = nn.Linear(64, 64), torch.randn(2000, 64)
+    x[:, 3] *= 200
+    model.weight.data[:, 3] /= 200
+    smoothed, plain = (
+        relative_error(calibrated(model, x, smoothing=on)(x), model(x)) for on in (True, False)
+    )
+    assert smoothed < plain / 10
+
+
+def test_memory_does_not_grow_with_the_batches():
+    counts = []
+
+    def batches():
+        for index in range(200):
+            if index in (50, 199):
+                gc.collect()
+                counts.append(sum(type(each) is torch.Tensor for each in gc.get_objects()))
+            yield torch.randn(8, 4)
+
+    quantize(nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 4)), batches(), verbose=False)
+    assert counts[1] <= counts[0]
+
+
+def test_a_progress_bar_shows_on_a_terminal(monkeypatch, capsys):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    quantize(nn.Linear(4, 4), [torch.randn(2, 4)] * 3)
+    assert "Calibrating" in capsys.readouterr().err
+
+
+def test_calibrating_again_is_like_starting_afresh():
+    model, x = SmallResNet().eval(), 7 * images(16)
+    qmodel = calibrated(model, images(), activation_bits=4).train()
+    clips = [id(parameter) for parameter in qmodel.parameters()]
+    calibrate(qmodel, [x], verbose=False)
+    assert qmodel.training
+    assert [id(parameter) for parameter in qmodel.parameters()] == clips
+    assert torch.equal(qmodel.eval()(x), calibrated(model, x, activation_bits=4)(x))
+
+
+def test_a_failed_calibration_changes_nothing():
+    qmodel = calibrated(
+        nn.Sequential(nn.Linear(4, 4), nn.GELU(), nn.Linear(4, 4)), torch.randn(9, 4)
+    )
+    before = copy.deepcopy(qmodel.state_dict())
+    batches = [torch.randn(9, 4) * torch.tensor([1, 1, 99, 1])] * 20 + [
+        torch.full((2, 4), torch.inf)
+    ]
+    with pytest.raises(QonnxError, match=r"batch 20, '0' \(Linear\) takes NaN or infinity"):
+        calibrate(qmodel, batches)
+    torch.testing.assert_close(qmodel.state_dict(), before, rtol=0, atol=0)
+    with pytest.raises(QonnxError, match="a model from quantize"):
+        calibrate(nn.Linear(4, 4), batches)
