@@ -26,6 +26,9 @@ from targets import Targets
 SENTENCES = "/usr/share/doc/python3-pattern/test/corpora/polarity-en-pang&lee2.csv"
 
 
+INTEGER_LAYERS = ("QLinearConv", "QGemm", "MatMulInteger", "MatMulIntegerToFloat")
+
+
 class Logits(nn.Module):
     """The peers want tensors in and out."""
 
@@ -97,11 +100,14 @@ def compare(name: str, folder: Path, targets: Targets) -> None:
     export_quantized(quantize(original, calibration), calibration[0], ours, verbose=False)
     decibels, agreement = score("ours", ours)
     kernels = operators_run(ours, *(x.numpy() for x in test[0]), ours=False)
-    integer = sum(kernels[k] for k in ("QLinearConv", "QGemm", "MatMulIntegerToFloat"))
+    integer = sum(kernels[k] for k in INTEGER_LAYERS)
     layers = sum(isinstance(module, nn.Linear | nn.Conv2d) for module in model.modules())
     targets.at_least(f"{name}: layers in integers", integer, layers)
     if name == "distilbert":
         targets.at_least(f"{name}: agreement with float", agreement, 0.98)
+    precise = quantize(original, calibration, rules={"*": "precise"})
+    export_quantized(precise, calibration[0], ours, verbose=False)
+    decibels = max(decibels, score("ours, precise", ours)[0])
     if not peers.ENABLED:
         return
 
@@ -115,7 +121,7 @@ def compare(name: str, folder: Path, targets: Targets) -> None:
     for peer, results in settings.items():
         best = max(score(f"{peer} ({label})", result)[0] for label, result in results)
         if name != "distilbert":
-            targets.at_least(f"{name}: dB above the best of {peer}", decibels - best, 0)
+            targets.at_least(f"{name}: our best, in dB above that of {peer}", decibels - best, 0)
 
 
 if __name__ == "__main__":

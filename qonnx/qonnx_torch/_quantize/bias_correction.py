@@ -13,7 +13,6 @@ from qonnx_torch._quantize.batches import Batches
 from qonnx_torch._quantize.float_pass import Address, FloatPass
 from qonnx_torch._quantize.layer_call import LayerCall
 from qonnx_torch._quantize.quantizers import quantize_weight
-from qonnx_torch._quantize.wrapper import smoothed
 
 
 def correct_biases(model: nn.Module, batches: Batches) -> None:
@@ -30,7 +29,7 @@ class _Corrector(FloatPass):
     def saw_layer(self, address: Address, layer: state.Layer, call: LayerCall, y: Tensor) -> None:
         if (bias := self.tensor_at(address, "bias")) is None or not y.numel():
             return
-        x, weight = smoothed(call, self.tensor_at(address, "smoothing"))
+        x, weight = call.smoothed(self.tensor_at(address, "smoothing"))
         headroom = self.tensor_at(address, "headroom")
         weight = quantize_weight(weight, layer["weight_bits"], headroom, call.axis)
         errors = call.by_channel(y - call.run(x, weight)).float()

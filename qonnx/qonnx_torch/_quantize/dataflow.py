@@ -26,7 +26,7 @@ class Call:
     inputs: list["Call"] = field(default_factory=list, repr=False)
     users: list["Call"] = field(default_factory=list, repr=False)
     device: torch.device | None = None
-    # For a layer.
+    # For a layer. Its width is the count of its input channels, or 0 if they form groups.
     width: int = 0
     bias_size: int = 0
     has_rounded_weight: bool = False
@@ -116,6 +116,7 @@ class Dataflow:
         if call.kind is Kind.CONV:
             channels = layer.x.shape[1 - weight.ndim]
             call.is_depthwise = weight.shape[1] == 1 < weight.shape[0] == channels
+            call.width = channels if weight.shape[1] == channels else 0
         if (writer := self._writers.get(weight.data_ptr())) is not None:
             self.weight_writers.append(writer)
 

@@ -6,7 +6,7 @@ from qonnx_runtime import QonnxError
 from qonnx_torch._copying import describe_module
 from qonnx_torch._quantize import state
 from qonnx_torch._quantize.layer_call import LayerCall
-from qonnx_torch._quantize.wrapper import Quantizers, smoothed
+from qonnx_torch._quantize.wrapper import Quantizers
 
 # A module's path, and the name of an entry of its recipe.
 Address = tuple[str, str]
@@ -28,7 +28,7 @@ class FloatPass(Quantizers):
         self, module: nn.Module, steps: state.Steps, layer: state.Layer, call: LayerCall
     ) -> Tensor:
         if "input" in steps:
-            x = smoothed(call, state.get_tensor(module, steps["layer"], "smoothing"))[0]
+            x = call.smoothed(state.get_tensor(module, steps["layer"], "smoothing"))[0]
             self.activation(module, steps["input"], x)
         elif layer["dynamic_top"] and not call.x.isfinite().all():
             raise self.not_finite(module, "takes")

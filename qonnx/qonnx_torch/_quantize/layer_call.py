@@ -32,8 +32,7 @@ class LayerCall:
     def __init__(
         self, operator: str, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
-        self._is_conv = operator.startswith("conv")
-        self._layout = layout = _LAYOUTS[operator[:-2] if self._is_conv else operator]
+        self._layout = layout = _LAYOUTS[operator[:-2] if operator.startswith("conv") else operator]
         self._func, self._kwargs = func, dict(kwargs)
         self._args = [*args, *(self._kwargs.pop(name, None) for name in layout.names[len(args) :])]
         self.x: Tensor = self._args[layout.x]
@@ -49,7 +48,17 @@ class LayerCall:
             args[layout.bias] = extra_bias if self.bias is None else self.bias + extra_bias
         return self._func(*args, **self._kwargs)
 
-    def by_channel(self, result: Tensor) -> Tensor:
-        """`result` with a column for each output channel."""
-        result = result.movedim(1 - self.weight.ndim, -1) if self._is_conv else result
-        return result.reshape(-1, result.shape[-1])
+    def by_channel(self, y: Tensor) -> Tensor:
+        """Its input or its result, with a column for each channel."""
+        y = y.movedim(1 - self.weight.ndim, -1)
+        return y.reshape(-1, y.shape[-1])
+
+    def smoothed(self, factors: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The input with each channel times its factor, and the weight that makes up for it."""
+        x, weight = self.x, self.weight
+        # Elsewhere it is cheaper to multiply than to look.
+        if factors is None or (factors.is_cpu and (factors == 1).all()):
+            return x, weight
+        factors = factors.reshape(-1, *[1] * (weight.ndim - 2))
+        divided = weight / (factors[:, None] if self.axis else factors)
+        return (x * factors).to(x.dtype), divided.to(weight.dtype)

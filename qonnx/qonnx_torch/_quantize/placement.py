@@ -62,11 +62,13 @@ class Placement:
 
     def _place_around(self, call: Call, rule: Rule) -> None:
         layer = self.layers.setdefault(call.identity, Layer(rule))
-        if rule.mode != "static":
+        if rule.mode not in ("static", "precise"):
             return
         bits, origin = rule.activation_bits or 8, self._origin(call.inputs[0])
         source = None
-        if origin.kind is Kind.PACT or (bits <= 8 and rule.input_range is None):
+        if origin.kind is Kind.PACT or (
+            bits <= 8 and rule.input_range is None and rule.mode == "static"
+        ):
             # Only layers see fewer than 8 bits: a shortcut beside them keeps 8.
             alike = (self._rules.get(r, Rule()) for r in _readers(origin))
             is_alone = all((r.mode, r.activation_bits) == ("static", bits) for r in alike)

@@ -151,12 +151,13 @@ class _Writer:
         # A dynamic quantizer can give one code more than its range has.
         tops = [s if isinstance(s, int) else 2**s.bits - 1 for s in placed.sources]
         top = min(top + 1, 255) if rule.mode == "dynamic" else max(tops, default=0)
-        if bits == 8 and 128 < top <= 255 and not call.is_depthwise:
+        if bits == 8 and 128 < top <= 255 and not call.is_depthwise and rule.mode != "precise":
             state.add_tensor(module, name, "headroom", torch.tensor(float(top), device=call.device))
         # A shared layer may be given codes at one call, and floats at another.
         own = self._placement.inputs.get(call.identity)
         is_own = rule.mode == "dynamic" or (own and not own.pinned and set(placed.sources) == {own})
-        if self._options.smoothing and call.kind is Kind.LINEAR and bits and is_own:
+        can_smooth = call.width and (call.kind is Kind.LINEAR or rule.mode == "precise")
+        if self._options.smoothing and can_smooth and bits and is_own:
             state.add_tensor(module, name, "smoothing", torch.ones(call.width, device=call.device))
         if self._options.bias_correction and bits and call.bias_size and call.kind in LAYERS:
             state.add_tensor(module, name, "bias", torch.zeros(call.bias_size, device=call.device))

@@ -11,7 +11,7 @@ from torch import nn
 from qonnx_runtime import QonnxError
 from qonnx_torch._validation import check_integer
 
-Mode = Literal["static", "dynamic", "weight_only", "float"]
+Mode = Literal["static", "precise", "dynamic", "weight_only", "float"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +22,9 @@ class Rule:
         weight_bits: From 2 to 16.
         activation_bits: From 2 to 16, for the layer's input.
         mode: "static" has a calibrated range for the input, and "dynamic" finds one on each call.
-            "weight_only" leaves the input in float, and "float" the whole layer.
+            "precise" is static, but slower and closer to float: the layer has a smoothed input of
+            its own, a float result, and gives up no bit. "weight_only" leaves the input in
+            float, and "float" the whole layer.
         input_range: The lowest and highest input, in place of a calibrated range. With `(0, 1)`,
             `frames / 255` enter without loss.
     """

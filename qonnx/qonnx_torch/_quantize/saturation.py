@@ -15,7 +15,6 @@ from qonnx_torch._quantize.batches import Batches
 from qonnx_torch._quantize.float_pass import Address, FloatPass, squared_error
 from qonnx_torch._quantize.layer_call import LayerCall
 from qonnx_torch._quantize.quantizers import quantize_activation, quantize_weight
-from qonnx_torch._quantize.wrapper import smoothed
 
 # All on the weights, half a bit each, and all on the input.
 _TOPS = (255, 180, 127)
@@ -50,7 +49,7 @@ class _Trial(FloatPass):
     def saw_layer(self, address: Address, layer: state.Layer, call: LayerCall, y: Tensor) -> None:
         if self.tensor_at(address, "headroom") is None:
             return
-        x, weight = smoothed(call, self.tensor_at(address, "smoothing"))
+        x, weight = call.smoothed(self.tensor_at(address, "smoothing"))
         for source in {_at(source) for source in layer["sources"] if isinstance(source, list)}:
             if self.tensor_at(source, "top") is None:
                 continue

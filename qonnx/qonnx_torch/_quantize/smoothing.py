@@ -1,4 +1,4 @@
-"""Move the outliers of a Linear's input channels into its weight (Xiao et al., arXiv 2211.10438).
+"""Move the outliers of a layer's input channels into its weight (Xiao et al., arXiv 2211.10438).
 
 Transformers have a few channels that are far larger than the rest, and would take up the range.
 """
@@ -11,7 +11,6 @@ from qonnx_torch._quantize.batches import Batches
 from qonnx_torch._quantize.float_pass import Address, FloatPass, squared_error
 from qonnx_torch._quantize.layer_call import LayerCall
 from qonnx_torch._quantize.quantizers import quantize_activation, quantize_weight
-from qonnx_torch._quantize.wrapper import smoothed
 
 # How much of a channel's size moves over.
 _STRENGTHS = (0.25, 0.5, 0.75)
@@ -38,7 +37,7 @@ class _Extremes(FloatPass):
         if self.tensor_at(address, "smoothing") is not None and call.x.numel():
             if not call.x.isfinite().all():
                 raise self.not_finite(self.modules[address[0]], "takes")
-            rows = torch.stack(call.x.float().reshape(-1, call.x.shape[-1]).aminmax(dim=0))
+            rows = torch.stack(call.by_channel(call.x).float().aminmax(dim=0))
             both = torch.cat([rows, self.found.get(address, 0 * rows)])
             self.found[address] = torch.stack(both.aminmax(dim=0))
 
@@ -55,22 +54,21 @@ class _Choice(FloatPass):
         top, source = layer["dynamic_top"], next(iter(layer["sources"]), None)
         if isinstance(source, list):
             top = 2 ** self.activation_at((source[0], source[1]))["bits"] - 1
-        rows = call.x.reshape(-1, call.x.shape[-1])
-        rows = rows[:: 1 + len(rows) // _TRIAL_ROWS]
-        exact = call.run(rows, call.weight)
+        if call.weight.ndim == 2:
+            rows = call.by_channel(call.x)
+            call.x = rows[:: 1 + len(rows) // _TRIAL_ROWS]
+        exact = call.run(call.x, call.weight)
 
         def error(factors: Tensor) -> float:
             bounds = torch.stack((extremes * factors).aminmax())
-            x = quantize_activation(rows * factors, bounds, top).to(rows.dtype)
+            x, weight = call.smoothed(factors)
             headroom = None if self.tensor_at(address, "headroom") is None else top
-            weight = quantize_weight(
-                smoothed(call, factors)[1], layer["weight_bits"], headroom, call.axis
-            )
-            return squared_error(call.run(x, weight), exact)
+            weight = quantize_weight(weight, layer["weight_bits"], headroom, call.axis)
+            return squared_error(call.run(quantize_activation(x, bounds, top), weight), exact)
 
         sizes = (
             _relative(extremes.abs().amax(0)),
-            _relative(call.weight.float().abs().amax(call.axis)),
+            _relative(call.weight.float().abs().movedim(1 - call.axis, 0).flatten(1).amax(1)),
         )
         choices = [sizes[1] ** (1 - strength) / sizes[0] ** strength for strength in _STRENGTHS]
         errors = [error(factors) for factors in choices]

@@ -125,7 +125,7 @@ class Quantizers:
     def layer(
         self, module: nn.Module, steps: state.Steps, layer: state.Layer, call: LayerCall
     ) -> Tensor:
-        x, weight = smoothed(call, state.get_tensor(module, steps["layer"], "smoothing"))
+        x, weight = call.smoothed(state.get_tensor(module, steps["layer"], "smoothing"))
         if layer["dynamic_top"]:
             x = quantize_input_dynamically(x, layer["dynamic_top"])
         elif "input" in steps:
@@ -140,15 +140,6 @@ class Quantizers:
 
 
 _QUANTIZERS = Quantizers()
-
-
-def smoothed(call: LayerCall, factors: Tensor | None) -> tuple[Tensor, Tensor]:
-    """The input with each channel times its factor, and the weight that makes up for it."""
-    # Elsewhere it is cheaper to multiply than to look.
-    if factors is None or (factors.is_cpu and (factors == 1).all()):
-        return call.x, call.weight
-    weight = call.weight / (factors[:, None] if call.axis else factors)
-    return (call.x * factors).to(call.x.dtype), weight.to(call.weight.dtype)
 
 
 def _check_unknown(site: Site, recipe: state.Recipe, operator: str, kind: Kind) -> None:

@@ -75,6 +75,18 @@ def test_modes(mode, weights, layers):
     assert_mostly_same_codes(proto, qmodel, x, share=0.1)
 
 
+def test_precise_layers_cope_with_outlier_channels(tmp_path):
+    model, x = nn.Sequential(nn.Conv2d(3, 16, 3), nn.ReLU(), nn.Conv2d(16, 8, 3)), images(16)
+    model[0].weight.data[2] *= 100
+    model[2].weight.data[:, 2] /= 100
+    static, precise = (calibrated(model, x, rules={"*": mode}) for mode in ("static", "precise"))
+    assert relative_error(precise(x), model(x)) < relative_error(static(x), model(x)) / 5
+    assert tops(precise) == {"0.conv2d_input": 255, "2.conv2d_input": 255}
+    proto = export(precise, x).model
+    assert integer_layers(proto) == 2
+    np.testing.assert_allclose(on_haswell(proto, x, tmp_path), run_stock(proto, x)[0], atol=1e-5)
+
+
 def test_a_dynamic_layer_follows_its_input_trains_and_does_not_saturate(tmp_path):
     model, x = nn.Linear(64, 16), torch.randn(8, 64)
     qmodel = calibrated(model, x, rules={"*": "dynamic"})
