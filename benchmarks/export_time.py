@@ -9,10 +9,11 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from qonnx_models.measure import median_times, on_stock
+from qonnx_models.measure import on_stock
 from qonnx_models.photos import crops
 from qonnx_models.research_pact import with_floor_pact
 from qonnx_models.resnet18 import pretrained
+from qonnx_runtime._timing import median_times
 from qonnx_torch import export_quantized
 from targets import Targets
 

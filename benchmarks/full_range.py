@@ -8,9 +8,10 @@ import torch
 import torch.ao.quantization as tq
 import torchvision
 
-from qonnx_models.measure import median_times, on_ours, on_stock
+from qonnx_models.measure import on_ours, on_stock
 from qonnx_models.photos import crops
 from qonnx_runtime._rewrites.signed_weights import cpu_saturates
+from qonnx_runtime._timing import median_times
 from qonnx_torch import export_quantized
 from targets import Targets
 

@@ -1,4 +1,4 @@
-"""Quantize with onnxruntime's own tool and with Brevitas, in the settings that they offer.
+"""Quantize with onnxruntime's own tool and with Brevitas, in several settings each.
 
 Each function yields the name of a setting and its result, so that a benchmark can take the best.
 """
@@ -14,7 +14,6 @@ import torch
 from brevitas import nn as qnn
 from brevitas.graph.calibrate import bias_correction_mode, calibration_mode
 from brevitas.graph.equalize import activation_equalization_mode
-from brevitas.graph.gptq import gptq_mode
 from brevitas.graph.quantize import layerwise_quantize
 from brevitas.quant import (
     Int8WeightPerChannelFloat,
@@ -91,9 +90,7 @@ def brevitas_layers(model: nn.Module, bits: int = 8, outer: tuple[str, ...] = ()
     return layerwise_quantize(copy.deepcopy(model), compute_layer_map=layers)
 
 
-def by_brevitas(
-    model: nn.Module, batches: list, gptq: bool = False
-) -> Iterator[tuple[str, nn.Module]]:
+def by_brevitas(model: nn.Module, batches: list) -> Iterator[tuple[str, nn.Module]]:
     """8 bits, with bias correction. Every other tensor stays in float."""
     if not ENABLED:
         return
@@ -106,19 +103,20 @@ def by_brevitas(
         with torch.no_grad():
             source = copy.deepcopy(model)
             if equalized:
-                with activation_equalization_mode(source, 0.5, add_mul_node=True, layerwise=True):
+                # transformers reads that layer's weight, which Brevitas's wrapper would hide.
+                spared = [
+                    n for n, _ in source.named_modules() if n.endswith("embeddings.projection")
+                ]
+                with activation_equalization_mode(
+                    source, 0.5, add_mul_node=True, layerwise=True, blacklist_layers=spared
+                ):
                     run(source)
             quantized = brevitas_layers(source).eval()
             with calibration_mode(quantized):
                 run(quantized)
-            if gptq:
-                with gptq_mode(quantized, use_quant_activations=False) as steps:
-                    for _ in range(steps.num_layers):
-                        run(steps.model)
-                        steps.update()
             with bias_correction_mode(quantized):
                 run(quantized)
-        yield ("equalized" if equalized else "plain") + ", GPTQ" * gptq, quantized
+        yield "equalized" if equalized else "plain", quantized
 
 
 def for_training(model: nn.Module, batches: list, bits: int, outer: tuple[str, ...]) -> nn.Module:

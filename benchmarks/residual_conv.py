@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 import onnx.parser
 
-from qonnx_models.measure import median_times, on_stock
+from qonnx_models.measure import on_stock
+from qonnx_runtime._timing import median_times
 from targets import Targets
 
 _IN_INTEGERS = """

@@ -6,9 +6,10 @@ from pathlib import Path
 import torch
 from onnxruntime import quantization
 
-from qonnx_models.measure import median_times, on_ours, on_stock, operators_run
+from qonnx_models.measure import on_ours, on_stock, operators_run
 from qonnx_models.photos import crops
 from qonnx_models.resnet18 import agreement, calibration_batches, pretrained
+from qonnx_runtime._timing import median_times
 from qonnx_torch import export_quantized, quantize
 from targets import Targets
 

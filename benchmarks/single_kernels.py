@@ -11,8 +11,9 @@ import onnx
 import torch
 from torch import nn
 
-from qonnx_models.measure import median_times, on_ours, on_stock
+from qonnx_models.measure import on_ours, on_stock
 from qonnx_runtime import Session
+from qonnx_runtime._timing import median_times
 from qonnx_torch import PACT, HardSigmoid, HardSwish, export_quantized
 from targets import Targets
 

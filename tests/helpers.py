@@ -62,14 +62,18 @@ numpy.save(y, outputs[0])
 """
 
 
-def on_haswell(proto, x, folder, runner="onnxruntime"):
-    """Run on an emulated CPU without VNNI, whose kernels saturate."""
+def emulator():
+    """The command for a CPU without VNNI, whose kernels saturate."""
     if platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"):
         pytest.skip("needs x86-64 and qemu-user")
+    return ["qemu-x86_64", "-cpu", "Haswell"]
+
+
+def on_haswell(proto, x, folder, runner="onnxruntime"):
     paths = [folder / name for name in ("m.onnx", "x.npy", "y.npy")]
     onnx.save(proto, paths[0])
     np.save(paths[1], x.numpy())
-    command = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", _RUN_FILE, *paths, runner]
+    command = [*emulator(), sys.executable, "-c", _RUN_FILE, *paths, runner]
     subprocess.run(command, check=True, capture_output=True)
     return np.load(paths[2])
 

@@ -3,19 +3,15 @@
 import json
 import platform
 import re
-import statistics
 import tempfile
-import time
 from collections import Counter
-from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
 
 from qonnx_runtime import Session
-
-Run = Callable[[], object]
+from qonnx_runtime._timing import Run
 
 
 def cpu_name() -> str:
@@ -42,20 +38,6 @@ def on_stock(path: Path, x: np.ndarray) -> Run:
 def on_ours(path: Path, x: np.ndarray) -> Run:
     session = Session(path, threads=1)
     return lambda: session.run(x)
-
-
-def median_times(runs: Mapping[str, Run], seconds: float = 2.0) -> dict[str, float]:
-    """Seconds for each call. They take turns, so that the machine's noise hits all alike."""
-    times: dict[str, list[float]] = {name: [] for name in runs}
-    end = time.perf_counter() + seconds
-    while time.perf_counter() < end:
-        for name, run in runs.items():
-            run()  # brings its own data back into the caches
-            for _ in range(3):
-                start = time.perf_counter()
-                run()
-                times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(samples) for name, samples in times.items()}
 
 
 def operators_run(path: Path, *inputs: np.ndarray, ours: bool) -> Counter[str]:

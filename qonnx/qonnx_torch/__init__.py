@@ -1,6 +1,7 @@
 """Quantize PyTorch models, export them to standard QDQ ONNX, and check the file against them."""
 
 from qonnx_torch._declare import declare_grid
+from qonnx_torch._deployed.api import as_deployed
 from qonnx_torch._export.api import export_quantized
 from qonnx_torch._layers.hard_activations import HardSigmoid, HardSwish
 from qonnx_torch._layers.pact import PACT
@@ -16,6 +17,7 @@ __all__ = [
     "HardSigmoid",
     "HardSwish",
     "Rule",
+    "as_deployed",
     "calibrate",
     "declare_grid",
     "export_quantized",

@@ -1,50 +1,102 @@
 """`validate_parity`: record what PyTorch computes, and judge a file against it."""
 
+import itertools
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
-from qonnx_runtime._inputs import bind, describe_inputs
+from qonnx_runtime import QonnxError
+from qonnx_runtime._inputs import TensorInfo, bind, describe_inputs
 from qonnx_runtime._loading import ModelSource, load_model
 from qonnx_runtime._manifest import Manifest
-from qonnx_runtime._parity.engine import judge
+from qonnx_runtime._parity.engine import judge_all
+from qonnx_runtime._parity.record import Record
 from qonnx_runtime._parity.report import ParityReport
 from qonnx_torch._capture.axes import Axis
 from qonnx_torch._capture.reference import Exportable, Reference, plain_settings
-from qonnx_torch._record.tracing import trace
+from qonnx_torch._capture.signature import Inputs
+from qonnx_torch._record.recorder import record
+from qonnx_torch._record.tracing import Traced, trace
+from qonnx_torch._record.unsteadiness import own_noise, training_rows
+
+Arguments = tuple[Any, Mapping[str, Any] | None]
 
 
 def validate_parity(
-    model: Exportable, f: ModelSource, args: Any = None, *, kwargs: Mapping[str, Any] | None = None
+    model: Exportable,
+    f: ModelSource,
+    args: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    batches: Iterable[Any] | None = None,
 ) -> ParityReport:
-    """Check a file from `export_quantized` against `model` in eval mode, layer by layer.
+    """Check an ONNX file against `model`, layer by layer.
 
     Each layer is fed PyTorch's own values. Its codes may then differ by one step at most, and
     only where a value lay next to a rounding boundary.
 
     Args:
-        model: The model that was exported. It is not changed.
-        f: The path of the file, its bytes, or an `onnx.ModelProto`.
+        model: The model that was exported, in eval mode. It is not changed.
+        f: The path of the file, its bytes, or an `onnx.ModelProto`, from any exporter.
         args: Inputs, as a tuple.
         kwargs: Inputs by keyword.
+        batches: In place of those two, any iterable of tensors, tuples of positional arguments
+            or dicts of keywords. One is in memory at a time.
 
     Returns:
         `.ok`, and `.layers` with a row for each quantized tensor and output. It prints as a table.
     """
     exported = load_model(f)
     declared, manifest = describe_inputs(exported), Manifest.read(exported) or Manifest()
+    del exported
+    calls = _calls(args, kwargs, batches)
+    if (first := next(calls, None)) is None:
+        raise QonnxError("batches is empty. Pass at least one batch of inputs.")
     with plain_settings():
-        reference = Reference(model, args, kwargs)
+        reference = Reference(model, *first)
         bind(declared, reference.inputs.tensors, {})
-        # What is constant, and so what counts as a weight, depends on which sizes are fixed.
-        axes: dict[str, Axis] = {}
-        for index, info in enumerate(declared):
-            for number, size in enumerate(info.shape or ()):
-                if isinstance(size, str):
-                    axes.setdefault(size, Axis(size)).dimensions.append((index, number))
-        record = trace(
-            reference, list(axes.values()), exact=manifest.exact, other_sizes=False
-        ).example
+        traced = trace(reference, _axes(declared), exact=manifest.exact, other_sizes=False)
+        training, noise = training_rows(model, reference), own_noise(reference)
     for caution in reference.cautions:
         warnings.warn(caution, stacklevel=2)
-    return judge(f, record)
+    rest = (_record(reference, traced, declared, call) for call in calls)
+    report = judge_all(f, itertools.chain([traced.example], rest))
+    return replace(report, layers=(*training, *report.layers), pytorch_noise=noise)
+
+
+def _calls(args: Any, kwargs: Any, batches: Iterable[Any] | None) -> Iterator[Arguments]:
+    if batches is None:
+        return iter([(args, kwargs)])
+    if args is not None or kwargs or not isinstance(batches, Iterable) or hasattr(batches, "shape"):
+        raise QonnxError("Expected either args and kwargs, or a list or other iterable as batches.")
+    return (
+        ((), batch)
+        if isinstance(batch, Mapping)
+        else (tuple(batch) if isinstance(batch, list) else batch, None)
+        for batch in batches
+    )
+
+
+def _axes(declared: tuple[TensorInfo, ...]) -> list[Axis]:
+    """What is constant, and so what counts as a weight, depends on which sizes are fixed."""
+    axes: dict[str, Axis] = {}
+    for index, info in enumerate(declared):
+        for number, size in enumerate(info.shape or ()):
+            if not isinstance(size, int):
+                name = size or f"{index}.{number}"
+                axes.setdefault(name, Axis(name)).dimensions.append((index, number))
+    return list(axes.values())
+
+
+def _record(
+    reference: Reference, traced: Traced, declared: tuple[TensorInfo, ...], call: Arguments
+) -> Record:
+    with plain_settings():
+        inputs = Inputs(reference.model, *call)
+        by_name = dict(zip(inputs.names, inputs.tensors, strict=True))
+        if set(by_name) != set(reference.inputs.names):
+            raise QonnxError(f"Expected each batch to have the inputs {reference.inputs.names}.")
+        tensors = [by_name[name] for name in reference.inputs.names]
+        bind(declared, tensors, {})
+        return record(traced.capture, traced.findings, tensors, reference.run(tensors))

@@ -14,6 +14,8 @@ def constant(value: ir.Value | None) -> np.ndarray | None:
     """The contents of `value`, if no caller can change them."""
     if value is None or value.is_graph_input():
         return None
+    if (copy := producer(value, "Identity")) is not None:
+        return constant(copy.inputs[0])
     tensor = ir.convenience.get_const_tensor(value)
     return None if tensor is None else tensor.numpy()
 

@@ -74,7 +74,9 @@ class Grid:
             return (x - self.along_axis(self.offset, x.ndim)) / self.along_axis(self.scale, x.ndim)
 
     def codes(self, x: np.ndarray) -> np.ndarray:
-        steps = self.positions(x)
+        return self.codes_at(self.positions(x))
+
+    def codes_at(self, steps: np.ndarray) -> np.ndarray:
         if self.rounding is Rounding.HALF_UP:
             steps = steps + np.float32(0.5)
         steps = np.rint(steps) if self.rounding is Rounding.HALF_EVEN else np.floor(steps)

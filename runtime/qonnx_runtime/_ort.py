@@ -63,6 +63,25 @@ def run_once(
     return run_by_name(open_session(model, **settings), feeds)
 
 
+def run_tapped(
+    model: ir.Model,
+    feeds: Mapping[str, np.ndarray],
+    taps: Sequence[ir.Value],
+    optimized: bool = False,
+) -> dict[ir.Value, np.ndarray]:
+    """The outputs and `taps`, by default with each node run as it is written."""
+    outputs = model.graph.outputs
+    count = len(outputs)
+    outputs.extend(value for value in dict.fromkeys(taps) if not value.is_graph_output())
+    try:
+        settings = {} if optimized else {"graph_optimization_level": NO_OPTIMIZATION}
+        results = run_once(model, feeds, **settings)
+        return {value: results[str(value.name)] for value in outputs}
+    finally:
+        while len(outputs) > count:
+            outputs.pop()
+
+
 def run_by_name(
     session: ort.InferenceSession, feeds: Mapping[str, np.ndarray]
 ) -> dict[str, np.ndarray]:

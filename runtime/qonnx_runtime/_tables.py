@@ -1,4 +1,4 @@
-"""Lay out a table as plain text."""
+"""Lay out tables and lists as plain text."""
 
 import io
 from collections.abc import Iterable, Sequence
@@ -15,3 +15,7 @@ def as_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     text = io.StringIO()
     Console(file=text, width=200, markup=False, emoji=False, force_jupyter=False).print(table)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines() if line.strip())
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

@@ -9,6 +9,7 @@ import torch
 
 from helpers import calibrated, eager, export, run_stock
 from qonnx_runtime import Session
+from qonnx_runtime._tools.cli import main
 from qonnx_torch import PACT, validate_parity
 from stored_models import Net
 
@@ -35,6 +36,10 @@ def test_an_exported_file(folder, numbers):
     np.testing.assert_allclose(Session(path).run(x.numpy())[0], numbers["exported"], atol=1e-6)
     np.testing.assert_allclose(run_stock(onnx.load(path), x)[0], numbers["exported"], atol=1e-6)
     assert validate_parity(whole(folder / "quantized.pt"), path, (x,)).ok
+
+
+def test_a_reference_file(folder):
+    assert main(["verify", str(folder / "model.onnx"), str(folder / "reference.npz")]) == 0
 
 
 @pytest.mark.filterwarnings("error")

@@ -1,16 +1,18 @@
 import importlib
 import re
 
+import numpy as np
 import onnx
 import pytest
 import torch
+import torchvision
 
-from helpers import integer_weights, optimized_operators
+from helpers import integer_weights, optimized_operators, run_stock
 from qonnx_models import digits, resnet18
 from qonnx_models.photos import crops
 from qonnx_models.research_pact import with_floor_pact
 from qonnx_models.scenes import mean_average_precision, scenes
-from qonnx_torch import export_quantized, quantize
+from qonnx_torch import as_deployed, export_quantized, quantize
 
 
 def test_the_demo(tmp_path, capsys):
@@ -22,9 +24,27 @@ def test_the_demo(tmp_path, capsys):
     assert re.search(r"kernels .*HardSigmoid.*PactCodes", printed)
 
 
+def assert_deployed_exactly(qmodel, proto, x):
+    deployed = as_deployed(qmodel, (x[:1],))
+    assert deployed.inexact == ()
+    np.testing.assert_array_equal(deployed(x), run_stock(proto, x)[0])
+
+
+@pytest.mark.slow
+def test_mobilenet_v3_as_deployed():
+    model, x = torchvision.models.mobilenet_v3_large(), crops(16, seed=0, size=64)
+    torch.optim.swa_utils.update_bn([x], model)
+    qmodel = quantize(model.eval(), [x])
+    assert qmodel(x).std() > 1e-3
+    assert_deployed_exactly(qmodel, export_quantized(qmodel, (x[:1],)).model, x)
+
+
+@pytest.mark.slow
 def test_pretrained_resnet18(tmp_path):
     model, path = resnet18.pretrained(), tmp_path / "resnet18.onnx"
-    export_quantized(quantize(model, resnet18.calibration_batches()), (crops(1, seed=2),), path)
+    qmodel, x = quantize(model, crops(32, seed=0).split(2)), crops(4, seed=2)
+    export_quantized(qmodel, (x[:1],), path)
+    assert_deployed_exactly(qmodel, onnx.load(path), x)
     assert optimized_operators(onnx.load(path))["QLinearConv"] == 20
     assert path.stat().st_size < 0.27 * sum(4 * tensor.numel() for tensor in model.parameters())
     share, count = resnet18.agreement(model, path, count=200)
@@ -40,6 +60,7 @@ def test_resnet18_with_hand_written_floor_pact():
     assert (kernels["QLinearConv"], kernels["ConvInteger"]) == (9, 11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mobilenet", "research_pact", "adain", "detector", "span"])
 def test_each_example_gets_to_its_parity_report(name, capsys):
     importlib.import_module(f"qonnx_models.{name}").main(steps=10)

@@ -13,6 +13,8 @@ from qonnx_models.photos import crops
 from qonnx_torch._capture.reference import Reference
 from qonnx_torch._record.tracing import trace
 
+pytestmark = pytest.mark.slow
+
 
 def warmed_up(name, quantizable):
     """Fresh weights give logits near 1e-10 until BatchNorm has seen photos."""

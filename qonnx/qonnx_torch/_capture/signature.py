@@ -27,7 +27,9 @@ class Inputs:
             args, kwargs = example_inputs(model)
         args = () if args is None else args if isinstance(args, tuple) else (args,)
         kwargs = dict(kwargs or {})
-        self.arguments = _by_name(model, args, kwargs)
+        self.signature = inspect.signature(model.forward)
+        self.arguments = by_name(self.signature, args, kwargs)
+        self.first_result: Any = None
         self._leaves, self._structure = tree_flatten((args, kwargs))
         if any(isinstance(leaf, np.ndarray) for leaf in self._leaves):
             raise QonnxError(
@@ -51,7 +53,9 @@ class Inputs:
         clones = map(_as_the_model_takes_it, tensors, self._formats, self._is_half)
         leaves = [next(clones) if isinstance(leaf, Tensor) else leaf for leaf in self._leaves]
         args, kwargs = tree_unflatten(leaves, self._structure)
-        outputs = _flatten_result(model(*args, **kwargs), "")
+        result = model(*args, **kwargs)
+        outputs = _flatten_result(result, "")
+        self.first_result = result if self.first_result is None else self.first_result
         if not outputs:
             raise QonnxError(f"Expected {type(model).__name__} to return at least one tensor.")
         if any(self._is_half):
@@ -70,13 +74,14 @@ def _as_the_model_takes_it(x: Tensor, format: Format | None, is_half: bool) -> T
     return format.quantize(x) if format else x.float() if is_half else x.clone()
 
 
-def _by_name(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    signature = inspect.signature(model.forward)
+def by_name(
+    signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, Any]:
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:
         raise QonnxError(
-            f"Expected example inputs for {type(model).__name__}.forward{signature}, but they do "
+            f"Expected example inputs for forward{signature}, but they do "
             f"not fit ({brief(error)}). Pass them as a tuple, such as (x,), and keywords as kwargs."
         ) from error
     named = {}

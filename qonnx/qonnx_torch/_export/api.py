@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 import onnx_ir as ir
@@ -15,12 +15,13 @@ from qonnx_runtime import QonnxError
 from qonnx_runtime._errors import brief
 from qonnx_runtime._parity.engine import judge
 from qonnx_runtime._parity.record import Record
+from qonnx_runtime._parity.reference_file import to_bytes
 from qonnx_runtime._parity.report import ParityReport
+from qonnx_runtime._saving import check_destination, save
 from qonnx_torch._capture.axes import requested_axes
 from qonnx_torch._capture.reference import Exportable, Reference, plain_settings
 from qonnx_torch._export.lower import lower
 from qonnx_torch._export.naming import interface_names
-from qonnx_torch._export.saving import check_destination, save
 from qonnx_torch._export.summary import summarize
 from qonnx_torch._export.translate import translate
 from qonnx_torch._record.tracing import trace
@@ -48,6 +49,7 @@ def export_quantized(
     output_names: Sequence[str] | None = None,
     strict: bool = False,
     exact: bool = False,
+    reference: str | os.PathLike[str] | None = None,
     verbose: bool = True,
 ) -> ExportResult:
     """Export `model`, as it runs in eval mode, to standard QDQ ONNX.
@@ -67,6 +69,7 @@ def export_quantized(
         output_names: Names for its first outputs.
         strict: Fail if a quantizer cannot become QDQ, instead of keeping it as float arithmetic.
         exact: Keep every bit of each quantizer's arithmetic. Layers then run in float.
+        reference: Also save here what PyTorch computed on the example, for `qonnx verify`.
         verbose: Print the summary.
 
     Returns:
@@ -76,8 +79,37 @@ def export_quantized(
     if isinstance(args, str | os.PathLike):
         raise QonnxError(f"Expected example inputs, but got a path. Pass it as f={args!r}.")
     path = None if f is None else check_destination(f)
+    record_path = None if reference is None else check_destination(reference)
+    if path and record_path and path.resolve() == record_path.resolve():
+        raise QonnxError(f"The model and the reference would both be '{path}'. Rename one.")
     with plain_settings():
-        reference = Reference(model, args, kwargs)
+        source = Reference(model, args, kwargs)
+    result, record = export_reference(
+        source, path, dynamic_shapes, input_names, output_names, strict, exact
+    )
+    files = {} if path is None else {path: result.model.SerializeToString()}
+    save(files if record_path is None else {**files, record_path: to_bytes(record)})
+    if verbose:
+        print(result.summary)
+    return result
+
+
+class Exported(NamedTuple):
+    result: ExportResult
+    example: Record
+
+
+def export_reference(
+    reference: Reference,
+    path: Path | None = None,
+    dynamic_shapes: Any = None,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+    strict: bool = False,
+    exact: bool = False,
+) -> Exported:
+    """All but the saving."""
+    with plain_settings():
         inputs = interface_names("input_names", input_names, reference.inputs.names)
         defaults = [f"{name}_output" if name in inputs else name for name in reference.outputs]
         outputs = interface_names("output_names", output_names, defaults)
@@ -98,13 +130,9 @@ def export_quantized(
     if not (lowered.manifest.activations or lowered.manifest.weights or traced.findings.kept):
         cautions.append("The model has no quantizer, so the file is in float. See `quantize`.")
     for caution in cautions:
-        warnings.warn(caution, stacklevel=2)
+        warnings.warn(caution, stacklevel=3)
     summary = summarize(title, proto, lowered, parity, traced, reference, cautions)
-    if path is not None:
-        save(proto.SerializeToString(), path)
-    if verbose:
-        print(summary)
-    return ExportResult(proto, path, parity, summary)
+    return Exported(ExportResult(proto, path, parity, summary), traced.example)
 
 
 def _serialize(model: ir.Model) -> onnx.ModelProto:

@@ -4,8 +4,6 @@ import onnx_ir as ir
 
 from qonnx_runtime._graph import first_input, is_op, operand, scalar
 
-LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-
 _MOVES = (
     *("MaxPool", "Reshape", "Flatten", "Transpose"),
     *("Squeeze", "Unsqueeze", "Slice", "DepthToSpace"),

@@ -6,19 +6,15 @@ from collections.abc import Sequence
 import onnx
 
 from qonnx_runtime._inputs import describe, describe_inputs
+from qonnx_runtime._layers import FLOAT_LAYERS, INTEGER_LAYERS
 from qonnx_runtime._loading import load_model
 from qonnx_runtime._ort import optimize
 from qonnx_runtime._parity.report import ParityReport
+from qonnx_runtime._tables import listed
 from qonnx_torch._capture.reference import Reference
 from qonnx_torch._export.listing import list_quantizers
 from qonnx_torch._export.lower import Lowered
-from qonnx_torch._export.operators import LAYERS
 from qonnx_torch._record.tracing import Traced
-
-_INTEGER_LAYERS = {
-    *("QLinearConv", "QLinearMatMul", "QGemm"),
-    *("ConvInteger", "MatMulInteger", "MatMulIntegerToFloat"),
-}
 
 
 def summarize(
@@ -31,9 +27,9 @@ def summarize(
     cautions: Sequence[str],
 ) -> str:
     graph, manifest = lowered.model.graph, lowered.manifest
-    layers = sum(node.op_type in (*LAYERS, *_INTEGER_LAYERS) for node in graph.all_nodes())
+    layers = sum(node.op_type in (*FLOAT_LAYERS, *INTEGER_LAYERS) for node in graph.all_nodes())
     kernels = Counter(node.op_type for node in optimize(load_model(proto)).graph.all_nodes())
-    integer = sum(kernels[name] for name in _INTEGER_LAYERS)
+    integer = sum(kernels[name] for name in INTEGER_LAYERS)
     functions = Counter(node.op_type for node in graph if node.domain)
     quantizers = f"{len(manifest.weights)} weights, {len(lowered.activations)} activations"
     if lowered.dynamic_quantizers:
@@ -71,10 +67,6 @@ def _notes(lowered: Lowered, kernels: Counter[str]) -> list[str]:
             "VNNI. 7-bit inputs or weights avoid it."
         )
     return notes
-
-
-def listed(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
 def _size(count: int) -> str:

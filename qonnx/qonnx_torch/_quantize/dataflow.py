@@ -9,7 +9,14 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from qonnx_torch._quantize.layer_call import LayerCall
-from qonnx_torch._quantize.operators import ELEMENTWISE, WITH_WEIGHT, Kind, classify, has_site
+from qonnx_torch._quantize.operators import (
+    ELEMENTWISE,
+    LAYERS,
+    WITH_WEIGHT,
+    Kind,
+    classify,
+    has_site,
+)
 from qonnx_torch._quantize.sites import Site, current_site, running_modules
 
 # These return the very tensor that they were given when there is nothing to convert.
@@ -119,6 +126,15 @@ class Dataflow:
             call.width = channels if weight.shape[1] == channels else 0
         if (writer := self._writers.get(weight.data_ptr())) is not None:
             self.weight_writers.append(writer)
+
+
+def beyond_a_layer(calls: list[Call], direction: str) -> set[Call]:
+    """The calls from which `direction`, "inputs" or "users", leads to a layer."""
+    found: set[Call] = set()
+    for call in calls:
+        if any(other.kind in LAYERS or other in found for other in getattr(call, direction)):
+            found.add(call)
+    return found
 
 
 def _tensors(tree: Any) -> list[Tensor]:

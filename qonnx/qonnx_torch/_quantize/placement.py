@@ -6,7 +6,7 @@ on codes. A convolution also has its output quantized, since onnxruntime's fast 
 
 from dataclasses import dataclass, field
 
-from qonnx_torch._quantize.dataflow import Call
+from qonnx_torch._quantize.dataflow import Call, beyond_a_layer
 from qonnx_torch._quantize.operators import LAYERS, Kind
 from qonnx_torch._quantize.rules import Rule
 
@@ -36,6 +36,7 @@ class Placement:
         self.inputs: dict[Identity, Activation] = {}
         self.outputs: dict[Identity, Activation] = {}
         self._rules = rules
+        self._before_layers = beyond_a_layer(calls[::-1], "users")
         self._demanded: set[Call] = set()
         self._tails = {_tail(call) for call in rules if self._has_codes(call)}
         # The calls whose inputs can all be codes, so that they can run on them.
@@ -82,7 +83,9 @@ class Placement:
             readers = _readers(tail)
             has_own = all(r.kind is Kind.PACT or self._has_codes(r) for r in readers)
             wants_more = any(r in self._rules and not self._has_codes(r) for r in readers)
-            if not (readers and has_own) and not wants_more:
+            # Such as a detector's boxes, which need more than 8 bits.
+            is_decoded = readers and call.width and call not in self._before_layers
+            if not (readers and has_own) and not wants_more and not is_decoded:
                 self._demand(tail, 8)
 
     def _demand(self, call: Call, bits: int) -> Activation | int | None:

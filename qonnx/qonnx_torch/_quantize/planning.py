@@ -10,7 +10,7 @@ from qonnx_runtime import QonnxError
 from qonnx_torch._example_inputs import remember_inputs
 from qonnx_torch._quantize import state
 from qonnx_torch._quantize.batches import Batches
-from qonnx_torch._quantize.dataflow import Call, Dataflow
+from qonnx_torch._quantize.dataflow import Call, Dataflow, beyond_a_layer
 from qonnx_torch._quantize.methods import MethodFinder
 from qonnx_torch._quantize.operators import LAYERS, WITH_WEIGHT, Kind
 from qonnx_torch._quantize.placement import Activation, Placement
@@ -58,7 +58,7 @@ def _recipe(module: nn.Module) -> state.Recipe:
 
 
 def _rules_of_layers(calls: list[Call], options: Options) -> dict[Call, Rule]:
-    inner = _beyond_a_layer(calls, "inputs") & _beyond_a_layer(calls[::-1], "users")
+    inner = beyond_a_layer(calls, "inputs") & beyond_a_layer(calls[::-1], "users")
     default, rules = options.default, {}
     outer = Rule(
         weight_bits=max(default.weight_bits or 8, 8),
@@ -75,14 +75,6 @@ def _rules_of_layers(calls: list[Call], options: Options) -> dict[Call, Rule]:
             raise QonnxError("A dynamic layer takes at most 8 activation bits. Lower them.")
         rules[call] = rule
     return rules
-
-
-def _beyond_a_layer(calls: list[Call], direction: str) -> set[Call]:
-    found: set[Call] = set()
-    for call in calls:
-        if any(other.kind in LAYERS or other in found for other in getattr(call, direction)):
-            found.add(call)
-    return found
 
 
 class _Writer:

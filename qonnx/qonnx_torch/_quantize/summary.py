@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from torch import nn
 
+from qonnx_runtime._tables import listed
 from qonnx_torch._quantize import state
 
 _WITH_MATRICES = (nn.modules.conv._ConvNd, nn.Linear, nn.Embedding, nn.RNNBase, nn.Bilinear)
@@ -51,8 +52,7 @@ def summarize(model: nn.Module, batches: int) -> str:
         for path, module, recipe in recipes
         if isinstance(module, _WITH_MATRICES) and not recipe["layers"] and id(module) not in inner
     ]:
-        more = f" and {len(left) - 4} more" if len(left) > 4 else ""
-        lines.append(f"  In float, or not run in eval mode: {', '.join(left[:4])}{more}.")
+        lines.append(f"  In float, or not run in eval mode: {listed(left, 4)}.")
     return "\n".join(lines)
 
 

@@ -1,28 +1,30 @@
 """Cut a graph at its tensors of codes, so that each layer can be fed values of our choosing."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property
 
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_runtime._graph import constant, first_input, is_op, operand, producer
-from qonnx_runtime._ort import open_session, run_by_name, run_once
+from qonnx_runtime._graph import constant, is_op, operand, producer
+from qonnx_runtime._layers import layer_before
+from qonnx_runtime._ort import NO_OPTIMIZATION, open_session, run_by_name
+from qonnx_runtime._session import Session
 
 Arrays = dict[str, np.ndarray]
+Runner = Callable[[Arrays], Arrays]
 
 
 class CutGraph:
     """`model` with each of `tensors` as an output, and as a new input to whatever read it.
 
-    It edits `model`. Cutting at codes leaves each Q and DQ beside its layer, so the same layers
-    fuse.
+    Cutting at codes leaves each Q and DQ beside its layer, so the same layers fuse.
     """
 
-    def __init__(
-        self, model: ir.Model, tensors: Mapping[str, ir.Value], inputs: Mapping[str, np.ndarray]
-    ) -> None:
-        graph = model.graph
-        self._inputs = dict(inputs)
+    def __init__(self, model: ir.Model, tensors: Mapping[str, ir.Value], example: Arrays) -> None:
+        self._model = model = model.clone()
+        graph, values = model.graph, ir.convenience.create_value_mapping(model.graph)
+        tensors = {name: values[str(value.name)] for name, value in tensors.items()}
         self._outputs = [str(value.name) for value in graph.outputs]
         readers = {name: list(value.uses()) for name, value in tensors.items()}
         scans = {node.attributes["body"].as_graph(): node for node in graph if is_op(node, "Scan")}
@@ -30,30 +32,51 @@ class CutGraph:
         tensors = {name: _every_step(owners[name], value) for name, value in tensors.items()}
         self._tensors = {name: str(value.name) for name, value in tensors.items()}
         graph.outputs.extend(value for value in tensors.values() if not value.is_graph_output())
-        self._free_running = run_once(model, inputs)
+        self._tapped = open_session(model)
+        self._last: tuple[Arrays, Arrays] | None = None
+        free = self.free_running_codes(example)
+        self._dtypes = {name: codes.dtype for name, codes in free.items()}
+        is_fixed = all(
+            value.shape is not None and value.shape.is_static() for value in graph.inputs
+        )
         for name, value in tensors.items():
-            fed = ir.val(f"{value.name}/fed", self._dtype(value))
-            # With sizes that the file leaves open, onnxruntime would fuse other nodes.
-            fed.shape = value.shape or ir.Shape(self._free_running[str(value.name)].shape)
+            fed = ir.val(f"{value.name}/fed", ir.DataType.from_numpy(self._dtypes[name]))
+            # With other sizes known than in the file, onnxruntime would fuse other nodes.
+            shape = free[name].shape
+            fed.shape = value.shape or ir.Shape(shape if is_fixed else [None] * len(shape))
             graph.inputs.append(fed)
             fed = _one_step(owners[name], fed)
             for node, index in readers[name]:
                 node.replace_input_with(index, fed)
         self._session = open_session(model)
 
-    def _dtype(self, value: ir.Value) -> ir.DataType:
-        return ir.DataType.from_numpy(self._free_running[str(value.name)].dtype)
+    def free_running_codes(self, inputs: Arrays) -> Arrays:
+        if self._last is None or self._last[0] is not inputs:
+            results = run_by_name(self._tapped, inputs)
+            self._last = inputs, {name: results[tensor] for name, tensor in self._tensors.items()}
+        return self._last[1]
 
-    def free_running_codes(self) -> Arrays:
-        return {name: self._free_running[tensor] for name, tensor in self._tensors.items()}
+    def optimized(self, feeds: Arrays) -> Arrays:
+        return run_by_name(self._session, feeds)
 
-    def run(self, codes: Mapping[str, np.ndarray]) -> tuple[Arrays, list[np.ndarray]]:
+    @cached_property
+    def unoptimized(self) -> Runner:
+        session = open_session(self._model, graph_optimization_level=NO_OPTIMIZATION)
+        return lambda feeds: run_by_name(session, feeds)
+
+    @cached_property
+    def on_our_kernels(self) -> Runner:
+        session = Session(ir.to_proto(self._model))
+        names = [info.name for info in session.outputs]
+        return lambda feeds: dict(zip(names, session.run(feeds), strict=True))
+
+    def run(self, runner: Runner, inputs: Arrays, codes: Arrays) -> tuple[Arrays, list[np.ndarray]]:
         """The codes and the outputs that the file computes, each from the given codes before it."""
         feeds = {
-            f"{tensor}/fed": np.asarray(codes[name], self._free_running[tensor].dtype)
+            f"{tensor}/fed": np.asarray(codes[name], self._dtypes[name])
             for name, tensor in self._tensors.items()
         }
-        results = run_by_name(self._session, {**self._inputs, **feeds})
+        results = runner({**inputs, **feeds})
         computed = {name: results[tensor] for name, tensor in self._tensors.items()}
         return computed, [results[name] for name in self._outputs]
 
@@ -84,13 +107,10 @@ def _one_step(scan: ir.Node | None, stacked: ir.Value) -> ir.Value:
 
 def bias_slack(codes: ir.Value, scale: np.ndarray) -> float:
     """By how many steps of `scale` an int32 bias in the layer before `codes` can be off."""
-    value = codes
-    while (node := producer(value, "Clip", "QuantizeLinear", "Relu")) is not None:
-        value = first_input(node)
-    if (layer := producer(value, "Conv", "Gemm")) is None:
+    layer = layer_before(codes)
+    if layer is None or layer.target is None or (bias := operand(layer.node, 2)) is None:
         return 0.0
-    if (bias := producer(operand(layer, 2), "DequantizeLinear")) is None:
-        return 0.0
-    if (bias_scale := constant(bias.inputs[1])) is None:
-        return 0.0
-    return float(np.abs(bias_scale).max() / (2 * scale.min()))
+    # onnxruntime rounds a float bias by itself.
+    stored = producer(bias, "DequantizeLinear")
+    unit = layer.unit if stored is None else constant(stored.inputs[1])
+    return 0.0 if unit is None else float(np.abs(unit).max() / (2 * scale.min()))

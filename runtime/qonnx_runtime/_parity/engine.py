@@ -1,114 +1,187 @@
 """Run the checks of the parity contract on one file."""
 
+import bisect
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
 
 from qonnx_runtime._errors import QonnxError
-from qonnx_runtime._graph import constant
 from qonnx_runtime._inputs import bind, describe_inputs
+from qonnx_runtime._layers import layer_before
 from qonnx_runtime._loading import ModelSource, inline_functions, load_model
-from qonnx_runtime._manifest import Manifest, digest_constants
-from qonnx_runtime._ort import run_once
-from qonnx_runtime._parity.compare import OTHER_GRID, compare_codes, compare_output, compare_weight
-from qonnx_runtime._parity.cuts import CutGraph, bias_slack
+from qonnx_runtime._manifest import Manifest
+from qonnx_runtime._ort import open_session, run_by_name, run_tapped
+from qonnx_runtime._parity.compare import compare_codes, compare_output, largest_error
+from qonnx_runtime._parity.cuts import Arrays, CutGraph, Runner, bias_slack
+from qonnx_runtime._parity.links import Links, by_manifest
+from qonnx_runtime._parity.matching import by_values
 from qonnx_runtime._parity.record import Record
-from qonnx_runtime._parity.report import LayerParity, ParityReport, Verdict
+from qonnx_runtime._parity.report import Cause, LayerParity, ParityReport, Verdict, merged
+from qonnx_runtime._parity.risks import saturation_warnings, training_findings
+from qonnx_runtime._rewrites.signed_weights import cpu_saturates
 from qonnx_runtime._session import Session
 
 Rows = list[tuple[ir.Value, LayerParity]]
+Linker = Callable[[ir.Model, Record], Links]
 
 
 def judge(source: ModelSource, record: Record) -> ParityReport:
     """Compare the file with the record, in a plain onnxruntime session and in `Session`."""
-    model = load_model(source)
-    inputs = bind(describe_inputs(model), record.inputs, {})
-    manifest = Manifest.read(model)
-    if manifest is None and (record.taps or record.weights):
-        return _verdict_only(
-            Verdict.INCONCLUSIVE,
-            "the file lacks the metadata that ties its tensors to the model's quantizers; "
-            "check it as export_quantized wrote it",
-        )
-    manifest = manifest or Manifest()
-    try:
-        return _judge(source, model, manifest, record, inputs)
-    except QonnxError as error:
-        return _verdict_only(Verdict.FAIL, str(error))
+    return judge_all(source, [record])
 
 
-def _verdict_only(verdict: Verdict, finding: str) -> ParityReport:
-    return ParityReport((), ((verdict, finding),))
-
-
-def _judge(
-    source: ModelSource,
-    model: ir.Model,
-    manifest: Manifest,
-    record: Record,
-    inputs: dict[str, np.ndarray],
+def judge_all(
+    source: ModelSource, records: Iterable[Record], link: Linker | None = None
 ) -> ParityReport:
-    plain = list(run_once(model, inputs).values())
-    inline_functions(model)
-    values = ir.convenience.create_value_mapping(model.graph)
-    outputs = list(model.graph.outputs)
-    if mismatch := _structural_mismatch(manifest, record, values, len(outputs)):
-        return _verdict_only(*mismatch)
-
-    rows: Rows = []
-    for weight in manifest.weights:
-        stored = constant(values[weight.tensor])
-        assert stored is not None
-        rows.append(
-            (values[weight.tensor], compare_weight(weight, stored, record.weights[weight.name]))
-        )
-    tensors = {entry.name: values[entry.tensor] for entry in manifest.activations}
-    order = _execution_order(model.graph)
-    edits = _edited_constants(model, manifest, {*dict(rows), *tensors.values(), *outputs})
-
-    cut = CutGraph(model, tensors, inputs)
-    free = cut.free_running_codes()
-    if wrong := [name for name in free if free[name].shape != record.taps[name].codes.shape]:
-        return ParityReport(tuple(compare_codes(n, free[n], record.taps[n], 0) for n in wrong))
-    codes, results = cut.run({name: record.taps[name].codes for name in tensors})
-    for entry in manifest.activations:
-        tap, value = record.taps[entry.name], tensors[entry.name]
-        slack = 0.0 if tap.grid is None else bias_slack(value, tap.grid.scale)
-        row = compare_codes(entry.name, codes[entry.name], tap, slack)
-        if entry.grid and tap.grid and not entry.grid.matches(tap.grid):
-            row = replace(row, verdict=Verdict.FAIL, cause=OTHER_GRID)
-        rows.append((value, row))
-    for value, actual, expected in zip(outputs, results, record.outputs, strict=True):
-        rows.append((value, compare_output(str(value.name), actual, expected)))
-
-    layers = tuple(
-        replace(row, verdict=Verdict.FAIL, cause=edits[value]) if value in edits else row
-        for value, row in sorted(rows, key=lambda pair: order.get(pair[0], 0))
-    )
-    findings = _execution_mismatches(source, cut, inputs, plain)
-    return ParityReport(layers, findings, _largest_error(plain, record.outputs))
+    """The same on each record in turn, with one in memory at a time."""
+    model, report, checker = load_model(source), None, None
+    declared, manifest = describe_inputs(model), Manifest.read(model)
+    for count, record in enumerate(records):
+        inputs = bind(declared, record.inputs, {})
+        try:
+            checker = checker or _Checker(source, model, manifest, record, inputs, link)
+            latest = checker.check(record, inputs)
+        except QonnxError as error:
+            return ParityReport((), ((Verdict.FAIL, str(error)),))
+        report = latest if report is None else merged(report, count, latest)
+        del record
+    if report is None:
+        raise QonnxError("There are no batches to check. Pass at least one.")
+    return report
 
 
-def _structural_mismatch(
-    manifest: Manifest, record: Record, values: dict[str, ir.Value], outputs: int
-) -> tuple[Verdict, str] | None:
-    # The reverse is no fault: export drops a quantizer on which no output depends.
-    foreign = [entry.name for entry in manifest.activations if entry.name not in record.taps]
-    foreign += [entry.name for entry in manifest.weights if entry.name not in record.weights]
-    if foreign:
-        return Verdict.FAIL, f"the model has no quantizer {foreign[0]}; the file is another model's"
-    if outputs != len(record.outputs):
-        return Verdict.FAIL, f"the file has {outputs} outputs, and the model {len(record.outputs)}"
-    lost = [entry.tensor for entry in manifest.activations if entry.tensor not in values]
-    lost += [e.tensor for e in manifest.weights if constant(values.get(e.tensor)) is None]
-    lost += [name for name in manifest.digests if name not in values]
-    if lost:
-        return Verdict.INCONCLUSIVE, (
-            f"the tensor {lost[0]} is gone, so another tool has rewritten the file; "
-            "check it as export_quantized wrote it"
-        )
-    return None
+class _Checker:
+    def __init__(
+        self,
+        source: ModelSource,
+        model: ir.Model,
+        manifest: Manifest | None,
+        record: Record,
+        inputs: Arrays,
+        link: Linker | None,
+    ) -> None:
+        self._model, self._plain, self._ours = model, open_session(model), Session(source)
+        inline_functions(model)
+        if len(model.graph.outputs) != len(record.outputs):
+            raise QonnxError(
+                f"the file has {len(model.graph.outputs)} outputs, and the model "
+                f"{len(record.outputs)}"
+            )
+        own = link(model, record) if link else manifest and by_manifest(model, manifest, record)
+        self._links = links = own or by_values(model, record, inputs)
+        if failures := [text for verdict, text in links.findings if verdict is Verdict.FAIL]:
+            raise QonnxError(failures[0])
+        self._tensors = {name: each.codes for name, each in links.activations.items()}
+        self._cut = CutGraph(model, self._tensors, inputs)
+        self._order = _execution_order(model.graph)
+        self._findings = (*links.findings, *training_findings(model.graph))
+        self._warnings = (*links.warnings, *saturation_warnings(model.graph))
+
+    def check(self, record: Record, inputs: Arrays) -> ParityReport:
+        free, links = self._cut.free_running_codes(inputs), self._links
+        if wrong := [name for name in free if free[name].shape != record.taps[name].codes.shape]:
+            return ParityReport(tuple(compare_codes(n, free[n], record.taps[n], 0) for n in wrong))
+        rows = self._rows(self._cut.optimized, record, inputs)
+        if not all(row.ok for _, row in rows):
+            unfused = self._rows(self._cut.unoptimized, record, inputs)
+            rows = [
+                (v, _diagnosed(v, a, b.ok)) for (v, a), (_, b) in zip(rows, unfused, strict=True)
+            ]
+        rows = [
+            (value, self._with_static_faults(value, row)) for value, row in rows + links.weights
+        ]
+
+        plain = list(run_by_name(self._plain, inputs).values())
+        findings = self._findings
+        for cause, name in self._faults_of_the_whole(inputs, plain):
+            if name is None:
+                findings += ((Verdict.FAIL, f"{cause}, in a place that was not found"),)
+            rows = [
+                (v, row.failed(cause) if row.name == name and row.ok else row) for v, row in rows
+            ]
+        layers = tuple(row for _, row in sorted(rows, key=lambda pair: self._order.get(pair[0], 0)))
+        return ParityReport(layers, findings, largest_error(plain, record.outputs), self._warnings)
+
+    def _rows(self, runner: Runner, record: Record, inputs: Arrays) -> Rows:
+        links, rows = self._links.activations, []
+        fed = {name: link.to_file(record.taps[name].codes) for name, link in links.items()}
+        codes, results = self._cut.run(runner, inputs, fed)
+        for name, link in links.items():
+            tap = record.taps[name]
+            slack = 0.0 if tap.grid is None else bias_slack(link.codes, tap.grid.scale)
+            rows.append(
+                (link.codes, compare_codes(name, link.to_record(codes[name], tap), tap, slack))
+            )
+        for value, *pair in zip(self._model.graph.outputs, results, record.outputs, strict=True):
+            rows.append((value, compare_output(str(value.name), *pair)))
+        return rows
+
+    def _with_static_faults(self, value: ir.Value, row: LayerParity) -> LayerParity:
+        links = self._links
+        if row.cause in (Cause.SATURATION, Cause.BIAS_OVERFLOW, Cause.NAN):
+            return row
+        if edit := links.edits.get(row.name) or links.edits.get(value):
+            return row.failed(*edit)
+        if row.kind == "activation" and not links.activations[row.name].has_same_grid:
+            return row.failed(Cause.SCALE)
+        if row.cause is Cause.UNEXPLAINED and not links.is_complete:
+            return replace(row, verdict=Verdict.INCONCLUSIVE)
+        return row
+
+    def _faults_of_the_whole(
+        self, inputs: Arrays, plain: list[np.ndarray]
+    ) -> list[tuple[Cause, str | None]]:
+        """Check that the layers judged one by one are the ones that run in the whole file."""
+        faults: list[tuple[Cause, str | None]] = []
+        cut, free = self._cut, self._cut.free_running_codes(inputs)
+        codes, outputs = cut.run(cut.optimized, inputs, free)
+        if all(np.array_equal(array, array) for array in plain):
+            if changed := _first_difference(codes, free):
+                faults.append((Cause.OPTIMIZER, changed))
+            elif not _agree(outputs, plain):
+                faults.append((Cause.OPTIMIZER, self._first_rewritten(inputs, outputs)))
+        if any(
+            a.tobytes() != b.tobytes() for a, b in zip(self._ours.run(inputs), plain, strict=True)
+        ):
+            ours, _ = cut.run(cut.on_our_kernels, inputs, free)
+            faults.append((Cause.SESSION, _first_difference(ours, codes)))
+        return faults
+
+    def _first_rewritten(self, inputs: Arrays, expected: list[np.ndarray]) -> str | None:
+        """The optimizer leaves a tensor alone once it is an output, so bisection finds it."""
+        graph = self._model.graph
+        names = [name for name, value in self._tensors.items() if value.graph is graph]
+        names.sort(key=lambda name: -self._order[self._tensors[name]])
+
+        def is_rewritten(count: int) -> bool:
+            taps = [self._tensors[name] for name in names[: len(names) - count]]
+            results = run_tapped(self._model, inputs, taps, optimized=True)
+            return not _agree([results[value] for value in graph.outputs], expected)
+
+        count = bisect.bisect_left(range(len(names) + 1), True, key=is_rewritten)
+        return names[len(names) - count] if 0 < count <= len(names) else None
+
+
+def _diagnosed(value: ir.Value, row: LayerParity, is_right_unfused: bool) -> LayerParity:
+    if row.cause is not Cause.UNEXPLAINED:
+        return row
+    layer = layer_before(value)
+    if layer is not None and layer.bias_overflows():
+        return row.failed(Cause.BIAS_OVERFLOW, f"in {layer.name}")
+    is_integer = layer is not None and layer.node.op_type not in ("Conv", "Gemm", "MatMul")
+    if layer and (is_right_unfused or is_integer) and layer.could_saturate() and cpu_saturates():
+        return row.failed(Cause.SATURATION, f"in {layer.name}")
+    return row.failed(Cause.OPTIMIZER) if is_right_unfused else row
+
+
+def _first_difference(codes: Arrays, others: Arrays) -> str | None:
+    return next((name for name in codes if not np.array_equal(codes[name], others[name])), None)
+
+
+def _agree(outputs: list[np.ndarray], others: list[np.ndarray]) -> bool:
+    return all(compare_output("", a, b).ok for a, b in zip(outputs, others, strict=True))
 
 
 def _execution_order(graph: ir.Graph) -> dict[ir.Value, int]:
@@ -118,52 +191,3 @@ def _execution_order(graph: ir.Graph) -> dict[ir.Value, int]:
             if value is not None:
                 order.setdefault(value, len(order))
     return order
-
-
-def _edited_constants(
-    model: ir.Model, manifest: Manifest, judged: set[ir.Value]
-) -> dict[ir.Value, str]:
-    """Blame each constant that changed since export on the next tensor that has a row.
-
-    This catches an edit that the given inputs happen not to reveal.
-    """
-    edits: dict[ir.Value, str] = {}
-    digests = digest_constants(model)
-    for name, digest in manifest.digests.items():
-        if digests.get(name) == digest:
-            continue
-        cause = f"{name} was changed after export; export the model again"
-        reached = [model.graph.initializers.get(name, model.graph.outputs[0])]
-        for value in reached:
-            if value in judged:
-                break
-            reached += [v for node in value.consumers() for v in node.outputs if v not in reached]
-        edits.setdefault(value if value in judged else model.graph.outputs[0], cause)
-    return edits
-
-
-def _execution_mismatches(
-    source: ModelSource, cut: CutGraph, inputs: dict[str, np.ndarray], plain: list[np.ndarray]
-) -> tuple[tuple[Verdict, str], ...]:
-    """Check that the layers judged one by one are the ones that run in the whole file."""
-    findings = []
-    free = cut.free_running_codes()
-    codes, outputs = cut.run(free)
-    changed = [name for name in free if not np.array_equal(codes[name], free[name])]
-    if not all(compare_output("", a, b).ok for a, b in zip(outputs, plain, strict=True)):
-        changed.append("the outputs")
-    if changed and all(np.array_equal(array, array) for array in plain):
-        findings.append(f"onnxruntime's optimizer changes the arithmetic of {changed[0]}")
-    ours = Session(source).run(inputs)
-    if any(a.tobytes() != b.tobytes() for a, b in zip(ours, plain, strict=True)):
-        findings.append("Session and a plain onnxruntime session give different bits")
-    return tuple((Verdict.FAIL, finding) for finding in findings)
-
-
-def _largest_error(actual: list[np.ndarray], expected: list[np.ndarray]) -> float | None:
-    errors = [
-        float(np.abs(a.astype(np.float64) - b).max() / np.ptp(b.astype(np.float64)))
-        for a, b in zip(actual, expected, strict=True)
-        if a.shape == b.shape and b.size and np.isfinite(b).all() and b.min() < b.max()
-    ]
-    return max(errors, default=None)

@@ -9,6 +9,7 @@ from qonnx_runtime._grid import Grid, Rounding
 
 # How far float32 sums taken in another order may drift, as a share of a tensor's largest value.
 FLOAT_NOISE = 2.0**-15
+_BINS = 64
 
 
 @dataclass(frozen=True)
@@ -20,18 +21,35 @@ class Tap:
     noise: float  # the margin, in steps, that float noise can cross
     grid: Grid | None = None
     largest_flip: int = 1
+    has_nan: bool = False
+    clipped: float | None = None
+    # Shares of the values, over twice the grid's range.
+    histogram: tuple[float, ...] = ()
 
     @classmethod
     def of_grid(cls, grid: Grid, x: np.ndarray) -> "Tap":
         # Clipped values are far from every threshold, and outliers must not loosen the check.
         reach = 16 * (grid.top + 1)
-        steps = np.clip(grid.positions(x), -reach, reach)
-        noise = FLOAT_NOISE * max(float(np.abs(steps).max(initial=0)), grid.top)
+        steps = np.asarray(grid.positions(x))
+        largest = max(float(steps.max(initial=0)), -float(steps.min(initial=0)))
+        if has_nan := bool(np.isnan(largest)):
+            largest, steps = reach, np.nan_to_num(steps)
+        noise = FLOAT_NOISE * max(min(largest, reach), grid.top)
+        codes, histogram = grid.codes_at(steps), _histogram(grid, steps)
         if grid.rounding is not Rounding.FLOOR:
-            steps = steps + np.float32(0.5)
-        thresholds = np.clip(np.rint(steps), grid.qmin + 1, grid.qmax)
-        margins = np.minimum(np.abs(steps - thresholds), 1).astype(np.float16)
-        return cls(grid.codes(x), margins, noise, grid)
+            steps += np.float32(0.5)
+        clipped = np.count_nonzero(steps < grid.qmin) + np.count_nonzero(steps > grid.qmax + 1)
+        steps -= np.rint(steps).clip(grid.qmin + 1, grid.qmax)
+        margins = np.abs(steps, out=steps).clip(max=1).astype(np.float16)
+        return cls(codes, margins, noise, grid, 1, has_nan, clipped / max(x.size, 1), histogram)
+
+
+def _histogram(grid: Grid, steps: np.ndarray) -> tuple[float, ...]:
+    # An odd stride meets every channel and column.
+    sample = steps.flat[:: 1 + 2 * (steps.size // 2**15)]
+    bins = ((sample - grid.qmin) / max(grid.top, 1) + 0.5) * (_BINS / 2)
+    counts = np.bincount(bins.clip(0, _BINS - 1).astype(int), minlength=_BINS)
+    return tuple(np.round(counts / max(len(sample), 1), 6).tolist())
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 
+from flows import integer_layers
 from helpers import (
     Lambda,
     SmallResNet,
@@ -21,7 +22,7 @@ from helpers import (
     optimized_operators,
     run_stock,
 )
-from qonnx_torch import PACT, HardSigmoid, HardSwish
+from qonnx_torch import PACT, HardSigmoid, HardSwish, Rule
 
 
 def test_a_residual_net_runs_in_integers_from_end_to_end():
@@ -79,22 +80,19 @@ def test_each_kind_of_layer_runs_in_integers(name):
     model = calibrated(nn.Sequential(*layers()), torch.randn(64, *shape))
     result = export(model, torch.randn(8, *shape))
     count = sum(isinstance(layer, nn.Linear | nn.modules.conv._ConvNd) for layer in model)
-    fused = optimized_operators(result.model)
-    assert sum(n for op, n in fused.items() if op in INTEGER_LAYERS) == count
+    assert integer_layers(result.model) == count
     assert f"{count} of {count} run in integers" in result.summary
     assert_mostly_same_codes(result.model, model, torch.randn(32, *shape), share=0.05)
-
-
-INTEGER_LAYERS = ("QLinearConv", "QGemm", "QLinearMatMul", "MatMulIntegerToFloat")
 
 
 @pytest.mark.parametrize(("weight_bits", "activation_bits"), [(2, 2), (4, 8), (8, 12), (16, 16)])
 def test_other_bit_widths(weight_bits, activation_bits):
     model = nn.Sequential(nn.Conv2d(3, 8, 3), batch_norm(8), nn.ReLU(), nn.Conv2d(8, 8, 1))
-    model = calibrated(model, images(), weight_bits=weight_bits, activation_bits=activation_bits)
+    rule = Rule(weight_bits=weight_bits, activation_bits=activation_bits)
+    model = calibrated(model, images(), rules={"*": rule})
     proto = export(model, 2 * images()).model
     for weight in integer_weights(proto):
-        assert max(len(np.unique(row)) for row in weight) < 2**weight_bits
+        assert max(len(np.unique(row)) for row in weight) <= 2**weight_bits
     assert len(integer_weights(proto)) == 2
     assert_mostly_same_codes(proto, model, 2 * images(), share=0.1)
 

@@ -102,7 +102,7 @@ def test_arithmetic_on_the_input_gets_one_quantizer():
 
 def test_a_detectors_decoding_stays_float():
     names = tops(calibrated(Detector(), torch.rand(4, 1, 32, 32)))
-    assert list(names)[-1] == "head.conv2d"
+    assert list(names)[-1] == "neck.2.silu"
     assert [name for name in names if "." not in name] == ["cat"]
 
 

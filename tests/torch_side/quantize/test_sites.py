@@ -61,9 +61,10 @@ def test_an_in_place_result_reaches_every_alias():
         y = self.conv(x)
         alias = y[:]
         y.relu_()
-        return y, alias
+        return y, alias, self.last(y)
 
-    y, alias = calibrated(Lambda(forward, conv=nn.Conv2d(3, 8, 1)), images())(images())
+    model = Lambda(forward, conv=nn.Conv2d(3, 8, 1), last=nn.Conv2d(8, 1, 1))
+    y, alias, _ = calibrated(model, images())(images())
     assert torch.equal(y, alias)
     assert len(y.unique()) <= 256
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from qonnx_runtime import QonnxError
+from qonnx_runtime._tables import listed
 from qonnx_torch._capture.flows.formats import Format
 from qonnx_torch._capture.flows.twins import Twin, prelu_gain
 from qonnx_torch._capture.trees import map_tensors
@@ -104,10 +105,10 @@ class Cautions:
                 f"Every quantizer, starting with {blank[0]}, has scale 1 and zero point 0, as when "
                 "its observer never saw data. Calibrate the prepared model before converting it."
             )
-        texts = [text.format(_listed(list(places))) for text, places in self._places.items()]
+        texts = [text.format(listed(list(places))) for text, places in self._places.items()]
         if blank:
             texts.append(
-                f"The scale of {_listed(blank)} is 1, as when an observer never saw data. If that "
+                f"The scale of {listed(blank)} is 1, as when an observer never saw data. If that "
                 "is not meant, calibrate on inputs that reach it."
             )
         return texts
@@ -115,7 +116,3 @@ class Cautions:
 
 def _steps_between(real: Tensor, twin: Tensor) -> Tensor:
     return (real.int_repr().to(torch.float64) - Format.of(real).codes(twin)).abs()
-
-
-def _listed(places: list[str], most: int = 3) -> str:
-    return "; ".join(places[:most]) + (f" and {len(places) - most} more" if places[most:] else "")

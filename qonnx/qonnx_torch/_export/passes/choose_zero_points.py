@@ -8,9 +8,9 @@ is kept. In a layer, or beside a layer's result, they are lost in the noise of i
 import onnx_ir as ir
 
 from qonnx_runtime._graph import is_op
+from qonnx_runtime._layers import FLOAT_LAYERS
 from qonnx_torch._capture.quantizers import RoundingStep
 from qonnx_torch._export.marks import Activation, get_mark, marks
-from qonnx_torch._export.operators import LAYERS
 from qonnx_torch._recognize.term import LEVEL
 
 
@@ -18,7 +18,7 @@ def choose_zero_points(graph: ir.Graph, exact: bool) -> None:
     noisy = _results_of_layers(graph)
     feeds_rounding: set[ir.Value | None] = set()
     for node in reversed(graph):
-        blurs = is_op(node, *LAYERS) or (
+        blurs = is_op(node, *FLOAT_LAYERS) or (
             is_op(node, "Add", "Sub") and noisy.intersection(node.inputs)
         )
         if _rounds(node) or (feeds_rounding.intersection(node.outputs) and not blurs):
@@ -34,7 +34,7 @@ def _results_of_layers(graph: ir.Graph) -> set[ir.Value | None]:
     results: set[ir.Value | None] = set()
     for node in graph:
         passes_on = is_op(node, "BatchNormalization", "Add") and results.intersection(node.inputs)
-        if passes_on or is_op(node, *LAYERS):
+        if passes_on or is_op(node, *FLOAT_LAYERS):
             results.update(node.outputs)
     return results
 

@@ -1,4 +1,6 @@
+import collections
 import copy
+import html.parser
 
 import numpy as np
 import onnx
@@ -119,3 +121,56 @@ def test_bad_input(exported, tmp_path):
         validate_parity(model, tmp_path / "missing.onnx", (images(),))
     with pytest.raises(QonnxError, match=r"float32\[batch, 3, 12, 12\]"):
         validate_parity(model, proto, (images(size=14),))
+
+
+def test_the_share_that_is_clipped():
+    model, x = PACT(4, 1.5), torch.linspace(-1, 3, 4001).view(1, -1)
+    (row, _) = validate_parity(model, export(model, x).model, (x,)).layers
+    assert row.clipped == pytest.approx((0.95 + 1.45) / 4, abs=0.001)
+    assert row.bounds == pytest.approx((0, 1.5))
+
+
+def test_many_batches(exported):
+    model, proto = exported
+    batches = [images(5), (9 * images(3),), {"input": images(1)}]
+    together = validate_parity(model, proto, batches=iter(batches))
+    assert together.ok
+    alone = [validate_parity(model, proto, batches=[batch]).layers[0].clipped for batch in batches]
+    assert together.layers[0].clipped == pytest.approx(np.mean(alone))
+    spoiled = validate_parity(model, proto, batches=[images(), images() * torch.nan, images()])
+    assert first_failure(spoiled).cause == "NaN"
+    with pytest.raises(QonnxError, match="empty"):
+        validate_parity(model, proto, batches=[])
+
+
+def test_the_assertion_shows_the_layer_and_the_remedy(exported, record):
+    judge(exported[1], record).assert_ok()
+    edited = with_constant(exported[1], "0.head.weight.codes", np.negative)
+    with pytest.raises(AssertionError, match=r"(?s)0\.head\.weight: changed weights.*Export the"):
+        judge(edited, record).assert_ok()
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        assert not {"src", "href", "onerror"} & set(dict(attributes))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_keeps_names_as_text(tmp_path):
+    name = "<img src=x onerror=alert(1)></svg>&amp;"
+    model = nn.Sequential(collections.OrderedDict({name: PACT(), "next": PACT(3)}))
+    report = export(model, images()).parity
+    report.save_html(tmp_path / "report.html")
+    for text in ((tmp_path / "report.html").read_text(), report._repr_html_()):
+        page = Page(text)
+        assert name in page.text
+        assert page.tags.count("svg") == 3
+        assert not {"img", "script"} & set(page.tags)

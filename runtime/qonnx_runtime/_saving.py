@@ -1,11 +1,11 @@
-"""Write a file such that it is either whole or as it was."""
+"""Write files such that each is either whole or as it was."""
 
 import os
 import shutil
 import uuid
 from pathlib import Path
 
-from qonnx_runtime import QonnxError
+from qonnx_runtime._errors import QonnxError
 
 
 def check_destination(f: object) -> Path:
@@ -23,21 +23,26 @@ def check_destination(f: object) -> Path:
     return path
 
 
-def save(data: bytes, path: Path) -> None:
-    target = path.resolve()
-    partial = target.with_name(f".qonnx-{uuid.uuid4().hex}.partial")
+def save(files: dict[Path, bytes]) -> None:
+    """None is replaced before all are written."""
+    partials = {
+        path: path.resolve().with_name(f".qonnx-{uuid.uuid4().hex}.partial") for path in files
+    }
     try:
-        with partial.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, partial)
-        partial.replace(target)
+        for path, partial in partials.items():
+            with partial.open("xb") as file:
+                file.write(files[path])
+                file.flush()
+                os.fsync(file.fileno())
+            if path.exists():
+                shutil.copymode(path, partial)
+        for path, partial in partials.items():
+            partial.replace(path.resolve())
     except OSError as error:
         raise QonnxError(
             f"Cannot write '{path}': {error.strerror or error}. Any file there is unchanged. "
             "Check the free space and the folder's permissions."
         ) from error
     finally:
-        partial.unlink(missing_ok=True)
+        for partial in partials.values():
+            partial.unlink(missing_ok=True)

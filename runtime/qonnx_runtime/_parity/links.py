@@ -1,0 +1,98 @@
+"""Tie the tensors of a file to the quantizers of a record, by the file's own metadata."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx_ir as ir
+
+from qonnx_runtime._graph import constant, is_op
+from qonnx_runtime._manifest import Manifest, digest_constants
+from qonnx_runtime._parity.compare import compare_weight
+from qonnx_runtime._parity.record import Record, Tap
+from qonnx_runtime._parity.report import Cause, LayerParity, Verdict
+
+
+@dataclass(frozen=True)
+class Link:
+    codes: ir.Value
+    has_same_grid: bool = True
+    # Set if the file's codes are the record's plus this, and may go beyond them.
+    shift: int | None = None
+
+    def to_file(self, codes: np.ndarray) -> np.ndarray:
+        return codes if not self.shift else codes.astype(np.int32) + self.shift
+
+    def to_record(self, codes: np.ndarray, tap: Tap) -> np.ndarray:
+        if self.shift is None or tap.grid is None:
+            return codes
+        return (codes.astype(np.int32) - self.shift).clip(0, tap.grid.top)
+
+
+@dataclass
+class Links:
+    activations: dict[str, Link] = field(default_factory=dict)
+    weights: list[tuple[ir.Value, LayerParity]] = field(default_factory=list)
+    # For a row's name or its tensor, what has changed since export.
+    edits: dict[str | ir.Value, tuple[Cause, str]] = field(default_factory=dict)
+    findings: list[tuple[Verdict, str]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # Otherwise a row may span a quantizer that is not fed, so its failure proves nothing.
+    is_complete: bool = True
+
+
+def by_manifest(model: ir.Model, manifest: Manifest, record: Record) -> Links | None:
+    """None if another tool has rewritten the file, so that the metadata no longer holds."""
+    values = ir.convenience.create_value_mapping(model.graph)
+    # The reverse is no fault: export drops a quantizer on which no output depends.
+    foreign = [entry.name for entry in manifest.activations if entry.name not in record.taps]
+    foreign += [entry.name for entry in manifest.weights if entry.name not in record.weights]
+    if foreign:
+        finding = f"the model has no quantizer {foreign[0]}; the file is another model's"
+        return Links(findings=[(Verdict.FAIL, finding)])
+    stored = {entry.name: constant(values.get(entry.tensor)) for entry in manifest.weights}
+    if any(entry.tensor not in values for entry in manifest.activations):
+        return None
+
+    links = Links()
+    for weight in manifest.weights:
+        if (codes := stored[weight.name]) is None:
+            return None
+        row = compare_weight(weight, codes, record.weights[weight.name])
+        links.weights.append((values[weight.tensor], row))
+    for entry in manifest.activations:
+        grid = record.taps[entry.name].grid
+        is_same = not (entry.grid and grid) or entry.grid.matches(grid)
+        links.activations[entry.name] = Link(values[entry.tensor], is_same)
+    _find_edits(model, manifest, links)
+    return links
+
+
+def _find_edits(model: ir.Model, manifest: Manifest, links: Links) -> None:
+    """These count even if the given inputs happen not to reveal them."""
+    digests, graph = digest_constants(model), model.graph
+    names = {*links.activations, *(row.name for _, row in links.weights)}
+    judged = {*(link.codes for link in links.activations.values()), *graph.outputs}
+    for name, digest in manifest.digests.items():
+        if digests.get(name) == digest:
+            continue
+        if (value := graph.initializers.get(name)) is None:
+            finding = f"the tensor {name} is gone, so another tool has rewritten the file"
+            links.findings.append((Verdict.INCONCLUSIVE, finding))
+            continue
+        owner, _, role = name.rpartition(".")
+        is_scale = (
+            any(
+                index and is_op(node, "QuantizeLinear", "DequantizeLinear")
+                for node, index in value.uses()
+            )
+            or (owner in names and role not in ("codes", "rest"))
+            or role == "scale"
+        )
+        reached = [value]
+        for value in reached:
+            if value in judged:
+                break
+            reached += [v for node in value.consumers() for v in node.outputs if v not in reached]
+        row = owner if owner in names else value if value in judged else graph.outputs[0]
+        edit = Cause.SCALE if is_scale else Cause.WEIGHTS, f"{name} was changed after export"
+        links.edits.setdefault(row, edit)

@@ -1,0 +1,1 @@
+"""The `qonnx` command, and what each of its subcommands computes."""

@@ -1,0 +1,119 @@
+"""Each subcommand gives its result as data and as text, and whether its check passed."""
+
+import io
+import zipfile
+from argparse import Namespace
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnxruntime as ort
+
+from qonnx_runtime._errors import QonnxError
+from qonnx_runtime._inputs import describe_inputs
+from qonnx_runtime._loading import load_model
+from qonnx_runtime._ort import open_session
+from qonnx_runtime._parity import reference_file
+from qonnx_runtime._parity.engine import judge
+from qonnx_runtime._parity.self_check import judge_against_itself
+from qonnx_runtime._saving import check_destination, save
+from qonnx_runtime._session import Session
+from qonnx_runtime._tables import as_table
+from qonnx_runtime._timing import median_times
+from qonnx_runtime._tools.arrays import as_inputs, inputs_from, read_arrays
+from qonnx_runtime._tools.comparison import compare_models
+from qonnx_runtime._tools.inspection import inspect_model
+
+
+class Result(NamedTuple):
+    data: dict[str, Any]
+    text: str
+    ok: bool = True
+
+
+def verify(args: Namespace) -> Result:
+    if args.html is not None:
+        _check_output(args.html, args.model, args.reference)
+    model, arrays = load_model(args.model), read_arrays(args.reference)
+    # A file that does not load is bad input, and not a failed check.
+    open_session(model)
+    if reference_file.HEADER in arrays:
+        report = judge(args.model, reference_file.from_arrays(arrays, args.reference))
+    else:
+        report = judge_against_itself(args.model, as_inputs(describe_inputs(model), arrays))
+    if args.html is not None:
+        report.save_html(args.html)
+    return Result(report.to_dict(), str(report), report.ok)
+
+
+def run(args: Namespace) -> Result:
+    _check_output(args.output, args.model, args.inputs)
+    session = Session(args.model, threads=args.threads)
+    outputs = session.run(*inputs_from(session.inputs, args.inputs))
+    if not all(isinstance(y, np.ndarray) and y.dtype != object for y in outputs):
+        raise QonnxError("The model gives sequences or text, which no .npz holds. Use Session.")
+    arrays = {info.name: y for info, y in zip(session.outputs, outputs, strict=True)}
+    save({args.output: _as_npz(arrays)})
+    rows = [{"name": n, "dtype": str(y.dtype), "shape": list(y.shape)} for n, y in arrays.items()]
+    listed = "; ".join("{name}: {dtype}{shape}".format(**row) for row in rows)
+    return Result({"path": str(args.output), "outputs": rows}, f"Wrote {args.output} ({listed})")
+
+
+def inspect(args: Namespace) -> Result:
+    data = inspect_model(args.model)
+    layers = data["layers"]
+    rows = [(row["name"], row["kernel"], row["reason"]) for row in layers]
+    lines = [f"{sum(row['integer'] for row in layers)} of {len(layers)} layers run in integers."]
+    lines += [as_table(("layer", "runs as", "why not in integers"), rows)] if rows else []
+    return Result(data, "\n".join(lines + [f"warning: {text}" for text in data["warnings"]]))
+
+
+def bench(args: Namespace) -> Result:
+    ours = Session(args.model, threads=args.threads)
+    stock = open_session(load_model(args.model), intra_op_num_threads=args.threads)
+    inputs = inputs_from(ours.inputs, args.inputs)
+    feeds = {info.name: x for info, x in zip(ours.inputs, inputs, strict=True)}
+    outputs = zip(ours.run(feeds), stock.run(None, feeds), strict=True)
+    is_same = all(np.asarray(a).tobytes() == np.asarray(b).tobytes() for a, b in outputs)
+    runs = {"stock": lambda: stock.run(None, feeds), "session": lambda: ours.run(feeds)}
+    times = median_times(runs, args.seconds)
+    data: dict[str, Any] = {
+        **{f"{name}_ms": 1e3 * seconds for name, seconds in times.items()},
+        "speedup": times["stock"] / times["session"],
+        "same_bits": is_same,
+        "threads": args.threads,
+        "kernels": len(ours.kernels),
+        "instruction_set": ours.instruction_set,
+        "onnxruntime": ort.__version__,
+    }
+    text = (
+        "onnxruntime {onnxruntime}: {stock_ms:.3f} ms\n"
+        "Session: {session_ms:.3f} ms, {speedup:.2f}x, "
+        "with {kernels} nodes on our kernels ({instruction_set}, threads: {threads})"
+    ).format(**data)
+    return Result(data, text + ("" if is_same else "\nThe two give different bits."), is_same)
+
+
+def compare(args: Namespace) -> Result:
+    inputs = inputs_from(describe_inputs(load_model(args.float_model)), args.inputs)
+    rows = compare_models(args.float_model, args.model, inputs)
+    cells = [
+        (str(r["name"]), "" if r["decibels"] is None else f"{r['decibels']:.1f}") for r in rows
+    ]
+    lines = [as_table(("layer", "signal to noise, dB"), cells)]
+    if args.inputs is None:
+        lines.append("This is on noise. Real data, with --inputs, tells more.")
+    return Result({"layers": rows}, "\n".join(lines))
+
+
+def _check_output(path: Any, *inputs: Any) -> None:
+    if check_destination(path).resolve() in [each.resolve() for each in inputs]:
+        raise QonnxError(f"'{path}' is one of the inputs. Choose another file to write.")
+
+
+def _as_npz(arrays: dict[str, np.ndarray]) -> bytes:
+    """`numpy.savez` would take an output named "file" for its own argument."""
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, array, allow_pickle=False)
+    return data.getvalue()
