@@ -19,14 +19,12 @@ import peers
 from qonnx_models.measure import operators_run
 from qonnx_models.photos import crops
 from qonnx_runtime import Session
+from qonnx_runtime._layers import INTEGER_LAYERS
 from qonnx_torch import export_quantized, quantize
 from targets import Targets
 
 # Sentences from film reviews (Pang and Lee, 2005), as Debian's python3-pattern ships them.
 SENTENCES = "/usr/share/doc/python3-pattern/test/corpora/polarity-en-pang&lee2.csv"
-
-
-INTEGER_LAYERS = ("QLinearConv", "QGemm", "MatMulInteger", "MatMulIntegerToFloat")
 
 
 class Logits(nn.Module):

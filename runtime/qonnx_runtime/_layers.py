@@ -84,10 +84,7 @@ class Layer:
     def _largest_input(self) -> int:
         codes: ir.Value | None = first_input(self.source or self.node)
         while (node := producer(codes, *_MOVES, "QuantizeLinear", "DequantizeLinear")) is not None:
-            is_repeat = (
-                before := producer(first_input(node), *_MOVES, "DequantizeLinear")
-            ) is not None
-            if node.op_type == "QuantizeLinear" and not (is_repeat and _repeats(node, before)):
+            if node.op_type == "QuantizeLinear" and not _repeats(node):
                 break
             codes = first_input(node)
         clip = producer(first_input(node) if node else codes, "Clip")
@@ -102,7 +99,9 @@ def _parameters(node: ir.Node) -> tuple[float | None, float | None]:
     return scalar(node.inputs[1]), 0 if operand(node, 2) is None else scalar(node.inputs[2])
 
 
-def _repeats(quantize: ir.Node, node: ir.Node | None) -> bool:
+def _repeats(quantize: ir.Node) -> bool:
+    """Whether it only gives back the codes of a DQ before it."""
+    node: ir.Node | None = quantize
     while node is not None and node.op_type != "DequantizeLinear":
         node = producer(first_input(node), *_MOVES, "DequantizeLinear")
     return node is not None and _parameters(node) == _parameters(quantize)

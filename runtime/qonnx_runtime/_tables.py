@@ -19,3 +19,7 @@ def as_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def listed(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
+def percent(share: float | None) -> str:
+    return "" if share is None else f"{100 * share:.3g}%"

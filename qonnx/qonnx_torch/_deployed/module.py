@@ -89,7 +89,10 @@ class Graph(nn.Module):
             self.inexact.add(kernel if is_fused else node.op_type)
         elif kernel.startswith(("Fused", "Bias", "Skip", "Quick")) or "Gelu" in kernel:
             self.inexact.add(kernel)
-        if node.op_type in OPERATORS and "auto_pad" not in _unusual(node):
+        if (
+            node.op_type in OPERATORS
+            and node.attributes.get_string("auto_pad", "NOTSET") == "NOTSET"
+        ):
             return (
                 lambda *x: OPERATORS[node.op_type](node, *x),
                 list(node.inputs),
@@ -119,10 +122,6 @@ class Graph(nn.Module):
             return [torch.from_numpy(np.array(y)).to(inputs[0].device) for y in results]
 
         return run, list(reads), list(node.outputs)
-
-
-def _unusual(node: ir.Node) -> list[str]:
-    return [name for name, attribute in node.attributes.items() if attribute.value != "NOTSET"]
 
 
 def _dequantized(node: ir.Node) -> list[ir.Value | None]:

@@ -38,10 +38,10 @@ def _dequantize(node: ir.Node, codes: Tensor, scale: Tensor, zero: Tensor) -> Te
     return (codes.float() - zero) * scale
 
 
-def _padded(node: ir.Node, x: Tensor, value: float) -> Tensor:
+def _padded(node: ir.Node, x: Tensor) -> Tensor:
     pads, count = node.attributes.get_ints("pads", ()), x.ndim - 2
     pairs = [pads[axis + side] for axis in reversed(range(count)) for side in (0, count) if pads]
-    return F.pad(x, pairs, value=value) if any(pairs) else x
+    return F.pad(x, pairs) if any(pairs) else x
 
 
 def _conv(node: ir.Node, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -53,7 +53,7 @@ def _conv(node: ir.Node, x: Tensor, weight: Tensor, bias: Tensor | None = None) 
     conv = getattr(F, f"conv{x.ndim - 2}d")
     with torch.backends.nnpack.flags(enabled=False):  # its Winograd form is not exact
         y = conv(
-            _padded(node, x, 0), weight, bias, get("strides", [1]), 0, get("dilations", [1]), groups
+            _padded(node, x), weight, bias, get("strides", [1]), 0, get("dilations", [1]), groups
         )
     return y.to(dtype)
 

@@ -1,5 +1,7 @@
 """The base of the handlers that look at a quantized model while it computes in float."""
 
+from collections.abc import Iterable
+
 from torch import Tensor, nn
 
 from qonnx_runtime import QonnxError
@@ -10,6 +12,11 @@ from qonnx_torch._quantize.wrapper import Quantizers
 
 # A module's path, and the name of an entry of its recipe.
 Address = tuple[str, str]
+
+
+def addresses(sides: Iterable[list[str] | int]) -> list[Address]:
+    """Those among a layer's sources or results that are our activations, and not a PACT."""
+    return [(side[0], side[1]) for side in sides if isinstance(side, list)]
 
 
 class FloatPass(Quantizers):

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from qonnx_torch._quantize import state
 from qonnx_torch._quantize.batches import Batches
-from qonnx_torch._quantize.float_pass import Address, FloatPass, squared_error
+from qonnx_torch._quantize.float_pass import Address, FloatPass, addresses, squared_error
 from qonnx_torch._quantize.layer_call import LayerCall
 from qonnx_torch._quantize.quantizers import quantize_activation, quantize_weight
 
@@ -31,13 +31,10 @@ def avoid_saturation(model: nn.Module, batches: Batches, bounds: Bounds) -> None
     for _, module, recipe in state.recipes(model):
         for name, layer in recipe["layers"].items():
             headroom = state.get_tensor(module, name, "headroom")
-            tops = [s if isinstance(s, int) else trial.top_at(_at(s)) for s in layer["sources"]]
+            tops = [source for source in layer["sources"] if isinstance(source, int)]
+            tops += map(trial.top_at, addresses(layer["sources"]))
             if headroom is not None and tops:
                 headroom.fill_(max(tops))
-
-
-def _at(source: list[str]) -> Address:
-    return source[0], source[1]
 
 
 class _Trial(FloatPass):
@@ -50,7 +47,7 @@ class _Trial(FloatPass):
         if self.tensor_at(address, "headroom") is None:
             return
         x, weight = call.smoothed(self.tensor_at(address, "smoothing"))
-        for source in {_at(source) for source in layer["sources"] if isinstance(source, list)}:
+        for source in set(addresses(layer["sources"])):
             if self.tensor_at(source, "top") is None:
                 continue
             for index, top in enumerate(_TOPS):

@@ -12,7 +12,7 @@ from qonnx_runtime._tables import as_table
 from qonnx_torch._quantize import state
 from qonnx_torch._quantize.batches import Batches, Forward
 from qonnx_torch._quantize.calibration import in_eval_mode
-from qonnx_torch._quantize.float_pass import Address, FloatPass
+from qonnx_torch._quantize.float_pass import Address, FloatPass, addresses
 from qonnx_torch._quantize.layer_call import LayerCall
 from qonnx_torch._quantize.wrapper import Quantizers
 
@@ -49,8 +49,11 @@ def sensitivity(
     """
     model = state.root_of(model)
     feed, plain = Batches(model, batches, forward, verbose=False), FloatPass(model)
+    inputs = {side for *_, recipe in state.recipes(model) for side in _sides(recipe, "sources")}
     alone = {
-        p: _Alone(model, p, recipe) for p, _, recipe in state.recipes(model) if recipe["layers"]
+        p: _Alone(model, p, recipe, inputs)
+        for p, _, recipe in state.recipes(model)
+        if recipe["layers"]
     }
     signal, noise = 0.0, dict.fromkeys(alone, 0.0)
     with in_eval_mode(model):
@@ -73,16 +76,16 @@ def sensitivity(
 
 
 def _sides(recipe: state.Recipe, key: Literal["sources", "results"]) -> set[Address]:
-    sides = (side for layer in recipe["layers"].values() for side in layer[key])
-    return {(side[0], side[1]) for side in sides if isinstance(side, list)}
+    return {side for layer in recipe["layers"].values() for side in addresses(layer[key])}
 
 
 class _Alone(FloatPass):
-    def __init__(self, model: nn.Module, path: str, recipe: state.Recipe) -> None:
+    def __init__(
+        self, model: nn.Module, path: str, recipe: state.Recipe, inputs: set[Address]
+    ) -> None:
         super().__init__(model)
         self._module = self.modules[path]
         # One that is another layer's input is that layer's to answer for.
-        inputs = {side for *_, other in state.recipes(model) for side in _sides(other, "sources")}
         self._active = _sides(recipe, "sources") | (_sides(recipe, "results") - inputs)
 
     def activation(self, module: nn.Module, name: str, x: Tensor) -> Tensor:

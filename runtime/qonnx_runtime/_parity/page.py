@@ -4,6 +4,8 @@ import math
 from html import escape
 from typing import Any
 
+from qonnx_runtime._tables import percent
+
 Report = dict[str, Any]
 
 _COLOURS = {"pass": "#2a7fb8", "inconclusive": "#b8860b", "fail": "#d1342b"}
@@ -63,7 +65,7 @@ def _error_by_depth(rows: list[Report]) -> str:
         parts.append(
             f'<rect x="{_MARGIN + index * step:.1f}" y="{10 + _HEIGHT - tall:.1f}" '
             f'width="{0.8 * step:.1f}" height="{tall:.1f}" fill="{_COLOURS[row["verdict"]]}">'
-            f"<title>{escape(row['name'])}: {_percent(row['differing'])}</title></rect>"
+            f"<title>{escape(row['name'])}: {percent(row['differing'])}</title></rect>"
         )
     box = f"0 0 {_WIDTH} {_HEIGHT + 20}"
     return f'<svg viewBox="{box}" role="img" aria-label="Error by depth">{"".join(parts)}</svg>'
@@ -71,7 +73,7 @@ def _error_by_depth(rows: list[Report]) -> str:
 
 def _table_row(row: Report) -> str:
     steps = "" if row["max_steps"] is None else row["max_steps"]
-    short = row["kind"], _percent(row["differing"]), steps, _percent(row["clipped"])
+    short = row["kind"], percent(row["differing"]), steps, percent(row["clipped"])
     cause = ": ".join(filter(None, (row["cause"], row["detail"])))
     return (
         f"<tr><td>{escape(row['name'])}</td>"
@@ -96,7 +98,3 @@ def _histogram(row: Report) -> str:
         f'<path d="M0 32{outline}V32Z" fill="#2a7fb8"/>'
         f'<path d="M50 0V34M150 0V34" stroke="#d1342b"/>{labels}</svg>'
     )
-
-
-def _percent(share: float | None) -> str:
-    return "" if share is None else f"{100 * share:.3g}%"

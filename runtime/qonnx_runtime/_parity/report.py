@@ -7,7 +7,7 @@ from typing import Any
 
 from qonnx_runtime._parity.page import as_fragment, as_page
 from qonnx_runtime._saving import check_destination, save
-from qonnx_runtime._tables import as_table
+from qonnx_runtime._tables import as_table, percent
 
 
 class Verdict(enum.StrEnum):
@@ -151,8 +151,8 @@ class ParityReport:
         header = "layer", "kind", "differ", "steps", "clipped", "verdict", "cause"
         rows = [
             (
-                *(row.name, row.kind, _percent(row.differing)),
-                *("" if row.max_steps is None else str(row.max_steps), _percent(row.clipped)),
+                *(row.name, row.kind, percent(row.differing)),
+                *("" if row.max_steps is None else str(row.max_steps), percent(row.clipped)),
                 *(row.verdict, row.explanation),
             )
             for row in self.layers
@@ -174,10 +174,6 @@ class ParityReport:
                 f"their range{own} (reported, not judged)."
             )
         return lines
-
-
-def _percent(share: float | None) -> str:
-    return "" if share is None else f"{100 * share:.3g}%"
 
 
 def merged(earlier: ParityReport, count: int, latest: ParityReport) -> ParityReport:
