@@ -37,6 +37,30 @@ class _Reader(quantization.CalibrationDataReader):
         return next(self._feeds, None)
 
 
+def float_file(model: nn.Module, x: torch.Tensor, path: Path) -> None:
+    """From PyTorch's own exporter, with one input named "x" and a dynamic batch."""
+    shapes = torch.export.ShapesCollection()
+    shapes[x] = {0: torch.export.Dim("batch")}
+    torch.onnx.export(
+        model,
+        (x,),
+        path,
+        input_names=["x"],
+        dynamic_shapes=shapes.dynamic_shapes(model, (x,)),
+        external_data=False,
+        verbose=False,
+    )
+
+
+def usual_file(plain: Path, path: Path, feeds: list[dict]) -> None:
+    """The tool's fastest form on x86. Unlike ours, it saturates on a CPU without VNNI."""
+    logging.disable(logging.WARNING)
+    unsigned = quantization.QuantType.QUInt8
+    quantization.quantize_static(
+        plain, path, _Reader(feeds), per_channel=True, activation_type=unsigned
+    )
+
+
 def by_onnxruntime(
     plain: Path, feeds: list[dict], dynamic: bool = False
 ) -> Iterator[tuple[str, Path]]:

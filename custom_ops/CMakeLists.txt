@@ -2,12 +2,12 @@ cmake_minimum_required(VERSION 3.18)
 project(qonnx_kernels LANGUAGES CXX)
 
 add_library(qonnx_kernels MODULE
+  cpu/code_arithmetic.cc
+  cpu/conv/dense.cc
+  cpu/conv/depthwise.cc
   cpu/dispatch.cc
-  cpu/portable.cc
-  ops/hard_activations.cc
-  ops/pact.cc
+  cpu/isa/portable.cc
   ops/register.cc
-  ops/table.cc
 )
 target_include_directories(qonnx_kernels PRIVATE .)
 target_compile_features(qonnx_kernels PRIVATE cxx_std_17)
@@ -17,17 +17,35 @@ set_target_properties(qonnx_kernels PROPERTIES
 )
 # A fused multiply-add rounds once where the ONNX graph rounds twice, which changes bits.
 # Without trapping math the compiler may vectorize the portable comparisons; no value changes.
-target_compile_options(qonnx_kernels PRIVATE -Wall -Wextra -ffp-contract=off -fno-trapping-math)
+set(QONNX_FLAGS -Wall -Wextra -ffp-contract=off -fno-trapping-math)
+target_compile_options(qonnx_kernels PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${QONNX_FLAGS}>")
+
+function(add_instruction_set name)
+  target_sources(qonnx_kernels PRIVATE cpu/isa/${name}.cc)
+  set_source_files_properties(cpu/isa/${name}.cc PROPERTIES COMPILE_OPTIONS "${ARGN}")
+endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  target_sources(qonnx_kernels PRIVATE
-    cpu/avx2.cc cpu/avx2_table.cc cpu/avx512.cc cpu/avx512vbmi.cc
-  )
   target_compile_definitions(qonnx_kernels PRIVATE QONNX_X86)
-  set(AVX512 -mavx512f -mavx512bw -mavx512vl)
-  set_source_files_properties(cpu/avx2.cc cpu/avx2_table.cc PROPERTIES COMPILE_OPTIONS -mavx2)
-  set_source_files_properties(cpu/avx512.cc PROPERTIES COMPILE_OPTIONS "${AVX512}")
-  set_source_files_properties(cpu/avx512vbmi.cc PROPERTIES COMPILE_OPTIONS "${AVX512};-mavx512vbmi")
+  set(AVX2 -mavx2 -mfma)
+  # GCC 12 warns about the deliberately undefined operands inside its own AVX-512 intrinsics.
+  set(AVX512 -mavx512f -mavx512bw -mavx512vl -Wno-uninitialized
+      $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  add_instruction_set(avx2 ${AVX2})
+  add_instruction_set(avx2_table ${AVX2})
+  add_instruction_set(avx512 ${AVX512})
+  add_instruction_set(avx512_table ${AVX512})
+  add_instruction_set(avx512vnni ${AVX512} -mavx512vnni)
+  add_instruction_set(avx512vbmi_table ${AVX512} -mavx512vbmi)
+  include(CheckCXXSourceCompiles)
+  check_cxx_source_compiles(
+    "int main() { asm(\"{vex} vpdpbusd %ymm0, %ymm0, %ymm0\"); }" QONNX_ASSEMBLES_AVXVNNI)
+  if(QONNX_ASSEMBLES_AVXVNNI)
+    target_compile_definitions(qonnx_kernels PRIVATE QONNX_AVXVNNI)
+    add_instruction_set(avxvnni ${AVX2})
+  endif()
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  add_instruction_set(neon)
 endif()
 
 install(TARGETS qonnx_kernels LIBRARY DESTINATION qonnx_runtime)

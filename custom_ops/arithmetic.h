@@ -4,6 +4,8 @@
 // Build with floating-point contraction off and exact division, or the bits will differ.
 #pragma once
 
+#include <cstdint>
+
 #ifdef __CUDACC__
 #define QONNX_INLINE __host__ __device__ __forceinline__
 #else
@@ -16,6 +18,7 @@ namespace qonnx {
 QONNX_INLINE float Max(float a, float b) { return a > b ? a : b; }
 QONNX_INLINE float Min(float a, float b) { return a < b ? a : b; }
 QONNX_INLINE float Truncate(float a) { return static_cast<float>(static_cast<int>(a)); }
+QONNX_INLINE float Fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 
 // NaN gives code 0, as it does in onnxruntime's QuantizeLinear.
 template <typename F>
@@ -43,6 +46,26 @@ QONNX_INLINE F HardSigmoid(F x) {
 template <typename F>
 QONNX_INLINE F HardSwish(F x) {
   return x * ShiftedRelu6(x) / F(6.0f);
+}
+
+// Codes are multiplied and added as onnxruntime does it on x86 with AVX2. Each result is yet to be
+// rounded to the nearest code.
+struct Product {
+  float a_zero, b_zero, scale, y_zero;
+};
+
+struct Sum {
+  float a_ratio, b_ratio, offset;
+};
+
+template <typename F>
+QONNX_INLINE F Combine(const Product& p, F a, F b) {
+  return (a - F(p.a_zero)) * (b - F(p.b_zero)) * F(p.scale) + F(p.y_zero);
+}
+
+template <typename F>
+QONNX_INLINE F Combine(const Sum& s, F a, F b) {
+  return Fma(a, F(s.a_ratio), Fma(b, F(s.b_ratio), F(s.offset)));
 }
 
 }  // namespace qonnx

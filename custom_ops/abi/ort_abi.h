@@ -21,7 +21,7 @@ struct TensorInfo;
 struct Value;
 
 enum ErrorCode : int { kFail = 1, kInvalidArgument = 2 };
-enum ElementType : int { kFloat = 1, kUint8 = 2, kInt8 = 3 };
+enum ElementType : int { kFloat = 1, kUint8 = 2, kInt8 = 3, kInt32 = 6, kFloat16 = 10 };
 enum Presence : int { kRequired = 0 };
 enum MemoryType : int { kDefaultMemory = 0 };
 
@@ -85,6 +85,9 @@ struct Slot {
        Status*(KernelContext*, size_t, const int64_t*, size_t, Value**))                    \
   SLOT(93, ReleaseStatus, void(Status*))                                                    \
   SLOT(99, ReleaseTensorTypeAndShapeInfo, void(TensorInfo*))                                \
+  SLOT(163, KernelInfoGetAttributeArray_int64, Status*(const KernelInfo*, const char*, int64_t*, size_t*)) \
+  SLOT(193, KernelContext_GetGPUComputeStream, Status*(const KernelContext*, void**)) \
+  SLOT(249, KernelInfoGetConstantInput_tensor, Status*(const KernelInfo*, size_t, int*, const Value**)) \
   SLOT(274, KernelContext_ParallelFor,                                                      \
        Status*(const KernelContext*, void (*)(void*, size_t), size_t, size_t, void*))
 

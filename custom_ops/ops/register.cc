@@ -1,20 +1,27 @@
 // The library's entry points.
 #include <cstdio>
 
-#include "cpu/kernels.h"
-#include "ops/op.h"
+#include "cpu/device.h"
+#include "ops/convolution.h"
+#include "ops/pointwise.h"
 
 #define QONNX_EXPORT extern "C" __attribute__((visibility("default")))
 
 namespace qonnx {
 namespace {
 
+Ops AllOps() {
+  Ops ops;
+  AddPointwiseOps<cpu::Device>(ops);
+  AddConvolutionOps(ops);
+  return ops;
+}
+
 abi::Domain* CreateDomain(const abi::Api* api) {
   abi::Domain* domain;
   Call(api, abi::CreateCustomOpDomain, "qonnx_kernels", &domain);
-  for (const Ops& family : {HardActivationOps(), PactOps(), TableOps()}) {
-    for (const abi::CustomOp* op : family) Call(api, abi::CustomOpDomain_Add, domain, op);
-  }
+  static const Ops ops = AllOps();
+  for (const auto& op : ops) Call(api, abi::CustomOpDomain_Add, domain, op.get());
   return domain;
 }
 

@@ -22,8 +22,18 @@ INTEGER_LAYERS = (
     *("QLinearConv", "QLinearMatMul", "QGemm"),
     *("ConvInteger", "MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul"),
 )
-_MOVES = ("Reshape", "Flatten", "Transpose", "MaxPool", "Squeeze", "Unsqueeze", "Cast", "Identity")
-_INT16_MAX = 32767
+# The places of the weight and of its zero point, for the layers that can saturate.
+WEIGHT_PLACES = {
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QGemm"), (3, 5)),
+    **dict.fromkeys(("MatMulInteger", "DynamicQuantizeMatMul"), (1, 3)),
+    "MatMulIntegerToFloat": (1, 5),
+}
+INT16_MAX = 32767
+# No code comes out of these that did not go in.
+_MOVES = (
+    *("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"),
+    *("DepthToSpace", "Expand", "Gather", "MaxPool", "NhwcMaxPool", "Slice", "Split"),
+)
 
 
 @dataclass(frozen=True)
@@ -42,15 +52,17 @@ class Layer:
     def rows(self) -> np.ndarray | None:
         """The stored integers of its weight, with a row for each output channel."""
         node = self.node
-        if is_op(node, "QLinearConv", "QLinearMatMul", "MatMulInteger"):
-            codes = constant(node.inputs[1 if node.op_type == "MatMulInteger" else 3])
+        if node.op_type in WEIGHT_PLACES:
+            codes = constant(node.inputs[WEIGHT_PLACES[node.op_type][0]])
         else:
             codes = None if self.weight is None else _stored_codes(first_input(self.weight))
         if codes is None or codes.ndim < 2:
             return None
         is_flipped = producer(node.inputs[1], "Transpose") is not None
         outputs_first = "Conv" in node.op_type or bool(node.attributes.get_int("transB"))
-        return codes.reshape(len(codes), -1) if outputs_first != is_flipped else codes.T
+        if outputs_first != is_flipped:
+            return codes.reshape(len(codes), -1)
+        return codes.swapaxes(-1, -2).reshape(-1, codes.shape[-2])
 
     @property
     def unit(self) -> np.ndarray | None:
@@ -66,9 +78,7 @@ class Layer:
         is_depthwise = rows is not None and 1 < groups == len(rows)
         if rows is None or rows.dtype != np.int8 or is_depthwise:
             return False
-        ordered = np.sort(rows.astype(np.int32), axis=1)
-        pairs = ordered[:, -2:].clip(min=0).sum(axis=1), -ordered[:, :2].clip(max=0).sum(axis=1)
-        return self._largest_input() * int(np.max(pairs)) > _INT16_MAX + 1
+        return self._largest_input() * int(largest_pairs(rows).max(initial=0)) > INT16_MAX + 1
 
     def bias_overflows(self) -> bool:
         bias, unit = operand(self.node, 2), self.unit
@@ -83,7 +93,7 @@ class Layer:
 
     def _largest_input(self) -> int:
         codes: ir.Value | None = first_input(self.source or self.node)
-        while (node := producer(codes, *_MOVES, "QuantizeLinear", "DequantizeLinear")) is not None:
+        while (node := _made_by(codes, *_MOVES, "QuantizeLinear", "DequantizeLinear")) is not None:
             if node.op_type == "QuantizeLinear" and not _repeats(node):
                 break
             codes = first_input(node)
@@ -93,6 +103,20 @@ class Layer:
             # Floats that are clipped to whole numbers before a Q with scale 1.
             return int(top) if top and _parameters(node) == (1, 0) else 255
         return 255 if top is None or codes is None or codes.dtype == ir.DataType.INT8 else int(top)
+
+
+def largest_pairs(rows: np.ndarray) -> np.ndarray:
+    """For each row, the largest size that the sum of two weights of one sign can have."""
+    # NumPy sorts bytes by counting only if asked for a stable order.
+    ordered = np.sort(rows, axis=1, kind="stable")
+    highest, lowest = ordered[:, -2:].astype(np.int64), ordered[:, :2].astype(np.int64)
+    return np.maximum(highest.clip(min=0).sum(axis=1), -lowest.clip(max=0).sum(axis=1))
+
+
+def _made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    """As `producer`, but onnxruntime's private operators count too."""
+    node = None if value is None else value.producer()
+    return node if node is not None and node.op_type in op_types else None
 
 
 def _parameters(node: ir.Node) -> tuple[float | None, float | None]:

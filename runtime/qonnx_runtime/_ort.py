@@ -40,14 +40,18 @@ def open_session(
     model: ir.Model,
     options: ort.SessionOptions | None = None,
     providers: Providers = (CPU,),
+    without: Sequence[str] = (),
     **settings: Any,
 ) -> ort.InferenceSession:
-    """A session on `model`. `settings` override attributes of `options` for it alone."""
+    """A session on `model`. `settings` override attributes of `options` for it alone.
+
+    `without` names optimizers to leave out.
+    """
     options = options or ort.SessionOptions()
     try:
         data = ir.to_proto(model).SerializeToString()
         with _overridden(options, settings):
-            return ort.InferenceSession(data, options, list(providers), enable_fallback=False)
+            return ort.InferenceSession(data, options, list(providers), enable_fallback=False, disabled_optimizers=set(without))
     except Exception as error:
         raise QonnxError(
             f"onnxruntime {ort.__version__} cannot load the model ({brief(error)}). Expected "
@@ -92,7 +96,9 @@ def run_by_name(
         raise QonnxError(f"onnxruntime cannot run the model ({brief(error)}).") from error
 
 
-def optimize(model: ir.Model, options: ort.SessionOptions | None = None) -> ir.Model:
+def optimize(
+    model: ir.Model, options: ort.SessionOptions | None = None, without: Sequence[str] = ()
+) -> ir.Model:
     """The graph that onnxruntime makes of `model` for this CPU, fused and laid out."""
     try:
         with tempfile.TemporaryDirectory(prefix="qonnx-") as folder:
@@ -100,6 +106,7 @@ def optimize(model: ir.Model, options: ort.SessionOptions | None = None) -> ir.M
             open_session(
                 model,
                 options,
+                without=without,
                 optimized_model_filepath=str(path),
                 enable_profiling=False,
                 # It would warn that the saved graph suits this CPU alone, which is the point.

@@ -1,19 +1,19 @@
 """An onnxruntime session that hands the nodes where we win to our kernels."""
 
+import warnings
 import weakref
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
-from onnx_ir.passes.common import ShapeInferencePass
 
 from qonnx_runtime._errors import QonnxError, brief
 from qonnx_runtime._inputs import TensorInfo, bind, describe, describe_inputs
 from qonnx_runtime._library import instruction_set, library_path
-from qonnx_runtime._loading import ModelSource, inline_functions, load_model
-from qonnx_runtime._ort import CPU, NO_OPTIMIZATION, Providers, open_session, optimize
-from qonnx_runtime._rewrites import substitute_kernels
-from qonnx_runtime._rewrites.signed_weights import sign_weights
+from qonnx_runtime._loading import ModelSource, load_model
+from qonnx_runtime._ort import CPU, NO_OPTIMIZATION, Providers, open_session
+from qonnx_runtime._rewrites.plans import rewrite_for_cpu
+from qonnx_runtime._tables import listed
 
 # onnxruntime lists this provider first in its CPU build, but gives it no ordinary node.
 _IDLE_PROVIDER = "AzureExecutionProvider"
@@ -66,19 +66,23 @@ class Session:
         self._output_names = [info.name for info in self.outputs]
         self.instruction_set: str = instruction_set()
         self.kernels: dict[str, str] = {}
+        self._corrected: list[str] = []
         if options not in _OPTIONS_WITH_LIBRARY:
             options.register_custom_ops_library(library_path())
             _OPTIONS_WITH_LIBRARY.add(options)
 
         if _first_provider(providers) == CPU:
-            # onnxruntime fuses and picks layouts first, so our nodes can disturb neither.
-            calls = inline_functions(graph)
-            ShapeInferencePass(check_type=False, strict_mode=False)(graph)
-            optimized = optimize(graph, options)
-            signed = sign_weights(optimized.graph)
-            self.kernels = substitute_kernels(optimized, calls)
-            if self.kernels or signed:
-                graph, settings["graph_optimization_level"] = optimized, NO_OPTIMIZATION
+            rewritten = rewrite_for_cpu(graph, options)
+            self.kernels, self._corrected = rewritten.kernels, rewritten.corrected
+            if rewritten.is_changed:
+                graph, settings["graph_optimization_level"] = rewritten.model, NO_OPTIMIZATION
+        if self._corrected:
+            warnings.warn(
+                f"Plain onnxruntime can saturate in {listed(self._corrected)} on this CPU, which "
+                "has no VNNI. Session gives the right results, so the two can differ. To mend the "
+                "file, store those weights as uint8, or give them or their inputs 7 bits.",
+                stacklevel=2,
+            )
         self._session = open_session(graph, options, providers, **settings)
 
     def run(self, /, *args: Any, **kwargs: Any) -> list[np.ndarray]:

@@ -11,11 +11,11 @@ def substitute_hard_activations(graph: ir.Graph) -> None:
         if not is_op(node, "Div") or (sixfold := _without(node.outputs[0], "Div", 6)) is None:
             continue
         if (x := _without_shifted_relu6(sixfold)) is not None:
-            substitute(node.outputs[0], "HardSigmoid", x)
+            substitute(node.outputs[0], "HardSigmoid", [x])
         elif (product := producer(sixfold, "Mul")) is not None:
             for x, gate in (product.inputs, product.inputs[::-1]):
                 if x is not None and _without_shifted_relu6(gate) is x:
-                    substitute(node.outputs[0], "HardSwish", x)
+                    substitute(node.outputs[0], "HardSwish", [x])
                     break
 
 

@@ -60,7 +60,7 @@ def _substitute_at(quantize: ir.Node) -> None:
         return
     if (channels := _along_one_axis(parameters)) is not None:
         axis, vectors = channels
-        substitute(result, kernel, x, vectors, [floor], axis=axis, **attributes)
+        substitute(result, kernel, [x], vectors, [floor], axis=axis, **attributes)
 
 
 def _levels(codes: ir.Value) -> tuple[ir.Value, np.ndarray, np.ndarray, float] | None:

@@ -1,4 +1,4 @@
-"""Turn uint8 weights back into int8, whose kernels are faster, on a CPU that does not saturate."""
+"""Store weights as int8, which is faster, or as uint8, which never saturates."""
 
 import functools
 
@@ -7,17 +7,8 @@ import onnx.parser
 import onnx_ir as ir
 
 from qonnx_runtime._graph import Builder, constant, first_input, operand
+from qonnx_runtime._layers import WEIGHT_PLACES, find_layers
 from qonnx_runtime._ort import run_once
-
-# The places of the weight and of its zero point.
-_WEIGHT_INPUTS = {
-    ("", "QLinearConv"): (3, 5),
-    ("com.microsoft", "QLinearConv"): (3, 5),
-    ("", "QLinearMatMul"): (3, 5),
-    ("com.microsoft", "QGemm"): (3, 5),
-    ("", "MatMulInteger"): (1, 3),
-    ("com.microsoft", "MatMulIntegerToFloat"): (1, 5),
-}
 
 _PROBE = """<ir_version: 10, opset_import: ["" : 21]>
 probe (uint8[4, 64] x, int8[64, 16] w) => (int32[4, 16] y) { y = MatMulInteger (x, w) }"""
@@ -32,24 +23,42 @@ def cpu_saturates() -> bool:
 
 
 def sign_weights(graph: ir.Graph) -> int:
-    """Return the number of layers that were changed."""
-    signed: dict[ir.Value | None, ir.Value] = {}
-    count = 0
-    for node in list(graph.all_nodes()):
-        places = _WEIGHT_INPUTS.get((node.domain, node.op_type), ())
-        arrays = [constant(operand(node, place)) for place in places]
-        if not places or any(array is None or array.dtype != np.uint8 for array in arrays):
+    """For a CPU that does not saturate. Return the number of layers that were changed."""
+    nodes = []
+    for node in graph.all_nodes():
+        if node.op_type not in WEIGHT_PLACES or first_input(node).dtype == ir.DataType.INT8:
             continue
+        weight, zero = (constant(operand(node, place)) for place in WEIGHT_PLACES[node.op_type])
         # With a zero point other than 0, int8 gets the same kernel.
-        if (arrays[1] != 128).any() or first_input(node).dtype == ir.DataType.INT8:  # type: ignore[union-attr]
-            continue
-        if cpu_saturates():
-            return 0
+        if weight is not None and weight.dtype == np.uint8 and zero is not None and (zero == 128).all():
+            nodes.append(node)
+    _flip_signs(graph, nodes)
+    return len(nodes)
+
+
+def unsign_risky_weights(graph: ir.Graph) -> list[str]:
+    """Make safe each layer that could saturate on x86 without VNNI, and return their names."""
+    layers = [
+        layer
+        for layer in find_layers(graph)
+        if layer.node.op_type in WEIGHT_PLACES and first_input(layer.node).dtype != ir.DataType.INT8
+        if layer.could_saturate()
+        if (zero := operand(layer.node, WEIGHT_PLACES[layer.node.op_type][1])) is None or constant(zero) is not None
+    ]
+    _flip_signs(graph, [layer.node for layer in layers])
+    return [layer.name for layer in layers]
+
+
+def _flip_signs(graph: ir.Graph, nodes: list[ir.Node]) -> None:
+    flipped: dict[ir.Value | None, ir.Value] = {}
+    for node in nodes:
         builder = Builder(graph[0], str(node.name or node.outputs[0].name))
-        for place, array in zip(places, arrays, strict=True):
-            assert array is not None
-            if (value := node.inputs[place]) not in signed:
-                signed[value] = builder.constant("signed", (array ^ np.uint8(128)).view(np.int8))
-            node.replace_input_with(place, signed[value])
-        count += 1
-    return count
+        places = WEIGHT_PLACES[node.op_type]
+        node.resize_inputs(max(len(node.inputs), places[1] + 1))
+        for place in places:
+            if (value := node.inputs[place]) not in flipped:
+                array = np.zeros((), np.int8) if value is None else constant(value)
+                assert array is not None
+                other = np.uint8 if array.dtype == np.int8 else np.int8
+                flipped[value] = builder.constant("flipped", (array.view(np.uint8) ^ np.uint8(128)).view(other))
+            node.replace_input_with(place, flipped[value])

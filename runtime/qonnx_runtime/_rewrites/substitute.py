@@ -1,7 +1,7 @@
 """What the rewrites share: reading a constant operand, and putting a kernel in place."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import onnx_ir as ir
@@ -10,6 +10,11 @@ from qonnx_runtime._graph import Builder, constant, first_input, producer, repla
 from qonnx_runtime._library import KERNEL_DOMAIN
 
 CALLS = "qonnx_calls"
+IDENTITY = np.arange(256, dtype=np.uint8)
+
+
+def is_kernel(node: ir.Node | None, *kernels: str) -> TypeGuard[ir.Node]:
+    return node is not None and node.domain == KERNEL_DOMAIN and node.op_type in kernels
 
 
 def keeps_shape(array: np.ndarray, x: ir.Value) -> bool:
@@ -36,12 +41,12 @@ def undo(value: ir.Value, op_type: str) -> tuple[ir.Value, np.ndarray] | None:
 def substitute(
     result: ir.Value,
     kernel: str,
-    x: ir.Value,
+    operands: Sequence[ir.Value | None],
     constants: Mapping[str, np.ndarray] | None = None,
     replaced: Sequence[ir.Node] = (),
     **attributes: Any,
 ) -> None:
-    """Compute `result` as `kernel(x, *constants)`.
+    """Compute `result` as `kernel(*operands, *constants)`.
 
     The node is named after the function call that `replaced` came from, or else the last node.
     """
@@ -53,7 +58,7 @@ def substitute(
     name = next((caller for caller in callers if caller in last.graph.meta[CALLS]), names[-1])
     builder = Builder(last, name)
     inputs = [builder.constant(role, array) for role, array in (constants or {}).items()]
-    output = builder.node(kernel, kernel, [x, *inputs], KERNEL_DOMAIN, **attributes)
+    output = builder.node(kernel, kernel, [*operands, *inputs], KERNEL_DOMAIN, **attributes)
     node = output.producer()
     assert node is not None
     node.name = name

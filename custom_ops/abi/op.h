@@ -2,12 +2,15 @@
 #pragma once
 
 #include <exception>
+#include <memory>
 #include <utility>
 #include <vector>
 
-#include "ops/context.h"
+#include "abi/context.h"
 
 namespace qonnx {
+
+using Types = std::vector<abi::ElementType>;
 
 template <typename Body>
 abi::Status* Guarded(const abi::Api* api, Body body) noexcept {
@@ -24,16 +27,16 @@ abi::Status* Guarded(const abi::Api* api, Body body) noexcept {
 }
 
 // Kernel is built from Attributes, and has `void Compute(const Context&) const`, which many
-// threads may call at once. Every op has one output.
+// threads may call at once, and a `Device` that names its provider. Every op has one output.
 template <typename Kernel>
 class Op : public abi::CustomOp {
  public:
-  Op(const char* name, std::vector<abi::ElementType> inputs, abi::ElementType output)
+  Op(const char* name, Types inputs, abi::ElementType output)
       : abi::CustomOp{}, name_(name), inputs_(std::move(inputs)), output_(output) {
     using Self = const abi::CustomOp*;
     version = abi::kApiVersion;
     GetName = [](Self op) { return Cast(op).name_; };
-    GetExecutionProviderType = [](Self) { return "CPUExecutionProvider"; };
+    GetExecutionProviderType = [](Self) { return Kernel::Device::kProvider; };
     GetInputTypeCount = [](Self op) { return Cast(op).inputs_.size(); };
     GetInputType = [](Self op, size_t index) { return Cast(op).inputs_[index]; };
     GetOutputTypeCount = [](Self) { return size_t{1}; };
@@ -62,14 +65,22 @@ class Op : public abi::CustomOp {
   static const Op& Cast(const abi::CustomOp* op) { return *static_cast<const Op*>(op); }
 
   const char* name_;
-  std::vector<abi::ElementType> inputs_;
+  Types inputs_;
   abi::ElementType output_;
 };
 
-// The ops live as long as the library.
-using Ops = std::vector<const abi::CustomOp*>;
-Ops HardActivationOps();
-Ops PactOps();
-Ops TableOps();
+class Ops {
+ public:
+  template <typename Kernel>
+  void Add(const char* name, Types inputs, abi::ElementType output) {
+    ops_.push_back(std::make_shared<Op<Kernel>>(name, std::move(inputs), output));
+  }
+
+  auto begin() const { return ops_.begin(); }
+  auto end() const { return ops_.end(); }
+
+ private:
+  std::vector<std::shared_ptr<const abi::CustomOp>> ops_;
+};
 
 }  // namespace qonnx

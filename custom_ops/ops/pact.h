@@ -1,21 +1,24 @@
 // Pact(x, low, step, scale, offset) gives float levels; PactCodes(x, low, step) gives uint8 codes.
 // The parameters hold one value each, or one for each channel along `axis`.
-#include <cmath>
+#pragma once
 
-#include "cpu/kernels.h"
-#include "ops/op.h"
+#include <cmath>
+#include <type_traits>
+
+#include "abi/context.h"
+#include "jobs.h"
 
 namespace qonnx {
-namespace {
 
-template <typename Output, cpu::PactLoop<Output>* cpu::Kernels::* kLoop>
+template <typename OnDevice, typename Input, typename Output>
 class Pact {
-  static constexpr bool kGivesLevels = std::is_same_v<Output, float>;
+  static constexpr bool kGivesLevels = !std::is_same_v<Output, uint8_t>;
 
  public:
+  using Device = OnDevice;
+
   explicit Pact(const Attributes& attributes)
-      : loop_(cpu::SelectKernels().*kLoop),
-        axis_(attributes.Int("axis")),
+      : axis_(attributes.Int("axis")),
         half_(attributes.Float("half")),
         top_(attributes.Float("top")),
         zero_(kGivesLevels ? attributes.Float("zero") : 0.0f) {
@@ -24,7 +27,7 @@ class Pact {
   }
 
   void Compute(const Context& context) const {
-    const auto x = context.Input<float>(0);
+    const auto x = context.Input<Input>(0);
     const auto low = context.Input<float>(1);
     const size_t channels = low.size;
     const auto parameter = [&](size_t index) {
@@ -36,25 +39,14 @@ class Pact {
     const float* scale = kGivesLevels ? parameter(3) : step;
     const float* offset = kGivesLevels ? parameter(4) : low.data;
     const size_t plane = channels == 1 ? x.size : PlaneSize(x.shape, channels);
-    // With the channels last, a run crosses them; otherwise it stays within one.
-    const bool across = channels > 1 && plane == 1;
-    const size_t run = across ? channels : plane;
-
+    const PactParameters parameters{low.data, step, scale, offset, half_, top_, zero_};
     Output* y = context.Output<Output>(x.shape);
-    context.ForBlocks<float>(x.size, [&](size_t begin, size_t end) noexcept {
-      while (begin < end) {
-        const size_t count = std::min(end - begin, run - begin % run);
-        const size_t c = begin / plane % channels;
-        loop_(x.data + begin, y + begin, count,
-              {low.data + c, step + c, scale + c, offset + c, across, half_, top_, zero_});
-        begin += count;
-      }
-    });
+    if (x.size == 0) return;
+    device_.Run(context, PactJob<Input, Output>{x.data, y, x.size, channels, plane, parameters});
   }
 
  private:
-  // How many consecutive elements share a channel.
-  size_t PlaneSize(const std::vector<int64_t>& shape, size_t channels) const {
+  size_t PlaneSize(const Shape& shape, size_t channels) const {
     const auto rank = static_cast<int64_t>(shape.size());
     Require(-rank <= axis_ && axis_ < rank, "axis is out of range for the input");
     const int64_t axis = axis_ < 0 ? axis_ + rank : axis_;
@@ -65,20 +57,9 @@ class Pact {
     return size;
   }
 
-  cpu::PactLoop<Output>* loop_;
+  Device device_;
   int64_t axis_;
   float half_, top_, zero_;
 };
-
-}  // namespace
-
-Ops PactOps() {
-  using abi::kFloat;
-  static const Op<Pact<float, &cpu::Kernels::pact>> levels(
-      "Pact", {kFloat, kFloat, kFloat, kFloat, kFloat}, kFloat);
-  static const Op<Pact<uint8_t, &cpu::Kernels::pact_codes>> codes(
-      "PactCodes", {kFloat, kFloat, kFloat}, abi::kUint8);
-  return {&levels, &codes};
-}
 
 }  // namespace qonnx

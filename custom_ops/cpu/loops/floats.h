@@ -1,8 +1,4 @@
-// The float loops, written once for every instruction set.
-//
-// `Isa` supplies the vector type `F`, its `kWidth`, and Load and Store of the first `count` lanes.
-// Define it in an unnamed namespace: that keeps the linker from handing code built for one
-// instruction set to another.
+// The loops on floats.
 #pragma once
 
 #include <type_traits>
@@ -13,7 +9,7 @@
 namespace qonnx::cpu {
 
 template <typename Isa>
-class FloatLoops {
+struct FloatLoops {
   using F = typename Isa::F;
 
   template <typename Output, typename Function>
@@ -37,14 +33,14 @@ class FloatLoops {
   }
 
   template <typename Output>
-  static void Pact(const float* x, Output* y, size_t count, const PactParameters& parameters) {
+  static void Pact(const float* x, Output* y, size_t count, const PactParameters& parameters, bool per_element) {
     const PactParameters p = parameters;  // A local copy cannot alias `y`.
     const F half(p.half), top(p.top), zero(p.zero);
     const auto quantize = [=](F value, F low, F step, F scale, F offset) {
       const F code = PactCode(value, low, step, half, top);
       return std::is_same_v<Output, float> ? PactLevel(code, zero, scale, offset) : code;
     };
-    if (p.per_element) {
+    if (per_element) {
       Map(x, y, count, [=](F value, size_t i, size_t lanes) {
         return quantize(value, Isa::Load(p.low + i, lanes), Isa::Load(p.step + i, lanes),
                         Isa::Load(p.scale + i, lanes), Isa::Load(p.offset + i, lanes));
@@ -54,11 +50,6 @@ class FloatLoops {
       Map(x, y, count,
           [=](F value, size_t, size_t) { return quantize(value, low, step, scale, offset); });
     }
-  }
-
- public:
-  static Kernels With(const char* name, TableLoop* table) {
-    return {name, HardSigmoidLoop, HardSwishLoop, Pact<float>, Pact<uint8_t>, table};
   }
 };
 

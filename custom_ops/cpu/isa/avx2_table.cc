@@ -1,11 +1,9 @@
 // A table of 256 bytes on AVX2, whose shuffle looks up only 16.
-#include "cpu/avx2_table.h"
-
 #include <immintrin.h>
 
 #include <cstring>
 
-#include "arithmetic.h"
+#include "cpu/kernels.h"
 
 namespace qonnx::cpu {
 namespace {

@@ -1,0 +1,70 @@
+// Plain C++ with one lane, which also defines what every other Isa computes.
+#include <cmath>
+#include <cstring>
+
+#include "cpu/loops/all.h"
+
+namespace qonnx::cpu {
+namespace {
+
+struct Portable {
+  using F = float;
+  // 32-bit lanes that wrap round, which also serve as four bytes each.
+  using I = uint32_t;
+  static constexpr size_t kWidth = 1, kDenseVectors = 4;
+  static constexpr bool kHasQuads = false;
+  static constexpr size_t DenseRows(size_t, Packing) { return 2; }
+
+  // Each `count` says how many lanes, or bytes, to touch.
+  static F Load(const float* from, size_t) { return *from; }
+  template <typename Output>
+  static void Store(Output* to, F value, size_t) {
+    *to = static_cast<Output>(value);
+  }
+  static I LoadInts(const int32_t* from) { return *from; }
+  static void StoreInts(int32_t* to, I value) { *to = static_cast<int32_t>(value); }
+  static I LoadBytes(const uint8_t* from, size_t count) {
+    I bytes = 0;
+    std::memcpy(&bytes, from, count);
+    return bytes;
+  }
+  static void StoreBytes(uint8_t* to, I bytes, size_t count) { std::memcpy(to, &bytes, count); }
+  static I Repeat(int32_t value) { return value; }
+
+  static F ToFloats(I value) { return static_cast<float>(static_cast<int32_t>(value)); }
+  static I Round(F value) { return static_cast<int32_t>(std::nearbyint(Max(value, -0x1p31f))); }
+  static I Saturate(int64_t value) { return value < 0 ? 0 : value > 255 ? 255 : value; }
+  static void StoreCodes(uint8_t* to, I codes, I zero, size_t) {
+    *to = Saturate(int64_t{static_cast<int32_t>(codes)} + zero);
+  }
+  // A quarter of the bytes, one to a lane. Pack saturates four of those, and restores the order.
+  static I Unpack(I bytes, int part) { return bytes >> 8 * part & 255; }
+  static I Pack(int32_t a, int32_t b, int32_t c, int32_t d) {
+    return Saturate(a) | Saturate(b) << 8 | Saturate(c) << 16 | Saturate(d) << 24;
+  }
+
+  static I EvenBytes(I bytes) { return bytes & 0x00ff00ff; }
+  static I OddBytes(I bytes) { return EvenBytes(bytes >> 8); }
+  static I AddPairs(I sums, I a, I b) {
+    const auto product = [&](int shift) { return int16_t(a >> shift) * int16_t(b >> shift); };
+    return sums + product(0) + product(16);
+  }
+  template <int kShift>
+  static I Widen(const uint8_t* from) {
+    return I{*from} << kShift;
+  }
+  template <int kBits>
+  static I ShiftIn(I lanes, I top) {
+    return lanes >> kBits | top;
+  }
+};
+
+void Table(const uint8_t* x, uint8_t* y, size_t count, const uint8_t* table) {
+  for (size_t i = 0; i < count; ++i) y[i] = table[x[i]];
+}
+
+}  // namespace
+
+Kernels PortableKernels() { return KernelsFor<Portable>("portable", Table); }
+
+}  // namespace qonnx::cpu

@@ -1,0 +1,73 @@
+// The checked work that a pointwise op hands to a device. None is empty.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "arithmetic.h"
+
+namespace qonnx {
+
+template <typename T, bool kIsSwish>
+struct ActivationJob {
+  const T* x;
+  T* y;
+  size_t size;
+};
+
+struct PactParameters {
+  // One value for each channel.
+  const float* low;
+  const float* step;
+  const float* scale;
+  const float* offset;
+  float half, top, zero;
+};
+
+// An Output of uint8_t takes the codes, and any other the levels.
+template <typename Input, typename Output>
+struct PactJob {
+  const Input* x;
+  Output* y;
+  size_t size, channels;
+  // How many consecutive elements share a channel.
+  size_t plane;
+  PactParameters parameters;
+};
+
+struct TableJob {
+  const uint8_t* x;
+  uint8_t* y;
+  size_t size;
+  const uint8_t* table;
+};
+
+enum class Form { kMul, kAdd, kMulAdd, kAddMul };
+
+// The output's axes, innermost first, merged wherever all operands allow it.
+struct Broadcast {
+  static constexpr int kMostAxes = 8;
+  int axes;
+  size_t extents[kMostAxes];
+  // 0 where an operand is repeated.
+  size_t strides[3][kMostAxes];
+};
+
+// table[a * b], table[a + b], table[a * b + c] or table[(a + b) * gate[c]].
+struct ArithmeticJob {
+  Form form;
+  const uint8_t* operands[3];
+  uint8_t* y;
+  size_t size;
+  Broadcast broadcast;
+  Product product;
+  Sum sum;
+  // The sum takes its two terms in the other order.
+  bool is_swapped;
+  const uint8_t* gate;
+  const uint8_t* table;
+
+  QONNX_INLINE int OperandCount() const { return form == Form::kMul || form == Form::kAdd ? 2 : 3; }
+};
+
+}  // namespace qonnx
