@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-from torch import nn
 
 import peers
+from networks import Logits
 from qonnx_models.measure import operators_run
 from qonnx_models.photos import crops
 from qonnx_runtime import Session
@@ -25,17 +25,6 @@ from targets import Targets
 
 # Sentences from film reviews (Pang and Lee, 2005), as Debian's python3-pattern ships them.
 SENTENCES = "/usr/share/doc/python3-pattern/test/corpora/polarity-en-pang&lee2.csv"
-
-
-class Logits(nn.Module):
-    """The peers want tensors in and out."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, *inputs):
-        return self.model(*inputs).logits
 
 
 def text_task():

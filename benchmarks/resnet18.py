@@ -3,9 +3,7 @@
 import tempfile
 from pathlib import Path
 
-import torch
-from onnxruntime import quantization
-
+import peers
 from qonnx_models.measure import on_ours, on_stock, operators_run
 from qonnx_models.photos import crops
 from qonnx_models.resnet18 import agreement, calibration_batches, pretrained
@@ -14,25 +12,12 @@ from qonnx_torch import export_quantized, quantize
 from targets import Targets
 
 
-class Photos(quantization.CalibrationDataReader):
-    def __init__(self) -> None:
-        self._batches = iter(calibration_batches())
-
-    def get_next(self):
-        batch = next(self._batches, None)
-        return None if batch is None else {"x": batch.numpy()}
-
-
 def main(folder: Path) -> None:
     model, x = pretrained(), crops(2, seed=2)
     ours, peer, plain = (folder / f"{name}.onnx" for name in ("ours", "peer", "float"))
     export_quantized(quantize(model, calibration_batches()), (x,), ours)
-    batch = ({0: "batch"},)
-    torch.onnx.export(model, (x,), plain, dynamic_shapes=batch, external_data=False, verbose=False)
-    # Its fastest form on x86. Unlike ours, it saturates on a CPU without VNNI.
-    quantization.quantize_static(
-        plain, peer, Photos(), per_channel=True, activation_type=quantization.QuantType.QUInt8
-    )
+    peers.float_file(model, x, plain)
+    peers.usual_file(plain, peer, [{"x": batch.numpy()} for batch in calibration_batches()])
 
     targets, image = Targets(), x[:1].numpy()
     convolutions = operators_run(ours, image, ours=False)["QLinearConv"]

@@ -48,4 +48,23 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   add_instruction_set(neon)
 endif()
 
+option(QONNX_EMULATE_CUDA "For tests: run the CUDA kernels' bodies on the host" OFF)
+if(QONNX_EMULATE_CUDA)
+  target_sources(qonnx_kernels PRIVATE tests/emulated_grid.cc)
+else()
+  include(cuda/build.cmake)
+endif()
+
+# Built only when asked for by name.
+find_package(Threads REQUIRED)
+add_executable(qonnx_host EXCLUDE_FROM_ALL tests/host/main.cc)
+target_include_directories(qonnx_host PRIVATE .)
+target_compile_features(qonnx_host PRIVATE cxx_std_17)
+target_link_libraries(qonnx_host PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+if(QONNX_HAS_CUDA)
+  target_sources(qonnx_host PRIVATE tests/host/gpu_memory.cu)
+  target_compile_definitions(qonnx_host PRIVATE QONNX_HOST_GPU)
+  set_target_properties(qonnx_host PROPERTIES CUDA_STANDARD 17)
+endif()
+
 install(TARGETS qonnx_kernels LIBRARY DESTINATION qonnx_runtime)

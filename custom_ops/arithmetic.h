@@ -4,7 +4,7 @@
 // Build with floating-point contraction off and exact division, or the bits will differ.
 #pragma once
 
-#include <cstdint>
+#include <math.h>
 
 #ifdef __CUDACC__
 #define QONNX_INLINE __host__ __device__ __forceinline__
@@ -12,13 +12,26 @@
 #define QONNX_INLINE inline __attribute__((always_inline))
 #endif
 
+// Arrays of vectors stay in registers only if every loop over them is unrolled.
+#if defined(__CUDA_ARCH__)
+#define QONNX_UNROLLED _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define QONNX_UNROLLED
+#else
+#define QONNX_UNROLLED _Pragma("GCC unroll 16")
+#endif
+
 namespace qonnx {
 
 // Both give `b` when either argument is NaN, as the x86 instructions do.
 QONNX_INLINE float Max(float a, float b) { return a > b ? a : b; }
 QONNX_INLINE float Min(float a, float b) { return a < b ? a : b; }
+#ifdef __CUDA_ARCH__
+QONNX_INLINE float Truncate(float a) { return truncf(a); }
+#else
 QONNX_INLINE float Truncate(float a) { return static_cast<float>(static_cast<int>(a)); }
-QONNX_INLINE float Fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+#endif
+QONNX_INLINE float Fma(float a, float b, float c) { return fmaf(a, b, c); }
 
 // NaN gives code 0, as it does in onnxruntime's QuantizeLinear.
 template <typename F>

@@ -93,6 +93,11 @@ struct Kernels {
   uint8_t (*largest)(const uint8_t* x, size_t count);
   CodeLoop<Product>* multiply;
   CodeLoop<Sum>* add;
+  // For each channel, the sum of its codes' real values, taken pixel by pixel.
+  void (*sum_pixels)(const uint8_t* x, size_t pixels, size_t stride, size_t channels, float zero,
+                     float scale, float* sums);
+  // From three planes to pixels.
+  void (*interleave)(const uint8_t* x, size_t plane, size_t pixels, uint8_t* y);
 
   // Channels in one vector, and the most vectors that a DenseBlock may have.
   size_t lanes, dense_vectors;

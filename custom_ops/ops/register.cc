@@ -2,7 +2,9 @@
 #include <cstdio>
 
 #include "cpu/device.h"
+#include "cuda/ops.h"
 #include "ops/convolution.h"
+#include "ops/image_mean.h"
 #include "ops/pointwise.h"
 
 #define QONNX_EXPORT extern "C" __attribute__((visibility("default")))
@@ -13,7 +15,9 @@ namespace {
 Ops AllOps() {
   Ops ops;
   AddPointwiseOps<cpu::Device>(ops);
+  cuda::AddOps(ops);
   AddConvolutionOps(ops);
+  ops.Add<ImageMean>("ImageMean", {abi::kUint8}, abi::kFloat);
   return ops;
 }
 
@@ -51,6 +55,11 @@ QONNX_EXPORT int QonnxInstructionSet(char* text, size_t capacity) noexcept {
     std::snprintf(text, capacity, "%s", error.what());
     return 1;
   }
+}
+
+// Writes why no kernel can run on that GPU, or an empty text.
+QONNX_EXPORT void QonnxCudaObstacle(int device, char* text, size_t capacity) noexcept {
+  std::snprintf(text, capacity, "%s", cuda::Obstacle(device).c_str());
 }
 
 }  // namespace qonnx

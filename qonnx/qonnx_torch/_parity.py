@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from qonnx_runtime import QonnxError
+from qonnx_runtime._cuda import require_device
 from qonnx_runtime._inputs import TensorInfo, bind, describe_inputs
 from qonnx_runtime._loading import ModelSource, load_model
 from qonnx_runtime._manifest import Manifest
@@ -30,6 +31,7 @@ def validate_parity(
     *,
     kwargs: Mapping[str, Any] | None = None,
     batches: Iterable[Any] | None = None,
+    device: str = "cpu",
 ) -> ParityReport:
     """Check an ONNX file against `model`, layer by layer.
 
@@ -43,10 +45,12 @@ def validate_parity(
         kwargs: Inputs by keyword.
         batches: In place of those two, any iterable of tensors, tuples of positional arguments
             or dicts of keywords. One is in memory at a time.
+        device: Where the file runs, as for `Session`. PyTorch's side always runs on the CPU.
 
     Returns:
         `.ok`, and `.layers` with a row for each quantized tensor and output. It prints as a table.
     """
+    require_device(device)
     exported = load_model(f)
     declared, manifest = describe_inputs(exported), Manifest.read(exported) or Manifest()
     del exported
@@ -61,7 +65,7 @@ def validate_parity(
     for caution in reference.cautions:
         warnings.warn(caution, stacklevel=2)
     rest = (_record(reference, traced, declared, call) for call in calls)
-    report = judge_all(f, itertools.chain([traced.example], rest))
+    report = judge_all(f, itertools.chain([traced.example], rest), device=device)
     return replace(report, layers=(*training, *report.layers), pytorch_noise=noise)
 
 

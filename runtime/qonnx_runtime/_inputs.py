@@ -7,8 +7,11 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+import onnxruntime as ort
 
 from qonnx_runtime._errors import QonnxError, brief
+
+_DLPACK_CUDA = 2
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,10 @@ def bind(
 def _checked(info: TensorInfo, value: Any) -> Any:
     if info.dtype is None:
         return value
+    if not isinstance(value, np.ndarray) and is_on_gpu(value):
+        return shared_tensor(info, value, "input")
     try:
-        array = np.asarray(value)
+        array = value.numpy() if isinstance(value, ort.OrtValue) else np.asarray(value)
     except Exception as error:
         raise QonnxError(
             f"Expected a NumPy array for input {info}, but cannot make one from this "
@@ -73,16 +78,37 @@ def _checked(info: TensorInfo, value: Any) -> Any:
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     is_text = info.dtype.kind == "O" and array.dtype.kind in "OSU"
-    if array.dtype != info.dtype and not is_text:
-        if isinstance(value, np.ndarray):
-            found = f"{array.dtype}. Convert it with .astype(numpy.{info.dtype})"
-        else:
-            found = f"a {type(value).__name__} that reads as {array.dtype}. Pass a NumPy array"
-        raise QonnxError(f"Expected input {info}, but got {found}.")
-    if info.shape is not None and not _fits(array.shape, info.shape):
-        hint = " Add the batch axis with x[None]." if _fits((1, *array.shape), info.shape) else ""
-        raise QonnxError(f"Expected input {info}, but got shape {list(array.shape)}.{hint}")
+    if array.dtype != info.dtype and not is_text and not isinstance(value, np.ndarray):
+        found = f"a {type(value).__name__} that reads as {array.dtype}"
+        raise QonnxError(f"Expected input {info}, but got {found}. Pass a NumPy array.")
+    check_tensor(info, info.dtype if is_text else array.dtype, array.shape, "input")
     return array
+
+
+def check_tensor(info: TensorInfo, dtype: np.dtype, shape: tuple[int, ...], role: str) -> None:
+    if dtype != info.dtype:
+        remedy = f"Convert it with .astype(numpy.{info.dtype})"
+        raise QonnxError(f"Expected {role} {info}, but got {dtype}. {remedy}.")
+    if info.shape is not None and not _fits(shape, info.shape):
+        hint = " Add the batch axis with x[None]." if _fits((1, *shape), info.shape) else ""
+        raise QonnxError(f"Expected {role} {info}, but got shape {list(shape)}.{hint}")
+
+
+def is_on_gpu(value: Any) -> bool:
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CUDA
+
+
+def shared_tensor(info: TensorInfo, value: Any, role: str) -> ort.OrtValue:
+    """The same memory, as onnxruntime takes it."""
+    try:
+        tensor = value if isinstance(value, ort.OrtValue) else ort.OrtValue.from_dlpack(value)
+    except Exception as error:
+        raise QonnxError(
+            f"Cannot share the tensor for the {role} {info} ({brief(error)}). It must be contiguous "
+            "and need no gradient, as after .detach().contiguous(), and takes onnxruntime-gpu."
+        ) from error
+    check_tensor(info, ir.DataType(tensor.element_type()).numpy(), tuple(tensor.shape()), role)
+    return tensor
 
 
 @functools.lru_cache(maxsize=256)

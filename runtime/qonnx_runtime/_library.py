@@ -3,6 +3,8 @@
 import ctypes
 from pathlib import Path
 
+import onnxruntime as ort
+
 import qonnx_runtime
 from qonnx_runtime._errors import QonnxError, brief
 
@@ -22,16 +24,32 @@ def library_path() -> str:
     )
 
 
-def instruction_set() -> str:
-    """The instruction set that kernels created now will use."""
+def options_with_kernels() -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.register_custom_ops_library(library_path())
+    return options
+
+
+def _library() -> ctypes.CDLL:
     try:
-        library = ctypes.CDLL(library_path())
+        return ctypes.CDLL(library_path())
     except OSError as error:
         raise QonnxError(
             f"The kernel library does not load ({brief(error)}). "
             "Reinstall qonnx-toolchain from source on this machine."
         ) from error
+
+
+def cuda_obstacle(gpu: int) -> str:
+    """Why our kernels cannot run on that GPU, or nothing if they can."""
     text = ctypes.create_string_buffer(512)
-    if library.QonnxInstructionSet(text, ctypes.c_size_t(len(text))):
+    _library().QonnxCudaObstacle(gpu, text, ctypes.c_size_t(len(text)))
+    return text.value.decode(errors="replace")
+
+
+def instruction_set() -> str:
+    """The instruction set that kernels created now will use."""
+    text = ctypes.create_string_buffer(512)
+    if _library().QonnxInstructionSet(text, ctypes.c_size_t(len(text))):
         raise QonnxError(text.value.decode(errors="replace"))
     return text.value.decode()

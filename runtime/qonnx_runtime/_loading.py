@@ -8,14 +8,17 @@ from onnx_ir.passes.common import InlinePass, NameFixPass
 
 from qonnx_runtime._errors import QonnxError, brief
 
-ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
+ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto | ir.Model
 
+COMPILED, COMPILED_VERSION = "qonnx_compiled", 1
 _CALL = "qonnx.call"
 _OUTPUT = "qonnx.output"
 
 
 def load_model(source: ModelSource) -> ir.Model:
     """A private copy of the model, which the caller may edit."""
+    if isinstance(source, ir.Model):
+        return source.clone()
     if not isinstance(source, str | os.PathLike | bytes | onnx.ModelProto):
         raise QonnxError(
             "Expected the path of an ONNX file, its bytes or an onnx.ModelProto, "
@@ -31,7 +34,7 @@ def load_model(source: ModelSource) -> ir.Model:
             proto = onnx.load(source, format="protobuf")
         if not proto.ir_version or not proto.graph.output or not proto.opset_import:
             raise ValueError("it lacks a version, an operator set or a graph with outputs")
-        return ir.from_proto(proto)
+        model = ir.from_proto(proto)
     except OSError as error:
         raise QonnxError(
             f"Expected an ONNX file at {name}, but cannot read it: {error.strerror or error}. "
@@ -42,6 +45,21 @@ def load_model(source: ModelSource) -> ir.Model:
             f"Expected an ONNX model in {name}, but it is corrupt, incomplete or of another "
             f"format ({brief(error)}). Copy or export it again."
         ) from error
+    if (version := model.metadata_props.get(COMPILED, "1")) not in map(str, range(1, COMPILED_VERSION + 1)):
+        raise QonnxError(
+            f"The model in {name} is compiled in format version {version[:20]}, but this release "
+            f"reads up to {COMPILED_VERSION}. Upgrade qonnx-toolchain, or compile it again."
+        )
+    return model
+
+
+def require_source(model: ir.Model) -> ir.Model:
+    if COMPILED in model.metadata_props:
+        raise QonnxError(
+            "The file is compiled for the CPU, and can only be run there. Use the file that it was "
+            "compiled from."
+        )
+    return model
 
 
 def inline_functions(model: ir.Model) -> set[str]:

@@ -97,7 +97,7 @@ def run_by_name(
 
 
 def optimize(
-    model: ir.Model, options: ort.SessionOptions | None = None, without: Sequence[str] = ()
+    model: ir.Model, options: ort.SessionOptions | None = None, **settings: Any
 ) -> ir.Model:
     """The graph that onnxruntime makes of `model` for this CPU, fused and laid out."""
     try:
@@ -106,11 +106,11 @@ def optimize(
             open_session(
                 model,
                 options,
-                without=without,
                 optimized_model_filepath=str(path),
                 enable_profiling=False,
                 # It would warn that the saved graph suits this CPU alone, which is the point.
                 log_severity_level=_ERRORS_ONLY,
+                **settings,
             )
             return load_model(path)
     except OSError as error:

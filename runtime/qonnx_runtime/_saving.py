@@ -5,6 +5,8 @@ import shutil
 import uuid
 from pathlib import Path
 
+import onnx_ir as ir
+
 from qonnx_runtime._errors import QonnxError
 
 
@@ -46,3 +48,7 @@ def save(files: dict[Path, bytes]) -> None:
     finally:
         for partial in partials.values():
             partial.unlink(missing_ok=True)
+
+
+def save_model(model: ir.Model, path: Path) -> None:
+    save({path: ir.to_proto(model).SerializeToString()})

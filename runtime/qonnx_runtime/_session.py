@@ -2,17 +2,20 @@
 
 import warnings
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 
+from qonnx_runtime import _cuda
+from qonnx_runtime._binding import bind_outputs, run_bound
 from qonnx_runtime._errors import QonnxError, brief
 from qonnx_runtime._inputs import TensorInfo, bind, describe, describe_inputs
 from qonnx_runtime._library import instruction_set, library_path
-from qonnx_runtime._loading import ModelSource, load_model
+from qonnx_runtime._loading import ModelSource, load_model, require_source
 from qonnx_runtime._ort import CPU, NO_OPTIMIZATION, Providers, open_session
-from qonnx_runtime._rewrites.plans import rewrite_for_cpu
+from qonnx_runtime._rewrites.plans import Rewritten, rewrite_for_cpu, rewrite_for_cuda
 from qonnx_runtime._tables import listed
 
 # onnxruntime lists this provider first in its CPU build, but gives it no ordinary node.
@@ -25,17 +28,18 @@ class Session:
 
     Args:
         model: The path of an ONNX file, its bytes, or an `onnx.ModelProto`.
-        device: "cpu".
+        device: "cpu", or "cuda" or "cuda:N" for onnxruntime's CUDA provider.
         threads: Threads for one operator. By default onnxruntime chooses.
         session_options: As for `onnxruntime.InferenceSession`.
         providers: As for `onnxruntime.InferenceSession`. Our kernels take part only when the
-            CPU provider comes first.
+            provider of `device` comes first.
 
     Attributes:
         inputs: Name, dtype and shape of each input, in the order that `run` takes them.
         outputs: The same for each output.
         kernels: For each node that runs on one of our kernels, that kernel's name.
-        instruction_set: What those kernels use: "avx512vbmi", "avx512", "avx2" or "portable".
+        instruction_set: What those kernels use on the CPU, such as "avx2" or "neon".
+        nodes_on_cpu: On CUDA, the operator of each node that onnxruntime left on the CPU.
     """
 
     def __init__(
@@ -47,17 +51,12 @@ class Session:
         session_options: ort.SessionOptions | None = None,
         providers: Providers | None = None,
     ) -> None:
-        if device != "cpu":
-            raise QonnxError(f"Expected device='cpu', the only one with kernels, not {device!r}.")
+        self._gpu = _cuda.gpu_of(device)
         if threads is not None and (type(threads) is not int or threads < 0):
             raise QonnxError(f"Expected threads to be a count, or 0 for all, not {threads!r}.")
-        if not isinstance(session_options, ort.SessionOptions | None):
-            raise QonnxError(
-                "Expected session_options to be an onnxruntime.SessionOptions, "
-                f"not a {type(session_options).__name__}."
-            )
-        options = session_options or ort.SessionOptions()
-        providers = [providers] if isinstance(providers, str) else providers or [CPU]
+        options = _with_library(session_options)
+        providers = [providers] if isinstance(providers, str) else providers
+        providers = providers or [CPU] if self._gpu is None else _cuda.cuda_providers(self._gpu, providers)
         settings: dict[str, Any] = {} if threads is None else {"intra_op_num_threads": threads}
 
         graph = load_model(model)
@@ -65,17 +64,22 @@ class Session:
         self.outputs: tuple[TensorInfo, ...] = tuple(map(describe, graph.graph.outputs))
         self._output_names = [info.name for info in self.outputs]
         self.instruction_set: str = instruction_set()
-        self.kernels: dict[str, str] = {}
-        self._corrected: list[str] = []
-        if options not in _OPTIONS_WITH_LIBRARY:
-            options.register_custom_ops_library(library_path())
-            _OPTIONS_WITH_LIBRARY.add(options)
+        # onnxruntime keeps a memory plan for every size that it has ever seen.
+        if not all(value.shape is not None and value.shape.is_static() for value in graph.graph.inputs):
+            settings["enable_mem_pattern"] = False
 
-        if _first_provider(providers) == CPU:
+        rewritten = Rewritten(graph, kernels={}, corrected=[], is_changed=False)
+        if self._gpu is not None:
+            rewritten = rewrite_for_cuda(require_source(graph), options)
+            options.add_session_config_entry(_cuda.RECORD_PLACEMENT, "1")
+        elif _first_provider(providers) == CPU:
             rewritten = rewrite_for_cpu(graph, options)
-            self.kernels, self._corrected = rewritten.kernels, rewritten.corrected
-            if rewritten.is_changed:
-                graph, settings["graph_optimization_level"] = rewritten.model, NO_OPTIMIZATION
+        if rewritten.is_changed:
+            graph, settings["graph_optimization_level"] = rewritten.model, NO_OPTIMIZATION
+        self._session = open_session(graph, options, providers, **settings)
+        self.kernels: dict[str, str] = rewritten.kernels
+        self.nodes_on_cpu = {} if self._gpu is None else _cuda.nodes_on_cpu(self._session)
+        self._corrected = rewritten.corrected
         if self._corrected:
             warnings.warn(
                 f"Plain onnxruntime can saturate in {listed(self._corrected)} on this CPU, which "
@@ -83,26 +87,68 @@ class Session:
                 "file, store those weights as uint8, or give them or their inputs 7 bits.",
                 stacklevel=2,
             )
-        self._session = open_session(graph, options, providers, **settings)
+        if slow := _cuda.data_nodes(graph.graph, self.nodes_on_cpu):
+            warnings.warn(
+                f"onnxruntime runs {listed(slow)} on the CPU, and copies their data there and back. "
+                "See Session.nodes_on_cpu.",
+                stacklevel=2,
+            )
 
     def run(self, /, *args: Any, **kwargs: Any) -> list[np.ndarray]:
-        """Take the inputs by position, by name or as one dict, and return every output."""
-        if len(args) == 1 and isinstance(args[0], dict):
-            return self.run(**args[0], **kwargs)
-        feeds = bind(self.inputs, args, kwargs)
+        """Take the inputs by position, by name or as one dict, and return every output.
+
+        If an input is a tensor on the GPU, the outputs stay there, as `onnxruntime.OrtValue`.
+        """
+        feeds = self._feeds(args, kwargs)
         try:
+            if self._gpu is not None and any(isinstance(x, ort.OrtValue) for x in feeds.values()):
+                return run_bound(self._session, feeds, dict.fromkeys(self._output_names), self._gpu)
             return self._session.run(self._output_names, feeds)
         except Exception as error:
-            given = "; ".join(f"{name}: {list(np.shape(x))}" for name, x in feeds.items())
-            raise QonnxError(
-                f"The model failed on inputs of shape {given}. Expected "
-                f"{'; '.join(map(str, self.inputs))}, with axes of one name equal in size and "
-                f"indices in range. onnxruntime said: {brief(error)}"
-            ) from error
+            raise self._failure(feeds, error) from error
+
+    def run_into(self, outputs: Sequence[Any], /, *args: Any, **kwargs: Any) -> None:
+        """As `run`, but write into `outputs`: arrays or tensors of the results' own sizes."""
+        feeds = self._feeds(args, kwargs)
+        bound = bind_outputs(self.outputs, outputs, feeds)
+        try:
+            run_bound(self._session, feeds, bound, self._gpu)
+        except Exception as error:
+            raise self._failure(feeds | bound, error) from error
 
     def end_profiling(self) -> str:
         """Stop the profile that `session_options.enable_profiling` began, and return its path."""
         return self._session.end_profiling()
+
+    def _feeds(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        if len(args) == 1 and isinstance(args[0], dict):
+            return self._feeds((), dict(**args[0], **kwargs))
+        return bind(self.inputs, args, kwargs)
+
+    def _failure(self, tensors: dict[str, Any], error: Exception) -> QonnxError:
+        given = "; ".join(
+            f"{name}: {list(x.shape() if isinstance(x, ort.OrtValue) else np.shape(x))}"
+            for name, x in tensors.items()
+        )
+        expected = (info for info in (*self.inputs, *self.outputs) if info.name in tensors)
+        return QonnxError(
+            f"The model failed on tensors of shape {given}. Expected "
+            f"{'; '.join(map(str, expected))}, with axes of one name equal in size and "
+            f"indices in range. onnxruntime said: {brief(error)}"
+        )
+
+
+def _with_library(given: ort.SessionOptions | None) -> ort.SessionOptions:
+    if not isinstance(given, ort.SessionOptions | None):
+        raise QonnxError(
+            "Expected session_options to be an onnxruntime.SessionOptions, "
+            f"not a {type(given).__name__}."
+        )
+    options = given or ort.SessionOptions()
+    if options not in _OPTIONS_WITH_LIBRARY:
+        options.register_custom_ops_library(library_path())
+        _OPTIONS_WITH_LIBRARY.add(options)
+    return options
 
 
 def _first_provider(providers: Providers) -> str:

@@ -73,7 +73,7 @@ class Dense final : public Convolution {
       constexpr size_t kSlack = 3;
       padded = Buffer<uint8_t>({height, width, inputs}, kSlack);
       std::memset(&padded[padded.size() - kSlack], 0, kSlack);
-      CopyPadded(layer_, images, task.image, task.first_row * vertical.stride, height, width, padded.data());
+      CopyPadded(kernels_, layer_, images, task.image, task.first_row * vertical.stride, height, width, padded.data());
     }
     const uint8_t* x = in_place ? images.data + (task.image * plane + first_pixel) * inputs : padded.data();
     const Buffer<const uint8_t*> windows({pixels});

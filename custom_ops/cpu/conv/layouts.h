@@ -4,20 +4,18 @@
 #include <cstring>
 
 #include "cpu/conv/convolution.h"
+#include "cpu/kernels.h"
 
 namespace qonnx::cpu {
 
-// With a constant count, the compiler vectorizes it.
-template <size_t kChannels = 0>
-void Interleave(const uint8_t* __restrict from, size_t plane, size_t pixels, uint8_t* __restrict to,
-                size_t channels = kChannels) {
+inline void Interleave(const uint8_t* from, size_t plane, size_t pixels, uint8_t* to, size_t channels) {
   for (size_t pixel = 0; pixel < pixels; ++pixel) {
     for (size_t c = 0; c < channels; ++c) to[pixel * channels + c] = from[c * plane + pixel];
   }
 }
 
 // Writes `rows` rows of `width` pixels of a padded image, with the channels last.
-inline void CopyPadded(const Layer& layer, const Images& images, size_t image, size_t first_row,
+inline void CopyPadded(const Kernels& kernels, const Layer& layer, const Images& images, size_t image, size_t first_row,
                        size_t rows, size_t width, uint8_t* to) {
   const size_t channels = layer.inputs, plane = images.rows.input * images.columns.input;
   const size_t before = std::min(images.columns.before, width);
@@ -36,7 +34,7 @@ inline void CopyPadded(const Layer& layer, const Images& images, size_t image, s
     if (!layer.channels_first || channels == 1) {
       std::memcpy(inside, from + first * channels, pixels * channels);
     } else if (channels == 3) {
-      Interleave<3>(from + first, plane, pixels, inside);
+      kernels.interleave(from + first, plane, pixels, inside);
     } else {
       Interleave(from + first, plane, pixels, inside, channels);
     }

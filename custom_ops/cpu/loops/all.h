@@ -32,6 +32,8 @@ Kernels KernelsFor(const char* name, TableLoop* table) {
   kernels.largest = Codes::Largest;
   kernels.multiply = Codes::template Apply<Product>;
   kernels.add = Codes::template Apply<Sum>;
+  kernels.sum_pixels = Codes::SumPixels;
+  kernels.interleave = Codes::Interleave;
   kernels.lanes = Isa::kWidth;
   kernels.dense_vectors = Isa::kDenseVectors;
   kernels.convolution[kPairs] = ConvolutionLoopsFor<Isa, kPairs>();

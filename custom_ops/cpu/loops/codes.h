@@ -27,7 +27,40 @@ struct CodeLoops {
     if (i < count) step(i, count - i);
   }
 
-  // The compiler vectorizes these two.
+  static void SumPixels(const uint8_t* x, size_t pixels, size_t stride, size_t channels, float zero,
+                        float scale, float* sums) {
+    using F = typename Isa::F;
+    constexpr size_t kBytes = sizeof(I);
+    uint8_t counting[kBytes];
+    for (size_t i = 0; i < kBytes; ++i) counting[i] = static_cast<uint8_t>(i);
+    for (size_t first = 0; first < channels; first += kBytes) {
+      const size_t count = channels - first < kBytes ? channels - first : kBytes;
+      F parts[4] = {F(0.0f), F(0.0f), F(0.0f), F(0.0f)};
+      for (size_t pixel = 0; pixel < pixels; ++pixel) {
+        const I codes = Isa::LoadBytes(x + pixel * stride + first, count);
+        QONNX_UNROLLED for (int part = 0; part < 4; ++part) {
+          parts[part] = parts[part] + (Isa::ToFloats(Isa::Unpack(codes, part)) - F(zero)) * F(scale);
+        }
+      }
+      QONNX_UNROLLED for (int part = 0; part < 4; ++part) {
+        int32_t channel[Isa::kWidth];
+        float sum[Isa::kWidth];
+        Isa::StoreInts(channel, Isa::Unpack(Isa::LoadBytes(counting, kBytes), part));
+        Isa::Store(sum, parts[part], Isa::kWidth);
+        for (size_t i = 0; i < Isa::kWidth; ++i) {
+          if (static_cast<size_t>(channel[i]) < count) sums[first + channel[i]] = sum[i];
+        }
+      }
+    }
+  }
+
+  // The compiler vectorizes the rest.
+  static void Interleave(const uint8_t* __restrict x, size_t plane, size_t pixels, uint8_t* __restrict y) {
+    for (size_t i = 0; i < pixels; ++i) {
+      y[3 * i] = x[i], y[3 * i + 1] = x[plane + i], y[3 * i + 2] = x[2 * plane + i];
+    }
+  }
+
   static void Clamp(const uint8_t* x, uint8_t* y, size_t count, uint8_t least, uint8_t most) {
     for (size_t i = 0; i < count; ++i) {
       const uint8_t raised = x[i] < least ? least : x[i];

@@ -3,9 +3,6 @@
 
 #include "cpu/kernels.h"
 
-// Arrays of vectors stay in registers only if every loop over them is unrolled.
-#define QONNX_UNROLLED _Pragma("GCC unroll 16")
-
 namespace qonnx::cpu {
 
 template <typename Isa, typename Output>

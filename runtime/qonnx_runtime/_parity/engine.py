@@ -7,41 +7,42 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
+from qonnx_runtime._cuda import gpu_of, require_device
 from qonnx_runtime._errors import QonnxError
 from qonnx_runtime._inputs import bind, describe_inputs
 from qonnx_runtime._layers import layer_before
-from qonnx_runtime._loading import ModelSource, inline_functions, load_model
+from qonnx_runtime._loading import ModelSource, inline_functions, load_model, require_source
 from qonnx_runtime._manifest import Manifest
-from qonnx_runtime._ort import open_session, run_by_name, run_tapped
+from qonnx_runtime._ort import run_tapped
 from qonnx_runtime._parity.compare import compare_codes, compare_output, largest_error
-from qonnx_runtime._parity.cuts import Arrays, CutGraph, Runner, bias_slack
+from qonnx_runtime._parity.cuts import Arrays, CutGraph, Runner, bias_slack, deployed_runner, session_runner
 from qonnx_runtime._parity.links import Links, by_manifest
 from qonnx_runtime._parity.matching import by_values
 from qonnx_runtime._parity.record import Record
 from qonnx_runtime._parity.report import Cause, LayerParity, ParityReport, Verdict, merged
 from qonnx_runtime._parity.risks import saturation_warnings, training_findings
 from qonnx_runtime._rewrites.signed_weights import cpu_saturates
-from qonnx_runtime._session import Session
 
 Rows = list[tuple[ir.Value, LayerParity]]
 Linker = Callable[[ir.Model, Record], Links]
 
 
-def judge(source: ModelSource, record: Record) -> ParityReport:
+def judge(source: ModelSource, record: Record, device: str = "cpu") -> ParityReport:
     """Compare the file with the record, in a plain onnxruntime session and in `Session`."""
-    return judge_all(source, [record])
+    return judge_all(source, [record], device=device)
 
 
 def judge_all(
-    source: ModelSource, records: Iterable[Record], link: Linker | None = None
+    source: ModelSource, records: Iterable[Record], link: Linker | None = None, device: str = "cpu"
 ) -> ParityReport:
     """The same on each record in turn, with one in memory at a time."""
-    model, report, checker = load_model(source), None, None
+    require_device(device)
+    model, report, checker = require_source(load_model(source)), None, None
     declared, manifest = describe_inputs(model), Manifest.read(model)
     for count, record in enumerate(records):
         inputs = bind(declared, record.inputs, {})
         try:
-            checker = checker or _Checker(source, model, manifest, record, inputs, link)
+            checker = checker or _Checker(model, manifest, record, inputs, link, device)
             latest = checker.check(record, inputs)
         except QonnxError as error:
             return ParityReport((), ((Verdict.FAIL, str(error)),))
@@ -55,14 +56,15 @@ def judge_all(
 class _Checker:
     def __init__(
         self,
-        source: ModelSource,
         model: ir.Model,
         manifest: Manifest | None,
         record: Record,
         inputs: Arrays,
         link: Linker | None,
+        device: str,
     ) -> None:
-        self._model, self._plain, self._ours = model, open_session(model), Session(source)
+        self._model, self._plain = model, deployed_runner(model, device)
+        self._ours = session_runner(model) if gpu_of(device) is None else None
         inline_functions(model)
         if len(model.graph.outputs) != len(record.outputs):
             raise QonnxError(
@@ -74,10 +76,13 @@ class _Checker:
         if failures := [text for verdict, text in links.findings if verdict is Verdict.FAIL]:
             raise QonnxError(failures[0])
         self._tensors = {name: each.codes for name, each in links.activations.items()}
-        self._cut = CutGraph(model, self._tensors, inputs)
+        self._cut = CutGraph(model, self._tensors, inputs, device)
         self._order = _execution_order(model.graph)
         self._findings = (*links.findings, *training_findings(model.graph))
-        self._warnings = (*links.warnings, *saturation_warnings(model.graph))
+        self._warnings = (*links.warnings, *(risks := saturation_warnings(model.graph)))
+        if risks and cpu_saturates():
+            # There Session is right to differ.
+            self._ours = None
 
     def check(self, record: Record, inputs: Arrays) -> ParityReport:
         free, links = self._cut.free_running_codes(inputs), self._links
@@ -93,7 +98,7 @@ class _Checker:
             (value, self._with_static_faults(value, row)) for value, row in rows + links.weights
         ]
 
-        plain = list(run_by_name(self._plain, inputs).values())
+        plain = list(self._plain(inputs).values())
         findings = self._findings
         for cause, name in self._faults_of_the_whole(inputs, plain):
             if name is None:
@@ -142,9 +147,8 @@ class _Checker:
                 faults.append((Cause.OPTIMIZER, changed))
             elif not _agree(outputs, plain):
                 faults.append((Cause.OPTIMIZER, self._first_rewritten(inputs, outputs)))
-        if any(
-            a.tobytes() != b.tobytes() for a, b in zip(self._ours.run(inputs), plain, strict=True)
-        ):
+        whole = plain if self._ours is None else self._ours(inputs).values()
+        if any(a.tobytes() != b.tobytes() for a, b in zip(whole, plain, strict=True)):
             ours, _ = cut.run(cut.on_our_kernels, inputs, free)
             faults.append((Cause.SESSION, _first_difference(ours, codes)))
         return faults

@@ -17,7 +17,7 @@ from qonnx_runtime._parity.record import Record, Tap
 from qonnx_runtime._parity.report import ParityReport
 
 
-def judge_against_itself(source: ModelSource, inputs: Sequence[np.ndarray]) -> ParityReport:
+def judge_against_itself(source: ModelSource, inputs: Sequence[np.ndarray], device: str = "cpu") -> ParityReport:
     model = load_model(source)
     feeds = bind(describe_inputs(model), inputs, {})
     inline_functions(model)
@@ -40,4 +40,4 @@ def judge_against_itself(source: ModelSource, inputs: Sequence[np.ndarray]) -> P
         return Links({name: Link(values[name], shift=shifts[name]) for name in taps})
 
     outputs = [arrays[value] for value in model.graph.outputs]
-    return judge_all(source, [Record(list(feeds.values()), taps, {}, outputs)], link)
+    return judge_all(source, [Record(list(feeds.values()), taps, {}, outputs)], link, device)

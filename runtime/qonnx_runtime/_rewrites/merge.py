@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_runtime._graph import constant, first_input, only_consumer, replace
+from qonnx_runtime._graph import constant, first_input, is_op, only_consumer, producer, replace
 from qonnx_runtime._rewrites.substitute import IDENTITY, is_kernel, substitute
 
 # The last input of each is a table for its result.
@@ -21,6 +21,8 @@ def merge_kernels(graph: ir.Graph) -> None:
     for node in graph:
         if is_kernel(node, "Table"):
             _merge_table(node)
+        elif is_kernel(node, "HardSigmoid", "HardSwish", "Pact", "PactCodes"):
+            _merge_casts(node)
 
 
 def _only_for(value: ir.Value | None, *kernels: str) -> ir.Node | None:
@@ -75,3 +77,15 @@ def _merge_table(lookup: ir.Node) -> None:
     if node is not None and _is_unsigned(lookup):
         node.replace_input_with(len(node.inputs) - 1, lookup.inputs[1])
         replace(lookup.outputs[0], node.outputs[0])
+
+
+def _merge_casts(node: ir.Node) -> None:
+    """The kernels take and give float16 by themselves, and compute in float32."""
+    widen, narrow = producer(node.inputs[0], "Cast"), only_consumer(node.outputs[0])
+    if widen is None or first_input(widen).dtype != ir.DataType.FLOAT16:
+        return
+    if node.op_type != "PactCodes":
+        if narrow is None or not is_op(narrow, "Cast") or narrow.outputs[0].dtype != ir.DataType.FLOAT16:
+            return
+        replace(narrow.outputs[0], node.outputs[0])
+    node.replace_input_with(0, first_input(widen))

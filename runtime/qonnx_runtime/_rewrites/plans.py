@@ -9,10 +9,11 @@ from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass, ShapeInfer
 from qonnx_runtime._library import KERNEL_DOMAIN, instruction_set
 from qonnx_runtime._loading import inline_functions
 from qonnx_runtime._ort import optimize
-from qonnx_runtime._rewrites import signed_weights
+from qonnx_runtime._rewrites import for_cuda, signed_weights
 from qonnx_runtime._rewrites.code_arithmetic import substitute_code_arithmetic
 from qonnx_runtime._rewrites.convolutions import substitute_convolutions
 from qonnx_runtime._rewrites.hard_activations import substitute_hard_activations
+from qonnx_runtime._rewrites.means import substitute_means
 from qonnx_runtime._rewrites.merge import merge_kernels
 from qonnx_runtime._rewrites.pact import substitute_pact
 from qonnx_runtime._rewrites.substitute import CALLS
@@ -49,8 +50,26 @@ def rewrite_for_cpu(model: ir.Model, options: ort.SessionOptions, any_cpu: bool 
     if (name := instruction_set()) not in _UNTUNED:
         substitute_code_arithmetic(model, must_match=True)
         substitute_convolutions(model.graph, has_vnni=name not in _WITHOUT_VNNI)
+        substitute_means(model.graph)
     kernels = _finish(model)
     return Rewritten(model, kernels, corrected, bool(kernels or corrected or signed))
+
+
+def rewrite_for_cuda(model: ir.Model, options: ort.SessionOptions) -> Rewritten:
+    """Run the result unoptimized: onnxruntime would round the folded weights once more."""
+    calls = _flatten(model)
+    # The basic level is the same for every provider.
+    basic = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    level = min(basic, options.graph_optimization_level, key=int)
+    model = optimize(model, options, graph_optimization_level=level)
+    ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    _begin(model, calls)
+    for_cuda.fuse_code_arithmetic(model)
+    _substitute_pointwise(model)
+    substitute_code_arithmetic(model, must_match=False)
+    for_cuda.compute_sums_in_float(model.graph)
+    for_cuda.fold_weights(model)
+    return Rewritten(model, _finish(model), corrected=[], is_changed=True)
 
 
 def _flatten(model: ir.Model) -> set[str]:
@@ -77,4 +96,5 @@ def _finish(model: ir.Model) -> dict[str, str]:
     merge_kernels(model.graph)
     RemoveUnusedNodesPass()(model)
     NameFixPass()(model)
-    return {str(node.name): node.op_type for node in model.graph if node.domain == KERNEL_DOMAIN}
+    nodes = model.graph.all_nodes()
+    return {str(node.name): node.op_type for node in nodes if node.domain == KERNEL_DOMAIN}

@@ -7,7 +7,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from qonnx_runtime._graph import constant
-from qonnx_runtime._library import library_path
+from qonnx_runtime._library import options_with_kernels
 from qonnx_runtime._ort import NO_OPTIMIZATION, open_session
 
 
@@ -42,8 +42,7 @@ class Probe:
             assert dtype is not None
             value.type = ir.TensorType(dtype)
             self._graph.outputs.append(value)
-        options = ort.SessionOptions()
-        options.register_custom_ops_library(library_path())
+        options = options_with_kernels()
         options.graph_optimization_level, options.intra_op_num_threads = NO_OPTIMIZATION, 1
         return open_session(ir.Model(self._graph, ir_version=self._ir_version), options)
 

@@ -49,13 +49,14 @@ def as_inputs(expected: Sequence[TensorInfo], arrays: dict[str, np.ndarray]) -> 
     return list(bind(expected, positional, named).values())
 
 
-def inputs_from(expected: Sequence[TensorInfo], path: Path | None) -> list[np.ndarray]:
-    """Without a file, seeded noise at batch 1."""
+def inputs_from(expected: Sequence[TensorInfo], path: Path | None, open_size: int | None = None) -> list[np.ndarray]:
+    """Without a file, seeded noise at batch 1, with `open_size` for other dynamic axes."""
     if path is not None:
         return as_inputs(expected, read_arrays(path))
     random, inputs = np.random.default_rng(0), []
     for info in expected:
         sizes = [size if isinstance(size, int) and size >= 0 else None for size in info.shape or ()]
+        sizes[1:] = [open_size if size is None else size for size in sizes[1:]]
         if info.dtype is None or info.shape is None or None in sizes[1:]:
             raise QonnxError(f"The size of the input {info} is open. Pass a file with --inputs.")
         shape = [size or 1 for size in sizes]

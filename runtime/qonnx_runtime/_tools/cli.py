@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -38,7 +39,9 @@ def _parser() -> _Parser:
         if name == "compare":
             own.add_argument("float_model", type=Path, help="the float ONNX file")
         own.add_argument("model", type=Path, help="the quantized ONNX file")
-        if name in ("bench", "compare"):
+        if name in ("verify", "run", "bench"):
+            own.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
+        if name in ("bench", "compare", "compile"):
             own.add_argument("--inputs", type=Path, help=f"{_INPUTS}; by default noise")
         return own
 
@@ -54,6 +57,8 @@ def _parser() -> _Parser:
     bench.add_argument("--threads", type=int, default=1, help="by default 1")
     bench.add_argument("--seconds", type=_seconds, default=3.0, help="by default 3")
     command("compare", "give each layer's signal to noise against a float file")
+    compiled = command("compile", "save the graph that Session runs, for programs without Python")
+    compiled.add_argument("output", type=Path, help="the ONNX file to write")
     return parser
 
 
@@ -62,9 +67,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         args = _parser().parse_args(arguments)
         # It would print each error that it also raises.
         ort.set_default_logger_severity(_FATAL_ONLY)
-        result = getattr(commands, args.command)(args)
+        with warnings.catch_warnings(record=True) as cautions:
+            result = getattr(commands, args.command)(args)
     except QonnxError as error:
         print(f"qonnx: {' '.join(str(error).split())}", file=sys.stderr)
         return 2
+    for caution in cautions:
+        print(f"qonnx: warning: {caution.message}", file=sys.stderr)
     print(json.dumps(result.data) if args.json else result.text)
     return 0 if result.ok else 1

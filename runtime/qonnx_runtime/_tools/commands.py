@@ -8,20 +8,26 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnxruntime as ort
 
+from qonnx_runtime._compiling import compile_model
+from qonnx_runtime._cuda import cuda_providers, gpu_of
+from qonnx_runtime._library import library_path, options_with_kernels
 from qonnx_runtime._errors import QonnxError
 from qonnx_runtime._inputs import describe_inputs
-from qonnx_runtime._loading import load_model
-from qonnx_runtime._ort import open_session
+from qonnx_runtime._loading import load_model, require_source
+from qonnx_runtime._ort import CPU, open_session, run_by_name
 from qonnx_runtime._parity import reference_file
 from qonnx_runtime._parity.engine import judge
 from qonnx_runtime._parity.self_check import judge_against_itself
-from qonnx_runtime._saving import check_destination, save
+from qonnx_runtime._saving import check_destination, save, save_model
 from qonnx_runtime._session import Session
 from qonnx_runtime._tables import as_table
 from qonnx_runtime._timing import median_times
 from qonnx_runtime._tools.arrays import as_inputs, inputs_from, read_arrays
 from qonnx_runtime._tools.comparison import compare_models
 from qonnx_runtime._tools.inspection import inspect_model
+
+# For an open axis. Nets of five halvings divide it.
+_PROBE_SIZE = 64
 
 
 class Result(NamedTuple):
@@ -33,13 +39,13 @@ class Result(NamedTuple):
 def verify(args: Namespace) -> Result:
     if args.html is not None:
         _check_output(args.html, args.model, args.reference)
-    model, arrays = load_model(args.model), read_arrays(args.reference)
+    model, arrays = require_source(load_model(args.model)), read_arrays(args.reference)
     # A file that does not load is bad input, and not a failed check.
     open_session(model)
     if reference_file.HEADER in arrays:
-        report = judge(args.model, reference_file.from_arrays(arrays, args.reference))
+        report = judge(model, reference_file.from_arrays(arrays, args.reference), args.device)
     else:
-        report = judge_against_itself(args.model, as_inputs(describe_inputs(model), arrays))
+        report = judge_against_itself(model, as_inputs(describe_inputs(model), arrays), args.device)
     if args.html is not None:
         report.save_html(args.html)
     return Result(report.to_dict(), str(report), report.ok)
@@ -47,7 +53,7 @@ def verify(args: Namespace) -> Result:
 
 def run(args: Namespace) -> Result:
     _check_output(args.output, args.model, args.inputs)
-    session = Session(args.model, threads=args.threads)
+    session = Session(args.model, device=args.device, threads=args.threads)
     outputs = session.run(*inputs_from(session.inputs, args.inputs))
     if not all(isinstance(y, np.ndarray) and y.dtype != object for y in outputs):
         raise QonnxError("The model gives sequences or text, which no .npz holds. Use Session.")
@@ -68,21 +74,23 @@ def inspect(args: Namespace) -> Result:
 
 
 def bench(args: Namespace) -> Result:
-    ours = Session(args.model, threads=args.threads)
-    stock = open_session(load_model(args.model), intra_op_num_threads=args.threads)
+    model, gpu = require_source(load_model(args.model)), gpu_of(args.device)
+    ours = Session(model, device=args.device, threads=args.threads)
+    providers = [CPU] if gpu is None else cuda_providers(gpu, None)
+    stock = open_session(model, providers=providers, intra_op_num_threads=args.threads)
     inputs = inputs_from(ours.inputs, args.inputs)
     feeds = {info.name: x for info, x in zip(ours.inputs, inputs, strict=True)}
-    outputs = zip(ours.run(feeds), stock.run(None, feeds), strict=True)
-    is_same = all(np.asarray(a).tobytes() == np.asarray(b).tobytes() for a, b in outputs)
+    is_same = _same_bits(ours.run(feeds), stock.run(None, feeds))
     runs = {"stock": lambda: stock.run(None, feeds), "session": lambda: ours.run(feeds)}
     times = median_times(runs, args.seconds)
     data: dict[str, Any] = {
         **{f"{name}_ms": 1e3 * seconds for name, seconds in times.items()},
         "speedup": times["stock"] / times["session"],
         "same_bits": is_same,
+        "device": args.device,
         "threads": args.threads,
         "kernels": len(ours.kernels),
-        "instruction_set": ours.instruction_set,
+        "instruction_set": ours.instruction_set if gpu is None else "cuda",
         "onnxruntime": ort.__version__,
     }
     text = (
@@ -90,7 +98,39 @@ def bench(args: Namespace) -> Result:
         "Session: {session_ms:.3f} ms, {speedup:.2f}x, "
         "with {kernels} nodes on our kernels ({instruction_set}, threads: {threads})"
     ).format(**data)
-    return Result(data, text + ("" if is_same else "\nThe two give different bits."), is_same)
+    if is_same:
+        return Result(data, text)
+    excuse = ""
+    if gpu is not None:
+        excuse = ", as they can on CUDA, where Session keeps the CPU's rounding. See qonnx verify"
+    elif ours._corrected:
+        excuse = ", since onnxruntime saturates on this CPU"
+    return Result(data, f"{text}\nThe two give different bits{excuse}.", bool(excuse))
+
+
+def compile(args: Namespace) -> Result:
+    _check_output(args.output, args.model, args.inputs or args.model)
+    source = load_model(args.model)
+    compiled, ours = compile_model(load_model(source)), Session(source)
+    # onnxruntime optimizes the compiled graph once more when a program loads it.
+    plain = open_session(compiled.model, options_with_kernels())
+    inputs = inputs_from(ours.inputs, args.inputs, open_size=_PROBE_SIZE)
+    feeds = {info.name: x for info, x in zip(ours.inputs, inputs, strict=True)}
+    try:
+        expected = ours.run(feeds)
+    except QonnxError as error:
+        raise QonnxError(f"Cannot check the result. Pass real --inputs. {error}") from error
+    data = {"path": str(args.output), "kernels": compiled.kernels, "library": library_path()}
+    if not _same_bits(expected, list(run_by_name(plain, feeds).values())):
+        return Result(data, "The compiled graph gives other bits, so it was not saved.", ok=False)
+    save_model(compiled.model, args.output)
+    count = len(compiled.kernels)
+    return Result(data, f"Wrote {args.output}, with {count} nodes on our kernels. It needs {library_path()}")
+
+
+def _same_bits(outputs: list[Any], others: list[Any]) -> bool:
+    pairs = zip(outputs, others, strict=True)
+    return all(np.asarray(a).tobytes() == np.asarray(b).tobytes() for a, b in pairs)
 
 
 def compare(args: Namespace) -> Result:

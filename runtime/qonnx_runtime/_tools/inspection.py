@@ -7,14 +7,14 @@ import onnx_ir as ir
 
 from qonnx_runtime._graph import constant, first_input, is_op, only_consumer, operand, producer
 from qonnx_runtime._layers import INTEGER_LAYERS, Layer, find_layers, kernels_of
-from qonnx_runtime._loading import ModelSource, inline_functions, load_model
+from qonnx_runtime._loading import ModelSource, inline_functions, load_model, require_source
 from qonnx_runtime._parity.risks import saturation_warnings
 
 _BYTES = (np.int8, np.uint8)
 
 
 def inspect_model(source: ModelSource) -> dict[str, Any]:
-    model = load_model(source)
+    model = require_source(load_model(source))
     inline_functions(model)
     kernels, rows = kernels_of(model), []
     for layer in find_layers(model.graph):

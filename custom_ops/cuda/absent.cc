@@ -1,0 +1,12 @@
+#include "cuda/ops.h"
+
+namespace qonnx::cuda {
+
+void AddOps(Ops&) {}
+
+std::string Obstacle(int) {
+  return "Our kernel library was built without CUDA. Put nvcc on the PATH, and install "
+         "qonnx-toolchain again with QONNX_CUDA=ON.";
+}
+
+}  // namespace qonnx::cuda

@@ -1,0 +1,125 @@
+// Loads the kernel library through its C ABI, and runs nodes from stdin without onnxruntime.
+//
+//   qonnx_host LIBRARY cpu | emulated | gpu | gpu-timed
+//
+// A node is lines of `float NAME BITS`, `ints NAME COUNT VALUES` and `input TYPE RANK SHAPE OFFSET`
+// with the bytes after it, and then `run OP OFFSET`. The answer is `error TEXT`, `time RATIO`, or
+// `output TYPE RANK SHAPE` with the bytes after it.
+#include <dlfcn.h>
+
+#include <iostream>
+
+#include "tests/host/api.h"
+
+namespace {
+
+using namespace qonnx::abi;
+
+const Api kApi;
+
+template <typename T>
+T Read() {
+  T value{};
+  std::cin >> value;
+  return value;
+}
+
+std::vector<int64_t> ReadInts() {
+  std::vector<int64_t> values(Read<size_t>());
+  for (int64_t& value : values) std::cin >> value;
+  return values;
+}
+
+Value ReadInput(host::Memory& memory) {
+  Value value{static_cast<ElementType>(Read<int>()), ReadInts(), nullptr};
+  value.Allocate(memory, Read<size_t>());
+  std::string bytes(value.Bytes(), 0);
+  std::cin.ignore().read(bytes.data(), bytes.size());
+  memory.Copy(value.data, bytes.data(), bytes.size());
+  return value;
+}
+
+void Check(Status* status) {
+  if (const std::unique_ptr<Status> owned{status}) throw std::invalid_argument(owned->message);
+}
+
+const CustomOp& Find(const Domain& domain, const std::string& name, const std::string& provider, const KernelInfo& node) {
+  for (const CustomOp* op : domain.ops) {
+    bool fits = op->GetName(op) == name && op->GetExecutionProviderType(op) == provider &&
+                op->GetInputTypeCount(op) == node.inputs.size();
+    for (size_t i = 0; fits && i < node.inputs.size(); ++i) fits = op->GetInputType(op, i) == node.inputs[i].type;
+    if (fits) return *op;
+  }
+  throw std::invalid_argument("no such op: " + name);
+}
+
+void Run(const CustomOp& op, KernelContext context, bool is_timed) {
+  void* created;
+  Check(op.CreateKernelV2(&op, &kApi, context.node, &created));
+  const std::unique_ptr<void, void (*)(void*)> kernel(created, op.KernelDestroy);
+  Value& y = context.output;
+  y.type = op.GetOutputType(&op, 0);
+  const auto compute = [&] { Check(op.KernelComputeV2(kernel.get(), &context)); };
+  compute();
+  if (is_timed) {
+    size_t moved = y.Bytes();
+    for (const Value& input : context.node->inputs) moved += input.Bytes();
+    std::cout << "time " << context.memory->TimeAgainstCopy(compute, moved) << '\n';
+    return;
+  }
+  std::string bytes(y.Bytes(), 0);
+  context.memory->Copy(bytes.data(), y.data, bytes.size());
+  std::cout << "output " << y.type << ' ' << y.shape.size();
+  for (const int64_t extent : y.shape) std::cout << ' ' << extent;
+  std::cout << '\n' << bytes;
+}
+
+const Domain& Load(const char* path) {
+  void* library = dlopen(path, RTLD_NOW);
+  if (library == nullptr) throw std::runtime_error(dlerror());
+  using Register = Status*(SessionOptions*, const ApiBase*);
+  const ApiBase base{[](uint32_t) { return &kApi; }, [] { return "test host"; }};
+  SessionOptions options;
+  Check(reinterpret_cast<Register*>(dlsym(library, "RegisterCustomOps"))(&options, &base));
+  return *options.domain;
+}
+
+}  // namespace
+
+int main(int count, char** arguments) try {
+  if (count != 3) throw std::runtime_error("usage: qonnx_host LIBRARY MODE");
+  std::ios::sync_with_stdio(false);
+  const Domain& domain = Load(arguments[1]);
+  const std::string mode = arguments[2];
+  const char* provider = mode == "cpu" ? "CPUExecutionProvider" : "CUDAExecutionProvider";
+  auto memory = std::make_unique<host::Memory>();
+#ifdef QONNX_HOST_GPU
+  if (mode.rfind("gpu", 0) == 0) memory = host::GpuMemory();
+#endif
+  KernelInfo node;
+  for (std::string word; std::cin >> word;) {
+    if (word == "input") {
+      node.inputs.push_back(ReadInput(*memory));
+      continue;
+    }
+    const auto name = Read<std::string>();
+    if (word == "ints") {
+      node.ints[name] = ReadInts();
+    } else if (word == "float") {
+      const auto bits = Read<uint32_t>();
+      std::memcpy(&node.floats[name], &bits, sizeof bits);
+    } else {
+      const KernelContext context{&node, memory.get(), Read<size_t>(), {}};
+      try {
+        Run(Find(domain, name, provider, node), context, mode == "gpu-timed");
+      } catch (const std::invalid_argument& error) {
+        std::cout << "error " << error.what() << '\n';
+      }
+      node = {};
+    }
+  }
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
