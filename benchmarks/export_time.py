@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from qonnx_models.measure import on_stock
+from qonnx_models.measure import on_ours, on_stock
 from qonnx_models.photos import crops
 from qonnx_models.research_pact import with_floor_pact
 from qonnx_models.resnet18 import pretrained
@@ -47,7 +47,9 @@ def main(folder: Path) -> None:
         lambda: torch.onnx.export(model, (x,), plain, dynamic_shapes=({0: "n"},), verbose=False),
     )
     targets.at_most("floor-PACT ResNet-18, against torch.onnx.export on the float one", ratio, 2)
-    times = median_times({path.stem: on_stock(path, x[:1].numpy()) for path in (ours, plain)}, 10)
+    runs = {path.stem: on_stock(path, x[:1].numpy()) for path in (ours, plain)}
+    times = median_times({**runs, "session": on_ours(ours, x[:1].numpy())}, 10)
+    targets.note("speed of that file in Session against float", times["float"] / times["session"])
     targets.note("speed of that file against float", times["float"] / times["ours"])
 
     deep, shallow, x = chain(100), chain(10), torch.randn(2, 16, 16, 16)

@@ -1,36 +1,33 @@
 // Prints how many 8-bit multiply-adds a second one x86 core can do, with nothing else to do.
-#include <immintrin.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
 
 #ifdef __AVX512BW__
-using Vector = __m512i;
+#define V "%zmm"
+constexpr int kBytes = 64;
 #else
-using Vector = __m256i;
+#define V "%ymm"
+constexpr int kBytes = 32;
 #endif
 
 #if defined(__AVX512VNNI__)
-#define STEP "vpdpbusd %2, %2, %0"
+#define STEP "vpdpbusd " V "3, " V "3, " V "\\sum"
 #elif defined(__AVXVNNI__)
-#define STEP "%{vex%} vpdpbusd %2, %2, %0"
+#define STEP "{vex} vpdpbusd " V "3, " V "3, " V "\\sum"
 #else
-#define STEP "vpmaddubsw %2, %2, %1; vpmaddwd %2, %1, %1; vpaddd %1, %0, %0"
+#define STEP "vpmaddubsw " V "3, " V "3, " V "2; vpmaddwd " V "3, " V "2, " V "2; vpaddd " V "2, " V "\\sum, " V "\\sum"
 #endif
 
 int main() {
   constexpr int kSums = 12, kRounds = 1 << 20;
   double best = 0;
   for (int attempt = 0; attempt < 30; ++attempt) {
-    Vector sums[kSums] = {}, codes = Vector{} + 0x0102030405060708, scratch;
     const auto start = std::chrono::steady_clock::now();
-    for (int round = 0; round < kRounds; ++round) {
-#pragma GCC unroll 12
-      for (Vector& sum : sums) asm volatile(STEP : "+x"(sum), "=&x"(scratch) : "x"(codes));
-    }
+    // Nothing else here keeps a vector in a register.
+    for (int round = 0; round < kRounds; ++round) asm volatile(".irp sum,4,5,6,7,8,9,10,11,12,13,14,15\n" STEP "\n.endr");
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-    best = std::max(best, double{kSums} * kRounds * sizeof(Vector) / time.count());
+    best = std::max(best, double{kSums} * kRounds * kBytes / time.count());
   }
   std::printf("%g\n", best);
 }

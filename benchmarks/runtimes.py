@@ -13,8 +13,7 @@ import time
 import warnings
 from pathlib import Path
 
-# Both take these as the request to send no telemetry.
-os.environ["CI"], os.environ["NNCF_CI"] = "true", "1"
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = os.environ["NNCF_CI"] = "1"
 
 import nncf
 import numpy as np

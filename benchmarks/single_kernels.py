@@ -3,6 +3,7 @@
 Set QONNX_ISA to time another instruction set.
 """
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -19,25 +20,40 @@ from targets import Targets
 
 SHAPE = (1, 64, 160, 160)
 
-HARD_SIGMOID_ON_CODES = """
-<ir_version: 10, opset_import: ["": 21]>
-gate (uint8[1, 64, 160, 160] x) => (uint8[1, 64, 160, 160] y)
-<float sx = {0.04}, uint8 zx = {128}, float sy = {0.003921569}, uint8 zy = {0}> {
-    real = DequantizeLinear(x, sx, zx)
-    gated = HardSigmoid<alpha = 0.16666667>(real)
-    y = QuantizeLinear(gated, sy, zy)
-}
-"""
-
-
 class PlainFloorPact(nn.Module):
     def forward(self, x):
         low, high, scale = -0.75, 3.0, 0.25
         return low + scale * torch.floor((x - low).clamp(0.0, high + scale / 4 - low) / scale)
 
 
-def speedup(stock: Path, ours: Path, x: np.ndarray) -> float:
-    runs = {"stock": on_stock(stock, x), "ours": on_ours(ours, x)}
+def on_codes(body: str, *shapes: tuple[int, ...]) -> onnx.ModelProto:
+    """`body` from the real values a, b and c to y, with a Q and a DQ at each `PAIR(name)`."""
+    lines = [f"{x} = DequantizeLinear({x}_codes, s, z)" for x in "abc"[: len(shapes)]]
+    pair = r"\1_codes = QuantizeLinear(\1, \2, z) \1_real = DequantizeLinear(\1_codes, \2, z)"
+    lines += [re.sub(r"PAIR\((\w+), (\w+)\)", pair, body), "y_codes = QuantizeLinear(y, t, z)"]
+    inputs = [f"uint8{list(shape)} {x}_codes" for x, shape in zip("abc", shapes, strict=False)]
+    return onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": 21]>
+        g ({", ".join(inputs)}) => (uint8{list(shapes[0])} y_codes)
+        <float s = {{0.04}}, float t = {{0.07}}, float u = {{0.008}}, float half = {{0.5}}, uint8 z = {{120}}>
+        {{ {" ".join(lines)} }}""")
+
+
+ADAIN = "p = Mul(a, b) PAIR(p, t) y = Add(p_real, c)"
+GATE = "p = Add(a, b) PAIR(p, t) q = Sigmoid(a) PAIR(q, u) r = Sub(q_real, half) PAIR(r, u) y = Mul(p_real, r_real)"
+LAST, CHANNELS = (1, 160, 160, 64), (1, 64, 1, 1)
+ON_CODES = {
+    "HardSigmoid": (5, "y = HardSigmoid<alpha = 0.16666667>(a)", SHAPE),
+    "HardSwish": (8, "y = HardSwish(a)", SHAPE),
+    "SiLU": (8, "p = Sigmoid(a) PAIR(p, u) y = Mul(a, p_real)", SHAPE),
+    "AdaIN": (4, ADAIN, SHAPE, CHANNELS, CHANNELS),
+    "AdaIN with the channels last": (None, ADAIN, LAST, (64,), (64,)),
+    "SPAN's gate": (2.5, GATE, SHAPE, SHAPE),
+}
+
+
+def speedup(stock: Path, ours: Path, *x: np.ndarray) -> float:
+    runs = {"stock": on_stock(stock, *x), "ours": on_ours(ours, *x)}
     np.testing.assert_array_equal(runs["ours"]()[0], runs["stock"]()[0])
     times = median_times(runs, seconds=4)
     return times["stock"] / times["ours"]
@@ -57,9 +73,12 @@ def main(folder: Path) -> None:
     ratio = speedup(stock, ours, x.numpy())
     targets.at_least("floor-PACT, against the six nodes of torch.onnx.export", ratio, 4)
 
-    onnx.save(onnx.parser.parse_model(HARD_SIGMOID_ON_CODES), ours)
-    codes = np.random.default_rng(0).integers(0, 256, SHAPE, np.uint8)
-    targets.at_least("DQ -> HardSigmoid -> Q on uint8", speedup(ours, ours, codes), 5)
+    random = np.random.default_rng(0)
+    for name, (target, body, *shapes) in ON_CODES.items():
+        onnx.save(on_codes(body, *shapes), ours)
+        ratio = speedup(ours, ours, *(random.integers(0, 256, s, np.uint8) for s in shapes))
+        label = f"{name} on uint8"
+        targets.at_least(label, ratio, target) if target else targets.note(label, ratio)
 
     for layer in (HardSigmoid(), HardSwish()):
         export_quantized(layer, (x,), ours, verbose=False)

@@ -1,15 +1,20 @@
 """Print each measurement beside its target, and exit with 1 if any is missed."""
 
-import onnxruntime as ort
-import torch
 
-from qonnx_models.measure import cpu_name
+def _this_machine() -> str:
+    # Here, since the GPU's benchmark runs without these.
+    import onnxruntime as ort
+    import torch
+
+    from qonnx_models.measure import cpu_name
+
+    return f"{cpu_name()}, onnxruntime {ort.__version__}, torch {torch.__version__}"
 
 
 class Targets:
-    def __init__(self) -> None:
+    def __init__(self, machine: str | None = None) -> None:
         self._missed = False
-        print(f"{cpu_name()}, onnxruntime {ort.__version__}, torch {torch.__version__}")
+        print(machine or _this_machine())
 
     def at_least(self, label: str, value: float, target: float) -> None:
         self._report(label, value, f">= {target:g}", value >= target)

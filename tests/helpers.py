@@ -17,9 +17,29 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from qonnx_runtime import QonnxError
+from qonnx_runtime._library import instruction_set
 from qonnx_torch import export_quantized, quantize
 from qonnx_torch._layers.functional import fake_quantize
 from qonnx_torch._quantize.state import get_top, recipes
+
+
+INSTRUCTION_SETS = ("portable", "neon", "avx2", "avxvnni", "avx512", "avx512vnni", "avx512vbmi")
+
+
+needs_tuned_kernels = pytest.mark.skipif(
+    not instruction_set().startswith("avx"), reason="Session leaves these nodes to onnxruntime here"
+)
+
+
+def force_instruction_set(name, monkeypatch):
+    monkeypatch.setenv("QONNX_ISA", name)
+    try:
+        assert instruction_set() == name
+    except QonnxError:
+        if name == "portable":
+            raise
+        pytest.skip(f"this CPU has no {name}")
 
 
 def export(model, *args, **options):
@@ -56,7 +76,10 @@ if runner == "Session":
     from qonnx_runtime import Session
     outputs = Session(model).run(numpy.load(x))
 else:
-    session = onnxruntime.InferenceSession(model)
+    options = onnxruntime.SessionOptions()
+    if runner.endswith(".so"):
+        options.register_custom_ops_library(runner)
+    session = onnxruntime.InferenceSession(model, options)
     outputs = session.run(None, {session.get_inputs()[0].name: numpy.load(x)})
 numpy.save(y, outputs[0])
 """

@@ -39,9 +39,7 @@ set_target_properties(qonnx_kernels PROPERTIES
   CUDA_VISIBILITY_PRESET hidden
 )
 # The CPU's own arithmetic: no fused multiply-add, exact division, and subnormals kept.
-set(QONNX_CUDA_FLAGS --fmad=false --prec-div=true --ftz=false -Xcompiler=-ffp-contract=off
-    --threads=0)
+set(QONNX_CUDA_FLAGS --options-file=${CMAKE_CURRENT_LIST_DIR}/exact.flags --threads=0)
 target_compile_options(qonnx_kernels PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${QONNX_CUDA_FLAGS}>")
 # Our cudart must not meet onnxruntime's.
 target_link_options(qonnx_kernels PRIVATE LINKER:--exclude-libs,ALL)
-set(QONNX_HAS_CUDA ON)

@@ -29,15 +29,15 @@ def stock_session(path: Path, options: ort.SessionOptions | None = None) -> ort.
     return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
-def on_stock(path: Path, x: np.ndarray) -> Run:
+def on_stock(path: Path, *inputs: np.ndarray) -> Run:
     session = stock_session(path)
-    feeds = {session.get_inputs()[0].name: x}
+    feeds = {info.name: x for info, x in zip(session.get_inputs(), inputs, strict=True)}
     return lambda: session.run(None, feeds)
 
 
-def on_ours(path: Path, x: np.ndarray) -> Run:
+def on_ours(path: Path, *inputs: np.ndarray) -> Run:
     session = Session(path, threads=1)
-    return lambda: session.run(x)
+    return lambda: session.run(*inputs)
 
 
 def operators_run(path: Path, *inputs: np.ndarray, ours: bool) -> Counter[str]:

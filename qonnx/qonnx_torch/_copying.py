@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from qonnx_runtime import QonnxError
 from qonnx_runtime._errors import brief
@@ -39,6 +39,15 @@ def private_copy(model: Model) -> Model:
             f"The model cannot be copied ({brief(error)}). Remove the attribute that "
             "copy.deepcopy refuses, such as an open file or a lock, and try again."
         ) from error
+
+
+def moved_to_cpu(model: Model) -> Model:
+    """`Module.cpu` leaves tensors behind that are plain attributes, such as cached anchors."""
+    for module in model.cpu().modules():
+        for name, value in vars(module).items():
+            if any(isinstance(x, torch.Tensor) and not x.is_cpu for x in tree_leaves(value)):
+                vars(module)[name] = tree_map_only(torch.Tensor, torch.Tensor.cpu, value)
+    return model
 
 
 def _restore_hooks(model: nn.Module, twin: nn.Module, memo: dict[int, Any]) -> None:

@@ -9,6 +9,8 @@ import onnxruntime as ort
 from qonnx_runtime._errors import QonnxError, brief
 from qonnx_runtime._inputs import TensorInfo, check_tensor, is_on_gpu, shared_tensor
 
+GPU_MEMORY = "cuda"
+
 
 def bind_outputs(
     expected: Sequence[TensorInfo], outputs: Sequence[Any], feeds: Mapping[str, Any]
@@ -61,11 +63,18 @@ def run_bound(
         (binding.bind_ortvalue_input if isinstance(x, ort.OrtValue) else binding.bind_cpu_input)(name, x)
     for name, y in outputs.items():
         if y is None:
-            binding.bind_output(name, "cpu" if gpu is None else "cuda", gpu or 0)
+            binding.bind_output(name, "cpu" if gpu is None else GPU_MEMORY, gpu or 0)
         else:
             binding.bind_ortvalue_output(name, y)
     # The caller's streams are not onnxruntime's.
     binding.synchronize_inputs()
     session.run_with_iobinding(binding)
+    results = binding.get_outputs()
+    for y, result in zip(outputs.values(), results, strict=True):
+        # An output that is also an input comes back as that input.
+        if y is not None and y.data_ptr() != result.data_ptr():
+            if y.shape() != result.shape():
+                raise ValueError(f"an output has the shape {result.shape()}")
+            y.update_inplace(result.numpy())
     binding.synchronize_outputs()
-    return binding.get_outputs()
+    return results

@@ -9,25 +9,15 @@ import pytest
 import torch
 from onnx import helper
 
-from helpers import export, run_stock
+from helpers import INSTRUCTION_SETS, export, force_instruction_set, run_stock
+from kernel_cases import ALL, SIZES, SPECIAL, Case, cases_of
 from qonnx_runtime import QonnxError, Session, library_path
 from qonnx_torch import PACT, HardSigmoid, HardSwish
 
-# Empty, below one vector, with tails, and several blocks of the thread pool.
-SIZES = (0, 1, 7, 33, 97, 1000, 300_001)
-SPECIAL = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 3, -3, 1e-45, 3e38, -3e38], np.float32)
 
-
-@pytest.fixture(autouse=True, params=["portable", "avx2", "avx512", "avx512vbmi"])
+@pytest.fixture(autouse=True, params=INSTRUCTION_SETS)
 def instruction_set(request, monkeypatch):
-    monkeypatch.setenv("QONNX_ISA", request.param)
-    try:
-        chosen = Session(exported("sigmoid")).instruction_set
-    except QonnxError:
-        if request.param == "portable":
-            raise
-        pytest.skip(f"this CPU has no {request.param}")
-    assert chosen == request.param
+    force_instruction_set(request.param, monkeypatch)
 
 
 LAYERS = {
@@ -47,15 +37,6 @@ def exported(name):
     return export(layer(), torch.randn(2, *shape[1:])).model
 
 
-def assert_same_bits(actual, expected):
-    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-    np.testing.assert_array_equal(np.isnan(actual), np.isnan(expected))
-    numbers = ~np.isnan(expected)
-    np.testing.assert_array_equal(
-        actual[numbers].view(np.uint32), expected[numbers].view(np.uint32)
-    )
-
-
 @pytest.mark.parametrize("name", LAYERS)
 def test_float_kernels_equal_their_function_bodies(name):
     _, kernel, shape = LAYERS[name]
@@ -64,7 +45,7 @@ def test_float_kernels_equal_their_function_bodies(name):
     for size in SIZES:
         x = 3 * generator.standard_normal((size // len(shape) ** 2, *shape[1:]), np.float32)
         x.flat[: len(SPECIAL)] = SPECIAL[: x.size]
-        assert_same_bits(session.run(x)[0], run_stock(exported(name), x)[0])
+        Case(kernel, [x], run_stock(exported(name), x)[0]).check(session.run(x)[0])
 
 
 @pytest.mark.parametrize("source", ["uint8", "int8"])
@@ -85,61 +66,63 @@ def test_hard_sigmoid_on_codes_from_another_tool(source, target):
         np.testing.assert_array_equal(session.run(x)[0], run_stock(proto, x)[0], strict=True)
 
 
-def bare_kernel(kernel, result, inputs, **attributes):
+def bare_kernel(case):
     """One node of our domain, in a plain session that has only been given the library."""
-    kinds = {name: helper.np_dtype_to_tensor_dtype(x.dtype) for name, x in inputs.items()}
+    names = [f"x{place}" for place in range(len(case.inputs))]
+    kinds = [helper.np_dtype_to_tensor_dtype(x.dtype) for x in (case.inputs[0], case.expected)]
     graph = helper.make_graph(
-        [helper.make_node(kernel, list(inputs), ["y"], domain="qonnx_kernels", **attributes)],
+        [helper.make_node(case.op, names, ["y"], domain="qonnx_kernels", **case.attributes)],
         "g",
-        [helper.make_tensor_value_info(name, kind, None) for name, kind in kinds.items()],
-        [helper.make_tensor_value_info("y", result, None)],
+        [helper.make_tensor_value_info("x0", kinds[0], None)],
+        [helper.make_tensor_value_info("y", kinds[1], None)],
+        list(map(onnx.numpy_helper.from_array, case.inputs[1:], names[1:])),
     )
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("qonnx_kernels", 1)]
     options = ort.SessionOptions()
-    options.log_severity_level = 4
+    options.log_severity_level, options.intra_op_num_threads = 4, 2
     options.register_custom_ops_library(library_path())
     proto = helper.make_model(graph, opset_imports=opsets, ir_version=10)
-    return ort.InferenceSession(proto.SerializeToString(), options).run(None, inputs)[0]
+    session = ort.InferenceSession(proto.SerializeToString(), options, enable_fallback=False)
+    return session.run(None, {"x0": case.inputs[0]})[0]
 
 
-def test_tables_of_every_shape():
-    generator, codes = np.random.default_rng(0), np.arange(256)
-    tables = [np.full(256, 7), codes, generator.permutation(256)]
-    for _ in range(60):
-        first, last = sorted(generator.integers(0, 256, 2))
-        line = generator.uniform(-3, 3) * (codes - generator.integers(256)) + 128
-        bumpy = line + (codes == generator.integers(256)) * generator.integers(3)
-        tables += [np.rint(bumpy).clip(0, 255), generator.permutation(256)[codes.clip(first, last)]]
-    x = generator.integers(0, 256, 40_001, np.uint8)
-    for table in (table.astype(np.uint8) for table in tables):
-        y = bare_kernel("Table", onnx.TensorProto.UINT8, {"x": x, "table": table})
-        np.testing.assert_array_equal(y, table[x])
+cached_cases = functools.cache(cases_of)
 
 
-def test_pact_codes():
-    x = 3 * np.random.default_rng(0).standard_normal((5, 3, 37), np.float32)
-    low, step = np.float32([-1, 0, 0.3]), np.float32([0.01, 0.3, 0.07])
-    inputs = {"x": x, "low": low, "step": step}
-    y = bare_kernel("PactCodes", onnx.TensorProto.UINT8, inputs, axis=1, half=0.5, top=200.0)
-    steps = (x - low[:, None]) / step[:, None] + np.float32(0.5)
-    np.testing.assert_array_equal(y, np.floor(steps).clip(0, 200))
+@pytest.mark.parametrize("family", ALL, ids=lambda family: family.__name__)
+def test_kernels_equal_the_reference(family):
+    for case in cached_cases(family):
+        case.check(bare_kernel(case))
 
 
 @pytest.mark.parametrize(
-    ("channels", "attributes", "message"),
+    ("op", "change", "message"),
     [
-        (3, {"axis": 5, "top": 9.0}, "axis is out of range"),
-        (4, {"axis": 1, "top": 9.0}, "one for each channel"),
-        (0, {"axis": 1, "top": 9.0}, "one for each channel"),
-        (3, {"axis": 1, "top": 300.0}, "top must be"),
-        (3, {"axis": 1}, "top"),
+        ("PactCodes", {"top": 300.0}, "top must be"),
+        ("PactCodes", {"top": None}, "top"),
+        ("PactCodes", {"axis": 5}, "axis is out of range"),
+        ("PactCodes", {"axis": 0}, "one for each channel"),
+        ("IntegerMul", {"mul_y_scale": 0.0}, "scales must be finite"),
+        ("IntegerAdd", {"add_a_zero": 256}, "add_a_zero must be from 0 to 255"),
+        ("IntegerAdd", {1: np.zeros(2, np.uint8)}, "do not broadcast"),
+        ("IntegerAdd", {2: np.zeros(255, np.uint8)}, "256 entries"),
+        ("IntegerConv", {"strides": [0, 1]}, "strides must be from 1"),
+        ("IntegerConv", {"pads": [1]}, "pads must have 4 values"),
+        ("IntegerConv", {"group": 2}, "group must be"),
+        ("IntegerConv", {"dilations": [99, 1]}, "smaller than the kernel"),
+        ("IntegerConv", {0: np.zeros((1, 9, 9, 2), np.uint8)}, "channels do not match"),
+        ("IntegerConv", {2: np.ones(1, np.float32)}, "one value for each channel"),
+        ("ImageMean", {0: np.zeros(3, np.uint8)}, "4 axes"),
     ],
 )
-def test_a_malformed_node_is_an_error_and_no_crash(channels, attributes, message):
-    ones = np.ones(channels, np.float32)
-    inputs = {"x": np.ones((2, 3), np.float32), "low": ones, "step": ones}
+def test_a_malformed_node_is_an_error_and_no_crash(op, change, message):
+    cases = (case for family in ALL for case in cached_cases(family) if case.op == op)
+    case = next(case for case in cases if case.inputs[0].ndim > 2 and case.inputs[0].shape[-1] > 8)
+    inputs = [change.get(place, x) for place, x in enumerate(case.inputs)]
+    changed = (case.attributes | change).items()
+    attributes = {k: v for k, v in changed if isinstance(k, str) and v is not None}
     with pytest.raises(Exception, match=message):
-        bare_kernel("PactCodes", onnx.TensorProto.UINT8, inputs, half=0.0, **attributes)
+        bare_kernel(Case(op, inputs, case.expected, attributes))
 
 
 def test_an_unknown_instruction_set_is_refused(monkeypatch):

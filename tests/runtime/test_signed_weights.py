@@ -11,7 +11,8 @@ from flows import prepared, stubbed
 from helpers import eager, export, integer_weights, on_haswell, run_stock
 from qonnx_runtime import Session
 from qonnx_runtime._loading import load_model
-from qonnx_runtime._ort import optimize
+from qonnx_runtime._library import options_with_kernels
+from qonnx_runtime._rewrites.plans import rewrite_for_cpu
 from qonnx_runtime._rewrites import signed_weights
 
 
@@ -28,8 +29,8 @@ def full_range():
 @pytest.mark.parametrize("saturates", [False, True])
 def test_weights_are_signed_unless_the_cpu_saturates(full_range, saturates, monkeypatch):
     monkeypatch.setattr(signed_weights, "cpu_saturates", lambda: saturates)
-    graph = optimize(load_model(full_range[1])).graph
-    signed_weights.sign_weights(graph)
+    monkeypatch.setenv("QONNX_ISA", "portable")
+    graph = rewrite_for_cpu(load_model(full_range[1]), options_with_kernels()).model.graph
     types = [node.inputs[3].dtype for node in graph if node.op_type in ("QLinearConv", "QGemm")]
     assert types == [onnx.TensorProto.UINT8 if saturates else onnx.TensorProto.INT8] * 2
 

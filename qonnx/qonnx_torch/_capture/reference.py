@@ -22,7 +22,7 @@ from qonnx_torch._capture.flows.precision import widen
 from qonnx_torch._capture.signature import Inputs
 from qonnx_torch._capture.torch_internals import unwrapped
 from qonnx_torch._capture.whereabouts import Whereabouts, current_line, raising_line
-from qonnx_torch._copying import private_copy
+from qonnx_torch._copying import moved_to_cpu, private_copy
 
 Exportable = nn.Module | ExportedProgram
 
@@ -47,7 +47,7 @@ class Reference:
     def __init__(self, model: Exportable, args: Any, kwargs: Mapping[str, Any] | None) -> None:
         if isinstance(model, ExportedProgram) and args is None and kwargs is None:
             args, kwargs = model.example_inputs or (None, None)
-        self.model = private_copy(unwrapped(as_module(model))).cpu().requires_grad_(False)
+        self.model = moved_to_cpu(private_copy(unwrapped(as_module(model)))).requires_grad_(False)
         switch_to_eval(self.model)
         for module in self.model.modules():
             if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):

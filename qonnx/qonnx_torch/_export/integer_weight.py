@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from qonnx_runtime._grid import Grid
+from qonnx_runtime._layers import INT16_MAX, largest_pairs
 from qonnx_torch._capture.quantizers import WeightQuantizer
 
-_INT16_MAX = 32767
 # Leaves the other half of int32 to the sum of products.
 _LARGEST_BIAS = 2**30
 
@@ -114,7 +114,7 @@ class IntegerWeight:
 
     def saturates(self, top: int) -> bool:
         """Whether two products with input codes up to `top` can overflow 16 bits."""
-        return top * int(self._largest_pairs().max()) > _INT16_MAX
+        return top * int(self._largest_pairs().max()) > INT16_MAX
 
     def refine(self, top: int) -> None:
         """Use the spare bits of a low-bit weight for a finer scale, which the bias shares."""
@@ -122,7 +122,7 @@ class IntegerWeight:
             np.abs(self.rows).max(axis=1).clip(min=1),
             self._largest_pairs().clip(min=1),
         )
-        room = np.minimum(127 // largest, _INT16_MAX // (top * pairs)).clip(min=1)
+        room = np.minimum(127 // largest, INT16_MAX // (top * pairs)).clip(min=1)
         if self.scale.size == 1:
             room = room.min(keepdims=True)
         factor = 2 ** np.log2(room).astype(np.int64)
@@ -155,9 +155,7 @@ class IntegerWeight:
         self.multiplier, self.shift = self.multiplier * factor, self.shift * factor
 
     def _largest_pairs(self) -> np.ndarray:
-        rows = np.sort(self.rows.astype(np.int16), axis=1)
-        positive, negative = rows[:, -2:].clip(min=0), rows[:, :2].clip(max=0)
-        return np.maximum(positive.sum(axis=1), -negative.sum(axis=1))
+        return largest_pairs(self.rows.astype(np.int16))
 
 
 def _span(values: np.ndarray) -> int:

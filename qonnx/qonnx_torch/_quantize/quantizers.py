@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from qonnx_runtime._layers import INT16_MAX
 from qonnx_torch._capture.flows.dynamic import quantize_dynamically
 from qonnx_torch._layers.functional import SMALLEST_STEP, fake_quantize, pact
 
-_INT16_MAX = 32767
 # SAWB (Choi et al., arXiv 1807.06964) clips at `a * rms(w) - b * mean(|w|)`. With these a and b
 # for each bit width, that is close to the clip with the least squared error.
 _SAWB = {2: (3.12, 2.064), 3: (7.509, 6.892), 4: (12.68, 12.80)}
@@ -77,7 +77,7 @@ def quantize_weight(
     largest_code = 2 ** (bits - 1) - 1
     scale = largest / largest_code
     if headroom is not None:
-        largest_pair = _INT16_MAX // torch.as_tensor(headroom).float().round()
+        largest_pair = INT16_MAX // torch.as_tensor(headroom).float().round()
         count = min(2, rows.shape[1])
         pairs = (side.topk(count)[0].relu().sum(1) for side in (rows, -rows))
         # Rounding can add a half to each of the two.

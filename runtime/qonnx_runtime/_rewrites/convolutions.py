@@ -87,9 +87,12 @@ def _read_layer(node: ir.Node, *places: int) -> tuple[np.ndarray, dict[str, Any]
         name: list(node.attributes.get_ints(name, [default] * count))
         for name, default, count in (("strides", 1, axes), ("dilations", 1, axes), ("pads", 0, 2 * axes))
     }
+    if [len(values) for values in steps.values()] != [axes, axes, 2 * axes]:
+        return None
     largest = max(*weights.shape[2:], *(max(values) for values in steps.values()))
-    # onnxruntime has its own ideas about a dilated SAME, and about pads beside `auto_pad`.
-    is_odd = padding != "NOTSET" and (any(steps["pads"]) or max(steps["dilations"]) > 1)
+    # With `auto_pad`, onnxruntime has its own ideas about pads, dilations and skipped pixels.
+    skips = (np.array(steps["strides"]) > weights.shape[2:]).any()
+    is_odd = padding != "NOTSET" and (any(steps["pads"]) or max(steps["dilations"]) > 1 or skips)
     if largest > _LARGEST_STEP or is_odd or padding not in _SAME_PADDING:
         return None
     zero = int(w_zero.flat[0])

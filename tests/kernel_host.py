@@ -1,0 +1,76 @@
+"""Build the kernel library and the test host, and run cases through them without onnxruntime."""
+
+import io
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+
+SOURCE = Path(__file__).parents[1] / "custom_ops"
+NVCC = ["nvcc", "-std=c++17", "-O3", f"-I{SOURCE}", f"--options-file={SOURCE}/cuda/exact.flags"]
+_TYPES = {1: "f4", 2: "u1", 3: "i1", 6: "i4", 10: "f2"}
+
+
+def build(folder, *settings):
+    """With CMake. Returns the host's command, but for its mode."""
+    subprocess.run(["cmake", "-S", SOURCE, "-B", folder, *settings], check=True)
+    targets = ["--target", "qonnx_kernels", "qonnx_host"]
+    subprocess.run(["cmake", "--build", folder, "-j2", *targets], check=True)
+    return [folder / "qonnx_host", folder / "libqonnx_kernels.so"]
+
+
+def build_for_gpu(folder, architecture="native"):
+    """With nvcc alone, and so with the portable CPU kernels."""
+    host, library = folder / "qonnx_host", folder / "libqonnx_kernels.so"
+    patterns = ("cpu/*.cc", "cpu/conv/*.cc", "cpu/isa/portable.cc", "cpu/isa/neon.cc", "ops/*.cc", "cuda/*.cu")
+    sources = [path for pattern in patterns for path in SOURCE.glob(pattern)]
+    sources = [path for path in sources if path.stem != "neon" or os.uname().machine == "aarch64"]
+    nvcc = [*NVCC, f"-arch={architecture}"]
+    subprocess.run([*nvcc, "-shared", "-Xcompiler=-fPIC", *sources, "-o", library], check=True)
+    sources = [SOURCE / "tests/host" / name for name in ("main.cc", "gpu_memory.cu")]
+    subprocess.run([*nvcc, "-DQONNX_HOST_GPU", *sources, "-o", host], check=True)
+    return [host, library]
+
+
+def run(command, cases, unaligned=False, **environment):
+    """For each case an array, an error's text, or a time."""
+    random, request = np.random.default_rng(0), io.BytesIO()
+
+    def line(*words):
+        request.write(" ".join(map(str, words)).encode() + b"\n")
+
+    for case in cases:
+        # Either all tensors start at one offset, or each at its own.
+        offsets = random.integers(0, 16 if unaligned else 1, len(case.inputs) + 1)
+        offsets = offsets if random.integers(2) else np.full_like(offsets, offsets[0])
+        for name, value in case.attributes.items():
+            if isinstance(value, float):
+                line("float", name, np.float32(value).view(np.uint32))
+            else:
+                line("ints", name, np.size(value), *np.ravel(value))
+        for x, offset in zip(case.inputs, offsets, strict=False):
+            kind = next(number for number, dtype in _TYPES.items() if x.dtype == dtype)
+            line("input", kind, x.ndim, *x.shape, offset)
+            request.write(x.tobytes())
+        line("run", case.op, offsets[-1])
+    done = subprocess.run(command, input=request.getvalue(), capture_output=True, env=os.environ | environment)
+    assert done.returncode == 0, done.stderr.decode()[-4000:]
+    answers = io.BytesIO(done.stdout)
+    return [_answer(answers) for _ in cases]
+
+
+def _answer(answers):
+    word, rest = answers.readline().decode().strip().split(" ", 1)
+    if word != "output":
+        return float(rest) if word == "time" else rest
+    kind, _, *shape = map(int, rest.split())
+    y = np.empty(shape, _TYPES[kind])
+    answers.readinto(y.reshape(-1).view(np.uint8))
+    return y
+
+
+def check(command, cases, **options):
+    assert cases
+    for case, actual in zip(cases, run(command, cases, **options), strict=True):
+        case.check(actual)
