@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import torch
 from torch import nn
 
@@ -61,6 +62,7 @@ def speedup(stock: Path, ours: Path, *x: np.ndarray) -> float:
 
 def main(folder: Path) -> None:
     targets = Targets()
+    ort.set_default_logger_severity(3)  # Not every graph uses every constant.
     torch.manual_seed(0)
     x = 2 * torch.randn(SHAPE)
     stock, ours = folder / "stock.onnx", folder / "ours.onnx"
