@@ -59,9 +59,17 @@ def check_kernels(targets: Targets, host: list) -> None:
     targets.note("nodes on which the GPU and the CPU equal the reference", len(cases))
     for tool in ("memcheck", "racecheck", "initcheck"):
         if shutil.which("compute-sanitizer"):
-            sanitizer = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", "--log-file=/dev/stderr"]
+            sanitizer = [
+                "compute-sanitizer",
+                f"--tool={tool}",
+                "--error-exitcode=1",
+                "--log-file=/dev/stderr",
+            ]
             kernel_host.check([*sanitizer, *host, "gpu"], cases, unaligned=True)
-        print(f"{tool}:", "clean" if shutil.which("compute-sanitizer") else "SKIPPED, no compute-sanitizer")
+        print(
+            f"{tool}:",
+            "clean" if shutil.which("compute-sanitizer") else "SKIPPED, no compute-sanitizer",
+        )
     for name, case in large_cases():
         (time,) = kernel_host.run([*host, "gpu-timed"], [case])
         targets.at_least(f"{name}: share of a device copy's bandwidth", 1 / time, 0.8)
@@ -84,7 +92,8 @@ def check_session(targets: Targets) -> None:
     pact = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["": 21]>
         g (float[n] x) => (float[n] y)
-        <float low = {-0.75}, float step = {0.25}, float zero = {0}, float top = {15}, float one = {1}, uint8 z = {0}> {
+        <float low = {-0.75}, float step = {0.25},
+         float zero = {0}, float top = {15}, float one = {1}, uint8 z = {0}> {
             a = Sub(x, low) b = Div(a, step) c = Floor(b) d = Clip(c, zero, top)
             e = QuantizeLinear(d, one, z) f = DequantizeLinear(e, step, z) y = Add(f, low)
         }""")
@@ -96,7 +105,9 @@ def check_session(targets: Targets) -> None:
     binding = stock.io_binding()
     binding.bind_ortvalue_input("x", x)
     binding.bind_ortvalue_output("y", y)
-    times = median_times({"stock": lambda: stock.run_with_iobinding(binding), "ours": lambda: ours.run_into([y], x)})
+    times = median_times(
+        {"stock": lambda: stock.run_with_iobinding(binding), "ours": lambda: ours.run_into([y], x)}
+    )
     targets.at_least("PACT against the unfused graph", times["stock"] / times["ours"], 3)
 
 

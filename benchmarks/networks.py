@@ -70,7 +70,9 @@ def files(name: str, folder: Path) -> dict[str, Path]:
     torch.manual_seed(0)
     model = NETWORKS[name].build().eval()
     batches = [NETWORKS[name].batch(2, seed) for seed in range(4)]
-    export_quantized(quantize(model, batches, verbose=False), (batches[0],), paths["ours"], verbose=False)
+    export_quantized(
+        quantize(model, batches, verbose=False), (batches[0],), paths["ours"], verbose=False
+    )
     peers.float_file(model, batches[0], paths["float"])
     peers.usual_file(paths["float"], paths["onnxruntime"], [{"x": x.numpy()} for x in batches])
     return paths

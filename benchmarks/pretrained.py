@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
+from torch import nn
 
 import peers
 from networks import Logits

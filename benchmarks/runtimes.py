@@ -48,7 +48,9 @@ def multiply_adds(plain: Path, x: np.ndarray) -> int:
     names -= {output.name for output in model.graph.output}
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     session = ort.InferenceSession(model.SerializeToString())
-    arrays = dict(zip((o.name for o in session.get_outputs()), session.run(None, {"x": x}), strict=True))
+    arrays = dict(
+        zip((o.name for o in session.get_outputs()), session.run(None, {"x": x}), strict=True)
+    )
     taps = {tensor.name: math.prod(tensor.dims[1:]) for tensor in model.graph.initializer}
     return sum(
         arrays[node.output[0]].size
@@ -74,7 +76,11 @@ def on_openvino(path: Path, x: np.ndarray, threads: int):
     core = ov.Core()
     model = core.read_model(path)
     model.reshape(list(x.shape))
-    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
+    settings = {
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",
+        "ENABLE_CPU_PINNING": False,
+    }
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return functools.partial(request.infer, x, share_inputs=True, share_outputs=True)
 
@@ -120,12 +126,20 @@ def main(names: list[str], folder: Path) -> None:
                 ratios[kind, batch, threads] = stock / ours, best / ours
                 against = (f"{t / ours:.2f}" for t in (stock, times["stock float"], openvino))
                 share = f"{batch * work / ours / threads / peak:.0%}"
-                rows.append((name, kind, str(batch), str(threads), f"{1e3 * ours:.1f}", *against, share))
+                rows.append(
+                    (name, kind, str(batch), str(threads), f"{1e3 * ours:.1f}", *against, share)
+                )
         goals = TARGETS.get(name, (1.0,))
         for kind in KINDS:
             for threads, factor in ((1, 1.0), (2, 0.85)):
-                for peer, ratio, goal in zip(("stock", "the fastest peer"), ratios[kind, 1, threads], goals, strict=False):
-                    targets.at_least(f"{name}, file of {kind}, {threads} threads, against {peer}", ratio, factor * goal)
+                for peer, ratio, goal in zip(
+                    ("stock", "the fastest peer"), ratios[kind, 1, threads], goals, strict=False
+                ):
+                    targets.at_least(
+                        f"{name}, file of {kind}, {threads} threads, against {peer}",
+                        ratio,
+                        factor * goal,
+                    )
         if name == "mobilenet":
             start = time.perf_counter()
             Session(paths["ours"])

@@ -21,6 +21,7 @@ from targets import Targets
 
 SHAPE = (1, 64, 160, 160)
 
+
 class PlainFloorPact(nn.Module):
     def forward(self, x):
         low, high, scale = -0.75, 3.0, 0.25
@@ -36,12 +37,14 @@ def on_codes(body: str, *shapes: tuple[int, ...]) -> onnx.ModelProto:
     return onnx.parser.parse_model(f"""
         <ir_version: 10, opset_import: ["": 21]>
         g ({", ".join(inputs)}) => (uint8{list(shapes[0])} y_codes)
-        <float s = {{0.04}}, float t = {{0.07}}, float u = {{0.008}}, float half = {{0.5}}, uint8 z = {{120}}>
+        <float s = {{0.04}}, float t = {{0.07}}, float u = {{0.008}},
+         float half = {{0.5}}, uint8 z = {{120}}>
         {{ {" ".join(lines)} }}""")
 
 
 ADAIN = "p = Mul(a, b) PAIR(p, t) y = Add(p_real, c)"
-GATE = "p = Add(a, b) PAIR(p, t) q = Sigmoid(a) PAIR(q, u) r = Sub(q_real, half) PAIR(r, u) y = Mul(p_real, r_real)"
+GATE = """p = Add(a, b) PAIR(p, t) q = Sigmoid(a) PAIR(q, u) r = Sub(q_real, half) PAIR(r, u)
+    y = Mul(p_real, r_real)"""
 LAST, CHANNELS = (1, 160, 160, 64), (1, 64, 1, 1)
 ON_CODES = {
     "HardSigmoid": (5, "y = HardSigmoid<alpha = 0.16666667>(a)", SHAPE),

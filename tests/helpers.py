@@ -23,7 +23,6 @@ from qonnx_torch import export_quantized, quantize
 from qonnx_torch._layers.functional import fake_quantize
 from qonnx_torch._quantize.state import get_top, recipes
 
-
 INSTRUCTION_SETS = ("portable", "neon", "avx2", "avxvnni", "avx512", "avx512vnni", "avx512vbmi")
 
 

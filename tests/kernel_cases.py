@@ -53,10 +53,18 @@ def activation_cases(random):
 
 def pact_cases(random):
     layouts = [((size,), -1, 1) for size in SIZES]
-    layouts += [((5, 3, 37), 1, 3), ((999, 19), -1, 19), ((0, 3, 5), 1, 3), ((7, 2, 3), -2, 2), ((3, 5, 9001), 1, 5)]
+    layouts += [
+        ((5, 3, 37), 1, 3),
+        ((999, 19), -1, 19),
+        ((0, 3, 5), 1, 3),
+        ((7, 2, 3), -2, 2),
+        ((3, 5, 9001), 1, 5),
+    ]
     for dtype, (shape, axis, channels) in itertools.product((f32, np.float16), layouts):
         x = floats(random, dtype, *shape)
-        parameters = list(random.uniform([[-1], [0.01], [0.01], [-1]], 0.3, (4, channels)).astype(f32))
+        parameters = list(
+            random.uniform([[-1], [0.01], [0.01], [-1]], 0.3, (4, channels)).astype(f32)
+        )
         low, step, scale, offset = (p.reshape(-1, *[1] * (~axis % x.ndim)) for p in parameters)
         attributes = {"axis": axis, "half": float(random.choice([0, 0.5])), "top": 200.0}
         steps = (x.astype(f32) - low) / step + f32(attributes["half"])
@@ -67,7 +75,9 @@ def pact_cases(random):
 
 
 def table_cases(random):
-    for size, table in itertools.product(SIZES, (codes(random, 256), IDENTITY, IDENTITY.clip(9, 180))):
+    for size, table in itertools.product(
+        SIZES, (codes(random, 256), IDENTITY, IDENTITY.clip(9, 180))
+    ):
         x = codes(random, size)
         yield Case("Table", [x, table], table[x])
     yield Case("Table", [x.view(np.int8), table.view(np.int8)], table[x].view(np.int8))
@@ -88,7 +98,9 @@ def grids(random, step):
 
 
 def _read(attributes, step, sides):
-    return ([f32(attributes[f"{step}_{side}_{role}"]) for side in sides] for role in ("scale", "zero"))
+    return (
+        [f32(attributes[f"{step}_{side}_{role}"]) for side in sides] for role in ("scale", "zero")
+    )
 
 
 def _rounded(values):
@@ -161,7 +173,9 @@ def convolved(x, weights, a):
     return sums
 
 
-def convolution(random, shape, outputs, kernel, stride=1, dilation=1, pads=None, to_floats=False, **options):
+def convolution(
+    random, shape, outputs, kernel, stride=1, dilation=1, pads=None, to_floats=False, **options
+):
     """`outputs` of None makes it depthwise."""
     axes, channels = len(shape) - 2, shape[-1]
     kernel = np.broadcast_to(kernel, axes)
@@ -179,16 +193,25 @@ def convolution(random, shape, outputs, kernel, stride=1, dilation=1, pads=None,
     }
     sums = convolved(x, weights, attributes)
     x = np.ascontiguousarray(np.moveaxis(x, -1, 1)) if attributes["channels_first"] else x
-    scale = (random.uniform(30, 90, size[0]) / np.sqrt(1 + (sums**2).sum() / max(sums.size, 1))).astype(f32)
+    scale = (
+        random.uniform(30, 90, size[0]) / np.sqrt(1 + (sums**2).sum() / max(sums.size, 1))
+    ).astype(f32)
     if to_floats:
         bias = random.standard_normal(size[0], f32)
         expected = np.moveaxis(sums.astype(f32) * scale + bias, -1, 1)
-        return Case("IntegerConvToFloat", [x, weights, scale, bias], np.ascontiguousarray(expected), attributes)
+        return Case(
+            "IntegerConvToFloat",
+            [x, weights, scale, bias],
+            np.ascontiguousarray(expected),
+            attributes,
+        )
     # One channel overflows int32 as it is rounded.
     scale[1::7] *= f32(1e9) * random.choice([1, -1])
     bias, table = random.integers(-9000, 9000, size[0], np.int32), codes(random, 256)
     result = (np.rint((sums + bias).astype(f32) * scale) + 99).clip(0, 255).astype(u8)
-    return Case("IntegerConv", [x, weights, scale, bias, table], table[result], attributes | {"y_zero": 99})
+    return Case(
+        "IntegerConv", [x, weights, scale, bias, table], table[result], attributes | {"y_zero": 99}
+    )
 
 
 def depthwise_cases(random):
@@ -213,17 +236,33 @@ def dense_cases(random):
     yield convolution(random, (3, 50, 41, 8), 20, 1)
     yield convolution(random, (0, 7, 7, 8), 8, 3)
     for channels_first, kernel in itertools.product((0, 1), (1, 3)):
-        yield convolution(random, (2, 23, 19, 12), 71, kernel, to_floats=True, channels_first=channels_first)
+        yield convolution(
+            random, (2, 23, 19, 12), 71, kernel, to_floats=True, channels_first=channels_first
+        )
 
 
 def odd_convolution_cases(random):
     for index in range(90):
         axes = 1 + (index % 5 > 0)
         kernel, stride, dilation = (random.integers(1, top, axes) for top in (6, 4, 3))
-        shape = (2, *((kernel - 1) * dilation + random.integers(1, 12, axes)), random.integers(2, 35))
+        shape = (
+            2,
+            *((kernel - 1) * dilation + random.integers(1, 12, axes)),
+            random.integers(2, 35),
+        )
         outputs = None if index % 3 == 0 else int(random.integers(1, 70))
         pads, same = random.integers(0, 6, 2 * axes).tolist(), int(random.choice([0, 0, 1, 2]))
-        yield convolution(random, shape, outputs, kernel, stride, dilation, pads, index % 3 == 1, same_padding=same)
+        yield convolution(
+            random,
+            shape,
+            outputs,
+            kernel,
+            stride,
+            dilation,
+            pads,
+            index % 3 == 1,
+            same_padding=same,
+        )
 
 
 def mean_cases(random):

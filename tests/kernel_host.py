@@ -23,7 +23,14 @@ def build(folder, *settings):
 def build_for_gpu(folder, architecture="native"):
     """With nvcc alone, and so with the portable CPU kernels."""
     host, library = folder / "qonnx_host", folder / "libqonnx_kernels.so"
-    patterns = ("cpu/*.cc", "cpu/conv/*.cc", "cpu/isa/portable.cc", "cpu/isa/neon.cc", "ops/*.cc", "cuda/*.cu")
+    patterns = (
+        "cpu/*.cc",
+        "cpu/conv/*.cc",
+        "cpu/isa/portable.cc",
+        "cpu/isa/neon.cc",
+        "ops/*.cc",
+        "cuda/*.cu",
+    )
     sources = [path for pattern in patterns for path in SOURCE.glob(pattern)]
     sources = [path for path in sources if path.stem != "neon" or os.uname().machine == "aarch64"]
     nvcc = [*NVCC, f"-arch={architecture}"]
@@ -54,7 +61,9 @@ def run(command, cases, unaligned=False, **environment):
             line("input", kind, x.ndim, *x.shape, offset)
             request.write(x.tobytes())
         line("run", case.op, offsets[-1])
-    done = subprocess.run(command, input=request.getvalue(), capture_output=True, env=os.environ | environment)
+    done = subprocess.run(
+        command, input=request.getvalue(), capture_output=True, env=os.environ | environment
+    )
     assert done.returncode == 0, done.stderr.decode()[-4000:]
     answers = io.BytesIO(done.stdout)
     return [_answer(answers) for _ in cases]

@@ -1,6 +1,10 @@
 """Work on a copy, so that the user's model stays as it is whatever happens."""
 
 import copy
+import gc
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -9,11 +13,14 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from qonnx_runtime import QonnxError
 from qonnx_runtime._errors import brief
+from qonnx_torch._capture.torch_internals import copy_on_write
 
 Model = TypeVar("Model", bound=nn.Module)
+_LEAST_BORROWED = 2**20
 
 
-def private_copy(model: Model) -> Model:
+def private_copy(model: Model, copies: dict[int, Any] | None = None) -> Model:
+    """`copies` holds, by the id of the original, those that exist already."""
     if not isinstance(model, nn.Module):
         raise QonnxError(f"Expected a torch.nn.Module, but got a {type(model).__name__}.")
     for path, module in model.named_modules():
@@ -23,7 +30,7 @@ def private_copy(model: Model) -> Model:
                 "Python. Pass the module as it was before torch.jit.script or torch.jit.trace."
             )
     # deepcopy refuses tensors that hang on a graph, such as a cached activation.
-    memo = {
+    memo = (copies or {}) | {
         id(value): value.detach().clone()
         for module in model.modules()
         for value in tree_leaves(vars(module))
@@ -39,6 +46,42 @@ def private_copy(model: Model) -> Model:
             f"The model cannot be copied ({brief(error)}). Remove the attribute that "
             "copy.deepcopy refuses, such as an open file or a lock, and try again."
         ) from error
+
+
+@contextmanager
+def borrowed_weights(model: object) -> Iterator[dict[int, Any]]:
+    """Copies of the large weights for `private_copy`, which take no memory unless written to.
+
+    Drop them, and whatever holds them, before the block ends.
+    """
+    weights = [
+        weight
+        for weight in (model.parameters() if isinstance(model, nn.Module) else ())
+        if type(weight) is nn.Parameter and weight.is_cpu and weight.layout == torch.strided
+        if weight.nbytes >= _LEAST_BORROWED and not vars(weight) and not weight.is_inference()
+        # Otherwise NumPy, a file or another process may see the same memory.
+        if weight.untyped_storage().resizable() and not weight.is_shared()
+        if weight.untyped_storage().nbytes() == weight.nbytes
+    ]
+    owners = Counter(id(t.untyped_storage()) for t in _dense_tensors(model))
+    weights = [weight for weight in weights if owners[id(weight.untyped_storage())] == 1]
+    copies = {id(w): nn.Parameter(copy_on_write(w.detach()), w.requires_grad) for w in weights}
+    try:
+        yield copies
+    finally:
+        copies.clear()
+        if weights:
+            gc.collect()
+        for weight in weights:
+            # Makes the memory plainly the user's again.
+            weight.data_ptr()
+
+
+def _dense_tensors(model: object) -> list[torch.Tensor]:
+    tensors = (*model.parameters(), *model.buffers()) if isinstance(model, nn.Module) else ()
+    return [
+        t for t in tensors if type(t) in (nn.Parameter, torch.Tensor) and t.layout == torch.strided
+    ]
 
 
 def moved_to_cpu(model: Model) -> Model:

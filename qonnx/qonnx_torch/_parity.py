@@ -8,12 +8,13 @@ from typing import Any
 
 from qonnx_runtime import QonnxError
 from qonnx_runtime._cuda import require_device
+from qonnx_runtime._files.loading import ModelSource, load_model
 from qonnx_runtime._inputs import TensorInfo, bind, describe_inputs
-from qonnx_runtime._loading import ModelSource, load_model
 from qonnx_runtime._manifest import Manifest
 from qonnx_runtime._parity.engine import judge_all
 from qonnx_runtime._parity.record import Record
 from qonnx_runtime._parity.report import ParityReport
+from qonnx_runtime._parity.runners import Runners
 from qonnx_torch._capture.axes import Axis
 from qonnx_torch._capture.reference import Exportable, Reference, plain_settings
 from qonnx_torch._capture.signature import Inputs
@@ -65,7 +66,7 @@ def validate_parity(
     for caution in reference.cautions:
         warnings.warn(caution, stacklevel=2)
     rest = (_record(reference, traced, declared, call) for call in calls)
-    report = judge_all(f, itertools.chain([traced.example], rest), device=device)
+    report = judge_all(f, itertools.chain([traced.example], rest), Runners(device))
     return replace(report, layers=(*training, *report.layers), pytorch_noise=noise)
 
 

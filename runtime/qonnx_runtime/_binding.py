@@ -16,14 +16,20 @@ def bind_outputs(
     expected: Sequence[TensorInfo], outputs: Sequence[Any], feeds: Mapping[str, Any]
 ) -> dict[str, ort.OrtValue]:
     if not isinstance(outputs, list | tuple) or len(outputs) != len(expected):
-        raise QonnxError(f"Expected a list with an array for each of: {'; '.join(map(str, expected))}.")
+        raise QonnxError(
+            f"Expected a list with an array for each of: {'; '.join(map(str, expected))}."
+        )
     bound: dict[str, ort.OrtValue] = {}
-    taken = [(name, _span(x)) for name, x in feeds.items() if isinstance(x, np.ndarray | ort.OrtValue)]
+    taken = [
+        (name, _span(x)) for name, x in feeds.items() if isinstance(x, np.ndarray | ort.OrtValue)
+    ]
     for info, output in zip(expected, outputs, strict=True):
         value = bound[info.name] = _writable(info, output)
         start, end = _span(value)
         if shared := [name for name, (first, last) in taken if max(first, start) < min(last, end)]:
-            raise QonnxError(f"The array for '{info.name}' overlaps '{shared[0]}'. Give it its own.")
+            raise QonnxError(
+                f"The array for '{info.name}' overlaps '{shared[0]}'. Give it its own."
+            )
         taken.append((info.name, (start, end)))
     return bound
 
@@ -34,7 +40,9 @@ def _writable(info: TensorInfo, output: Any) -> ort.OrtValue:
     try:
         array = output if isinstance(output, np.ndarray) else np.from_dlpack(output)
     except Exception as error:
-        raise QonnxError(f"Expected an array or a tensor for the output {info} ({brief(error)}).") from error
+        raise QonnxError(
+            f"Expected an array or a tensor for the output {info} ({brief(error)})."
+        ) from error
     if not (array.flags.c_contiguous and array.flags.writeable and array.flags.aligned):
         raise QonnxError(f"Expected a writable array in C order for the output {info}.")
     check_tensor(info, array.dtype, array.shape, "output")
@@ -58,9 +66,14 @@ def run_bound(
     """An output of None is allocated where the session runs."""
     binding = session.io_binding()
     # The binding holds no reference to a copy that it makes.
-    feeds = {name: np.require(x, requirements="CA") if isinstance(x, np.ndarray) else x for name, x in feeds.items()}
+    feeds = {
+        name: np.require(x, requirements="CA") if isinstance(x, np.ndarray) else x
+        for name, x in feeds.items()
+    }
     for name, x in feeds.items():
-        (binding.bind_ortvalue_input if isinstance(x, ort.OrtValue) else binding.bind_cpu_input)(name, x)
+        (binding.bind_ortvalue_input if isinstance(x, ort.OrtValue) else binding.bind_cpu_input)(
+            name, x
+        )
     for name, y in outputs.items():
         if y is None:
             binding.bind_output(name, "cpu" if gpu is None else GPU_MEMORY, gpu or 0)

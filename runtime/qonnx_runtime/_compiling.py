@@ -4,8 +4,8 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedOpsetsPass
 
 from qonnx_runtime import _manifest
+from qonnx_runtime._files.loading import COMPILED, COMPILED_VERSION, require_source
 from qonnx_runtime._library import options_with_kernels
-from qonnx_runtime._loading import COMPILED, COMPILED_VERSION, require_source
 from qonnx_runtime._rewrites.plans import Rewritten, rewrite_for_cpu
 
 

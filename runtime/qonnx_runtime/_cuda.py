@@ -63,7 +63,7 @@ def nodes_on_cpu(session: ort.InferenceSession) -> dict[str, str]:
 
 
 def data_nodes(graph: ir.Graph, names: dict[str, str]) -> list[str]:
-    """Those of `names` that compute more than sizes, which onnxruntime keeps on the CPU by choice."""
+    """Those of `names` that compute more than sizes, which stay on the CPU by choice."""
     return [
         str(node.name)
         for node in graph.all_nodes()

@@ -1,5 +1,8 @@
 """The one exception that the toolchain raises."""
 
+# What reading data of the wrong structure raises.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
 
 class QonnxError(Exception):
     """A refusal. Its message gives the cause and the remedy."""

@@ -104,8 +104,8 @@ def shared_tensor(info: TensorInfo, value: Any, role: str) -> ort.OrtValue:
         tensor = value if isinstance(value, ort.OrtValue) else ort.OrtValue.from_dlpack(value)
     except Exception as error:
         raise QonnxError(
-            f"Cannot share the tensor for the {role} {info} ({brief(error)}). It must be contiguous "
-            "and need no gradient, as after .detach().contiguous(), and takes onnxruntime-gpu."
+            f"Cannot share the tensor for the {role} {info} ({brief(error)}). Pass it "
+            "after .detach().contiguous(), to a session with device='cuda'."
         ) from error
     check_tensor(info, ir.DataType(tensor.element_type()).numpy(), tuple(tensor.shape()), role)
     return tensor

@@ -135,6 +135,9 @@ def _stored_codes(value: ir.Value) -> np.ndarray | None:
     """Also where the file rounds float weights by itself."""
     while (node := producer(value, "Clip", "Cast", "Identity")) is not None:
         value = first_input(node)
+    if (flip := producer(value, "Transpose")) is not None:
+        tied = constant(flip.inputs[0])
+        return None if tied is None else tied.transpose(flip.attributes.get_ints("perm"))
     if (quantize := producer(value, "QuantizeLinear")) is None:
         return constant(value)
     floats, scale, zero = (constant(operand(quantize, index)) for index in range(3))

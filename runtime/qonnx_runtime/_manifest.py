@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_runtime._errors import QonnxError, brief
+from qonnx_runtime._errors import MALFORMED, QonnxError, brief
+from qonnx_runtime._files.external_data import pieces
 from qonnx_runtime._grid import Grid
 
 KEY = "qonnx_toolchain"
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Activation:
     name: str
     tensor: str
     grid: Grid | None
+    # The tensor holds the grid's codes plus this.
+    shift: int = 0
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Manifest:
     digests: dict[str, str] = field(default_factory=dict)
     # The option of `export_quantized`, on which it depends what counts as one quantizer.
     exact: bool = False
+    target: str = "onnxruntime"
 
     def write(self, model: ir.Model) -> None:
         """Store this in `model`, with a digest of each constant as it stands."""
@@ -60,6 +64,7 @@ class Manifest:
             "weights": [vars(entry) for entry in self.weights],
             "digests": self.digests,
             "exact": self.exact,
+            "target": self.target,
         }
         model.metadata_props[KEY] = json.dumps(data, separators=(",", ":"), default=_to_json)
 
@@ -76,24 +81,27 @@ class Manifest:
                 )
             return cls(
                 [Activation(**_from_json(entry)) for entry in data["activations"]],
-                [Weight(**_from_json(entry)) for entry in data["weights"]],
+                [Weight(**_from_json(entry, "multiplier", "shift")) for entry in data["weights"]],
                 dict(data["digests"]),
                 bool(data["exact"]),
+                str(data.get("target", cls.target)),
             )
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+        except MALFORMED as error:
             raise QonnxError(
                 f"The file's '{KEY}' metadata is corrupt ({brief(error)}). Export it again."
             ) from error
 
 
 def digest_constants(model: ir.Model) -> dict[str, str]:
-    digests = {}
-    for name, value in model.graph.initializers.items():
-        if (tensor := value.const_value) is not None:
-            digest = hashlib.sha256(f"{int(tensor.dtype)}{list(tensor.shape.numpy())}".encode())
-            digest.update(tensor.tobytes())
-            digests[name] = digest.hexdigest()[:12]
-    return digests
+    tensors = ((name, value.const_value) for name, value in model.graph.initializers.items())
+    return {name: digest(tensor) for name, tensor in tensors if tensor is not None}
+
+
+def digest(tensor: ir.TensorProtocol) -> str:
+    hashed = hashlib.sha256(f"{int(tensor.dtype)}{list(tensor.shape.numpy())}".encode())
+    for piece in pieces(tensor):
+        hashed.update(piece.data)
+    return hashed.hexdigest()[:12]
 
 
 def _to_json(value: Grid | np.ndarray) -> Any:
@@ -102,9 +110,10 @@ def _to_json(value: Grid | np.ndarray) -> Any:
     return value.flat[0].item() if (value == value.flat[0]).all() else value.tolist()
 
 
-def _from_json(entry: dict[str, Any]) -> dict[str, Any]:
-    arrays: dict[str, Any] = {
-        key: np.array(entry[key], np.int64) for key in ("multiplier", "shift") if key in entry
-    }
+def _from_json(entry: dict[str, Any], *array_keys: str) -> dict[str, Any]:
+    arrays: dict[str, Any] = {key: np.array(entry[key], np.int64) for key in array_keys}
+    for key, kind in {"name": str, "tensor": str, "axis": int, "shift": int}.items():
+        if key in entry and key not in arrays and type(entry[key]) is not kind:
+            raise TypeError(f"its {key} is no {kind.__name__}")
     grid = entry["grid"] and Grid.from_json(entry["grid"])
     return {**entry, **arrays, "grid": grid}

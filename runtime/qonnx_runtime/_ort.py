@@ -1,6 +1,5 @@
 """Open stock onnxruntime sessions, and look at the graph that they really run."""
 
-import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,13 +11,17 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from qonnx_runtime._errors import QonnxError, brief
-from qonnx_runtime._loading import load_model
+from qonnx_runtime._files import external_data
+from qonnx_runtime._files.external_data import weight_bytes
+from qonnx_runtime._files.saving import data_path, write_with_data
+from qonnx_runtime._files.scratch import read_scratch, scratch_file
 
 CPU = "CPUExecutionProvider"
 Providers = Sequence[str | tuple[str, dict[str, Any]]]
 NO_OPTIMIZATION = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
 
 _ERRORS_ONLY = 3
+_OPTIMIZED_DATA = "session.optimized_model_external_initializers_file_name"
 _OPTIONS_LOCK = threading.RLock()
 
 
@@ -48,14 +51,34 @@ def open_session(
     `without` names optimizers to leave out.
     """
     options = options or ort.SessionOptions()
+    if weight_bytes(model) <= external_data.LARGE:
+        return _open(model, options, providers, without, settings)
+    with scratch_file() as path:
+        write_with_data(model, path)
+        return _open(path, options, providers, without, settings)
+
+
+def _open(
+    source: ir.Model | Path,
+    options: ort.SessionOptions,
+    providers: Providers,
+    without: Sequence[str],
+    settings: Mapping[str, Any],
+) -> ort.InferenceSession:
     try:
-        data = ir.to_proto(model).SerializeToString()
+        data = source if isinstance(source, Path) else ir.to_proto(source).SerializeToString()
         with _overridden(options, settings):
-            return ort.InferenceSession(data, options, list(providers), enable_fallback=False, disabled_optimizers=set(without))
+            return ort.InferenceSession(
+                data,
+                options,
+                list(providers),
+                enable_fallback=False,
+                disabled_optimizers=set(without),
+            )
     except Exception as error:
         raise QonnxError(
             f"onnxruntime {ort.__version__} cannot load the model ({brief(error)}). Expected "
-            "valid ONNX under 2 GB, with operators that this version has: export it again, or "
+            "valid ONNX, with operators that this version has: export it again, or "
             "upgrade onnxruntime."
         ) from error
 
@@ -100,20 +123,17 @@ def optimize(
     model: ir.Model, options: ort.SessionOptions | None = None, **settings: Any
 ) -> ir.Model:
     """The graph that onnxruntime makes of `model` for this CPU, fused and laid out."""
-    try:
-        with tempfile.TemporaryDirectory(prefix="qonnx-") as folder:
-            path = Path(folder, "optimized.onnx")
-            open_session(
-                model,
-                options,
-                optimized_model_filepath=str(path),
-                enable_profiling=False,
-                # It would warn that the saved graph suits this CPU alone, which is the point.
-                log_severity_level=_ERRORS_ONLY,
-                **settings,
-            )
-            return load_model(path)
-    except OSError as error:
-        raise QonnxError(
-            f"Cannot write a temporary file ({brief(error)}). Set TMPDIR to a writable folder."
-        ) from error
+    options = options or ort.SessionOptions()
+    with scratch_file() as path:
+        if weight_bytes(model) > external_data.LARGE:
+            options.add_session_config_entry(_OPTIMIZED_DATA, data_path(path).name)
+        open_session(
+            model,
+            options,
+            optimized_model_filepath=str(path),
+            enable_profiling=False,
+            # It would warn that the saved graph suits this CPU alone, which is the point.
+            log_severity_level=_ERRORS_ONLY,
+            **settings,
+        )
+        return read_scratch(path)

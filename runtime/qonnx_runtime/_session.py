@@ -11,9 +11,9 @@ import onnxruntime as ort
 from qonnx_runtime import _cuda
 from qonnx_runtime._binding import bind_outputs, run_bound
 from qonnx_runtime._errors import QonnxError, brief
+from qonnx_runtime._files.loading import ModelSource, load_model, require_source
 from qonnx_runtime._inputs import TensorInfo, bind, describe, describe_inputs
 from qonnx_runtime._library import instruction_set, library_path
-from qonnx_runtime._loading import ModelSource, load_model, require_source
 from qonnx_runtime._ort import CPU, NO_OPTIMIZATION, Providers, open_session
 from qonnx_runtime._rewrites.plans import Rewritten, rewrite_for_cpu, rewrite_for_cuda
 from qonnx_runtime._tables import listed
@@ -56,7 +56,9 @@ class Session:
             raise QonnxError(f"Expected threads to be a count, or 0 for all, not {threads!r}.")
         options = _with_library(session_options)
         providers = [providers] if isinstance(providers, str) else providers
-        providers = providers or [CPU] if self._gpu is None else _cuda.cuda_providers(self._gpu, providers)
+        providers = (
+            providers or [CPU] if self._gpu is None else _cuda.cuda_providers(self._gpu, providers)
+        )
         settings: dict[str, Any] = {} if threads is None else {"intra_op_num_threads": threads}
 
         graph = load_model(model)
@@ -65,7 +67,9 @@ class Session:
         self._output_names = [info.name for info in self.outputs]
         self.instruction_set: str = instruction_set()
         # onnxruntime keeps a memory plan for every size that it has ever seen.
-        if not all(value.shape is not None and value.shape.is_static() for value in graph.graph.inputs):
+        if not all(
+            value.shape is not None and value.shape.is_static() for value in graph.graph.inputs
+        ):
             settings["enable_mem_pattern"] = False
 
         rewritten = Rewritten(graph, kernels={}, corrected=[], is_changed=False)
@@ -89,8 +93,8 @@ class Session:
             )
         if slow := _cuda.data_nodes(graph.graph, self.nodes_on_cpu):
             warnings.warn(
-                f"onnxruntime runs {listed(slow)} on the CPU, and copies their data there and back. "
-                "See Session.nodes_on_cpu.",
+                f"onnxruntime runs {listed(slow)} on the CPU, and copies their data there and "
+                "back. See Session.nodes_on_cpu.",
                 stacklevel=2,
             )
 

@@ -57,8 +57,15 @@ def test_cuda_kernels_refuse_malformed_nodes(sanitized):
 
 def test_on_arm(cases, tmp_path):
     needs("cmake", "aarch64-linux-gnu-g++", "qemu-aarch64")
-    settings = ("SYSTEM_NAME=Linux", "SYSTEM_PROCESSOR=aarch64", "BUILD_TYPE=Release", "CXX_COMPILER=aarch64-linux-gnu-g++")
-    host = kernel_host.build(tmp_path, "-DQONNX_CUDA=OFF", *(f"-DCMAKE_{each}" for each in settings))
+    settings = (
+        "SYSTEM_NAME=Linux",
+        "SYSTEM_PROCESSOR=aarch64",
+        "BUILD_TYPE=Release",
+        "CXX_COMPILER=aarch64-linux-gnu-g++",
+    )
+    host = kernel_host.build(
+        tmp_path, "-DQONNX_CUDA=OFF", *(f"-DCMAKE_{each}" for each in settings)
+    )
     command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", *host, "cpu"]
     for name in ("neon", "portable"):
         kernel_host.check(command, cases, unaligned=True, QONNX_ISA=name)
@@ -67,10 +74,19 @@ def test_on_arm(cases, tmp_path):
 def test_what_nvcc_makes_of_the_kernels(tmp_path):
     needs("nvcc")
     targets = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in ARCHITECTURES]
-    command = [*kernel_host.NVCC, *targets, "-c", "--keep", "-Xptxas=-v", kernel_host.SOURCE / "cuda/launch.cu"]
+    command = [
+        *kernel_host.NVCC,
+        *targets,
+        "-c",
+        "--keep",
+        "-Xptxas=-v",
+        kernel_host.SOURCE / "cuda/launch.cu",
+    ]
     log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
     local_bytes = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes", log)
-    kernels = [kernel for path in tmp_path.glob("*.ptx") for kernel in path.read_text().split(".entry")[1:]]
+    kernels = [
+        kernel for path in tmp_path.glob("*.ptx") for kernel in path.read_text().split(".entry")[1:]
+    ]
     assert len(kernels) == len(local_bytes) == 13 * len(ARCHITECTURES)
     assert set(local_bytes) == {("0", "0", "0")}
     for kernel in kernels:

@@ -53,7 +53,7 @@ def test_parity_holds_and_the_layers_run_in_integers(name, layers, flow, monkeyp
         traces.append(trace(reference, *args, **options))
         return traces[-1]
 
-    monkeypatch.setattr("qonnx_torch._export.api.trace", remembered)
+    monkeypatch.setattr("qonnx_torch._export.stages.trace", remembered)
     model, x = FLOWS[flow](name), crops(4, seed=1, size=64)
     result = export(model, x, strict=True, dynamic_shapes={})
     assert result.parity.ok

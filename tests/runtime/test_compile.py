@@ -76,5 +76,5 @@ def test_a_compiled_file_is_refused_where_the_source_is_needed(tmp_path, capsys)
         assert main(command) == 2
         assert "compiled from" in capsys.readouterr().err
     proto.metadata_props[0].value = "2"
-    with pytest.raises(QonnxError, match="format version 2.*Upgrade"):
+    with pytest.raises(QonnxError, match=r"format version 2.*Upgrade"):
         Session(proto)

@@ -1,4 +1,4 @@
-"""`Session` on CUDA. Each test runs on the kernels' CPU twins, and also on a GPU if there is one."""
+"""`Session` on CUDA. Each test runs on the kernels' CPU twins, and on a GPU if there is one."""
 
 import numpy as np
 import onnxruntime as ort
@@ -9,8 +9,8 @@ from torch import nn
 from helpers import SmallResNet, calibrated, export, images, run_stock, with_constant
 from qdq import Qdq, adain, mobile_net, noise, silu, span_gate
 from qonnx_runtime import QonnxError, Session, _binding, _cuda, _inputs
+from qonnx_runtime._files.loading import load_model
 from qonnx_runtime._library import options_with_kernels
-from qonnx_runtime._loading import load_model
 from qonnx_runtime._ort import CPU
 from qonnx_runtime._rewrites.plans import rewrite_for_cuda
 from qonnx_runtime._tools import commands
@@ -37,7 +37,9 @@ def place(request, monkeypatch):
     for module in (_cuda, commands):
         monkeypatch.setattr(module, "cuda_providers", lambda gpu, given: [CPU])
     for module in (_inputs, _binding):
-        monkeypatch.setattr(module, "is_on_gpu", lambda x: isinstance(x, torch.Tensor) and hasattr(x, "marked"))
+        monkeypatch.setattr(
+            module, "is_on_gpu", lambda x: isinstance(x, torch.Tensor) and hasattr(x, "marked")
+        )
     return "cpu"
 
 
@@ -50,7 +52,9 @@ def on(place, array):
 @pytest.mark.parametrize("seed", range(3))
 def test_pointwise_graphs_give_the_cpus_bits(place, seed):
     g = Qdq(seed)
-    x, gain, shift = (g.quantized(g.input(*shape)) for shape in ((2, 8, 50, 51), (2, 8, 1, 1), (8, 1, 1)))
+    x, gain, shift = (
+        g.quantized(g.input(*shape)) for shape in ((2, 8, 50, 51), (2, 8, 1, 1), (8, 1, 1))
+    )
     proto = g.model(span_gate(g, silu(g, adain(g, x, gain, shift)), x))
     inputs = noise(2, 8, 50, 51), noise(2, 8, 1, 1), noise(8, 1, 1)
     session = Session(proto, device="cuda")
@@ -76,8 +80,19 @@ def test_the_plan_leaves_nothing_that_the_provider_lacks():
     graph = rewrite_for_cuda(load_model(proto), options_with_kernels()).model.graph
     assert {node.op_type for node in graph if node.domain} == {"Table", "PactCodes"}
     stock = {node.op_type for node in graph if not node.domain}
-    assert stock <= {"Add", "Cast", "Conv", "DequantizeLinear", "Mul", "QuantizeLinear", "Softmax", "Sub"}
-    assert not any(n.inputs[0].is_initializer() for n in graph if n.op_type in ("DequantizeLinear", "Cast"))
+    assert stock <= {
+        "Add",
+        "Cast",
+        "Conv",
+        "DequantizeLinear",
+        "Mul",
+        "QuantizeLinear",
+        "Softmax",
+        "Sub",
+    }
+    assert not any(
+        n.inputs[0].is_initializer() for n in graph if n.op_type in ("DequantizeLinear", "Cast")
+    )
 
 
 def test_tensors_go_in_and_out_without_a_copy_to_numpy(place):
@@ -99,7 +114,9 @@ def test_parity_and_the_commands_take_the_device(place, tmp_path):
     proto = export(model, x, f=path, reference=reference).model
     assert validate_parity(model, path, (images(),), device="cuda").ok
     name = next(t.name for t in proto.graph.initializer if "conv1" in t.name and "scale" in t.name)
-    assert not validate_parity(model, with_constant(proto, name, lambda s: 1.5 * s), (x,), device="cuda").ok
+    assert not validate_parity(
+        model, with_constant(proto, name, lambda s: 1.5 * s), (x,), device="cuda"
+    ).ok
     assert main(["verify", path, reference, "--device", "cuda"]) == 0
     assert main(["bench", path, "--device", "cuda", "--seconds", "0.1"]) == 0
 
@@ -121,13 +138,19 @@ def test_nodes_left_on_the_cpu_are_reported(monkeypatch):
         Session(proto, device="cuda")
     monkeypatch.setattr(_cuda, "nodes_on_cpu", lambda session: report(Placed(session)))
     with pytest.warns(UserWarning, match="runs v1, v3 on the CPU"):
-        assert Session(proto, device="cuda").nodes_on_cpu == {"v1": "Neg", "v2": "Shape", "v3": "Reshape"}
+        assert Session(proto, device="cuda").nodes_on_cpu == {
+            "v1": "Neg",
+            "v2": "Shape",
+            "v3": "Reshape",
+        }
 
 
 @pytest.mark.parametrize("has_provider", [False, True])
 def test_it_says_what_is_missing(has_provider, monkeypatch):
     monkeypatch.setattr(ort, "get_available_providers", lambda: [_cuda.CUDA] * has_provider + [CPU])
-    with pytest.raises(QonnxError, match=r"Cannot run on CUDA.*(no GPU|built without CUDA)") as error:
+    with pytest.raises(
+        QonnxError, match=r"Cannot run on CUDA.*(no GPU|built without CUDA)"
+    ) as error:
         Session(mobile_net(), device="cuda:999")
     assert ("onnxruntime-gpu" in str(error.value)) != has_provider
 

@@ -30,7 +30,11 @@ def test_many_threads_share_a_session(session):
 
 
 def test_results_go_into_arrays_and_tensors(session):
-    x, batch, tensor = noise(1, 3, 8, 8), np.zeros((3, 5, 4, 4), np.float32), torch.zeros(1, 5, 4, 4)
+    x, batch, tensor = (
+        noise(1, 3, 8, 8),
+        np.zeros((3, 5, 4, 4), np.float32),
+        torch.zeros(1, 5, 4, 4),
+    )
     session.run_into([batch[1:2]], np.asfortranarray(x))
     session.run_into([tensor], **{session.inputs[0].name: x})
     np.testing.assert_array_equal(batch[1:2], session.run(x)[0])

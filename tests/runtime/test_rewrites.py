@@ -9,7 +9,13 @@ import onnx
 import onnxruntime as ort
 import pytest
 
-from helpers import INSTRUCTION_SETS, force_instruction_set, needs_tuned_kernels, optimized_operators, run_stock
+from helpers import (
+    INSTRUCTION_SETS,
+    force_instruction_set,
+    needs_tuned_kernels,
+    optimized_operators,
+    run_stock,
+)
 from qdq import Qdq, adain, mobile_net, noise, silu, span_gate
 from qonnx_runtime import Session
 from qonnx_runtime._rewrites import code_arithmetic, tables
@@ -30,7 +36,10 @@ def gelu_by_parts(g, x):
 
 
 CHAINS = {
-    **{name: lambda g, x, name=name: g.op(name, x) for name in ("HardSwish", "Gelu", "Tanh", "Sigmoid")},
+    **{
+        name: lambda g, x, name=name: g.op(name, x)
+        for name in ("HardSwish", "Gelu", "Tanh", "Sigmoid")
+    },
     "SiLU": lambda g, x: g.op("Mul", x, g.op("Sigmoid", x)),
     "SiLU with pairs inside": lambda g, x: g.op("Neg", silu(g, x)),
     "GELU with pairs inside": gelu_by_parts,
@@ -59,7 +68,13 @@ def test_a_mobile_net_at_any_size(name, monkeypatch):
     calls = [[noise(*shape)] for shape in ((1, 3, 64, 61), (3, 3, 17, 40), (1, 3, 1, 1))]
     kernels = kernels_with_the_same_bits(mobile_net(), *calls)
     if name not in ("portable", "neon"):
-        assert kernels == {"IntegerConv": 7, "ImageMean": 1, "IntegerMul": 1, "IntegerAdd": 1, "IntegerAddMul": 1}
+        assert kernels == {
+            "IntegerConv": 7,
+            "ImageMean": 1,
+            "IntegerMul": 1,
+            "IntegerAdd": 1,
+            "IntegerAddMul": 1,
+        }
 
 
 @needs_tuned_kernels
@@ -86,7 +101,13 @@ def test_broadcasts_round_every_tie_as_stock_does(form, seed):
     else:
         y = adain(g, a, b, c) if form == "adain" else span_gate(g, a, b)
     whole, rows, columns = (2, 400, 300), (2, 400, 1), (2, 1, 300)
-    layouts = [(whole,) * 3, (whole, rows, rows), (whole, columns, columns), (rows, columns, rows), (rows, rows, columns)]
+    layouts = [
+        (whole,) * 3,
+        (whole, rows, rows),
+        (whole, columns, columns),
+        (rows, columns, rows),
+        (rows, rows, columns),
+    ]
     calls = [[noise(*shape, seed=i) for i, shape in enumerate(shapes)] for shapes in layouts]
     kernel = "IntegerAddMul" if form == "gate" else "IntegerMulAdd"
     assert kernels_with_the_same_bits(g.model(y), *calls) == {kernel: 1}
@@ -95,7 +116,9 @@ def test_broadcasts_round_every_tie_as_stock_does(form, seed):
 @needs_tuned_kernels
 def test_a_sum_that_this_onnxruntime_rounds_otherwise_is_left_alone(monkeypatch):
     read = code_arithmetic.kernel_attributes
-    monkeypatch.setattr(code_arithmetic, "kernel_attributes", lambda *a: read(*a) | {"add_y_zero": 0})
+    monkeypatch.setattr(
+        code_arithmetic, "kernel_attributes", lambda *a: read(*a) | {"add_y_zero": 0}
+    )
     g = Qdq()
     proto = g.model(g.quantized(g.op("Add", g.quantized(g.input(99)), g.quantized(g.input(99)))))
     assert not kernels_with_the_same_bits(proto, [noise(99), noise(99, seed=1)])

@@ -10,10 +10,10 @@ from torch import nn
 from flows import prepared, stubbed
 from helpers import eager, export, integer_weights, on_haswell, run_stock
 from qonnx_runtime import Session
-from qonnx_runtime._loading import load_model
+from qonnx_runtime._files.loading import load_model
 from qonnx_runtime._library import options_with_kernels
-from qonnx_runtime._rewrites.plans import rewrite_for_cpu
 from qonnx_runtime._rewrites import signed_weights
+from qonnx_runtime._rewrites.plans import rewrite_for_cpu
 
 
 @pytest.fixture

@@ -57,4 +57,4 @@ class Aliases:
 def _shares_memory(a: Tensor, b: Tensor) -> bool:
     if a.layout != torch.strided or b.layout != torch.strided or not a.numel():
         return False
-    return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
+    return a.untyped_storage() is b.untyped_storage()

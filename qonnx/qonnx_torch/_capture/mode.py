@@ -15,6 +15,7 @@ import torch
 import torch.fx.traceback
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode, redispatch_function
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from qonnx_runtime import QonnxError
 from qonnx_runtime._grid import Grid
@@ -63,9 +64,10 @@ class CaptureMode(TorchFunctionMode):
         self._state_names = {
             id(t): n for n, t in (*model.named_buffers(), *model.named_parameters())
         }
-        # These are keyed by id, and hold their tensor so that the id is not used again.
-        self._snapshots: dict[int, tuple[Tensor, Tensor]] = {}
-        self._weights: dict[int, tuple[Tensor, WeightQuantizer]] = {}
+        # Weak, so that a rounded weight is held once, as its snapshot.
+        self._snapshots, self._weights = WeakTensorKeyDictionary(), WeakTensorKeyDictionary()
+        # Held so that their addresses are not used again.
+        self._named: list[Tensor] = []
         self._dequantized: dict[tuple[Any, ...], tuple[Tensor, Tensor]] = {}
 
     def __torch_function__(
@@ -144,11 +146,12 @@ class CaptureMode(TorchFunctionMode):
             result, name = func(*args, **kwargs), operator_name(func)
             if func in GRID_OF and result.dtype == torch.float32:
                 grid = self._grid(func, args)
-                codes = grid.codes(args[0].detach().numpy())
+                # Handing the weight itself to NumPy would end its sharing with the user's.
+                codes = grid.codes(args[0].detach().clone().numpy())
                 own = WeightQuantizer("", None, grid, codes, grid.levels(codes))
-                self._weights[id(result)] = result, own
+                self._weights[result] = own
             elif weight := known_weight(name, args, kwargs, result):
-                self._weights[id(result)] = result, weight
+                self._weights[result] = weight
             elif args and isinstance(args[0], Tensor):
                 view = Tensor.detach if func == _GET_DATA else func
                 self._aliases.note_views(view, args, kwargs, result)
@@ -212,27 +215,24 @@ class CaptureMode(TorchFunctionMode):
         if is_traced(tensor):
             return tensor
         base = self._aliases.base_of(tensor)
-        if (
-            base is not tensor
-            and id(base) in self._weights
-            and self._weights[id(base)][1].has_blocks
-        ):
+        if base is not tensor and base in self._weights and self._weights[base].has_blocks:
             # Its values alone would not give the blocks away.
             return self._aliases.same_view(tensor, self._enter(base))
         weight = None
         with outside_the_trace():
-            snapshot = self._snapshots.get(id(tensor), (None, None))[1]
+            snapshot = self._snapshots.get(tensor)
             if snapshot is None or not _same(snapshot, tensor):
                 snapshot = tensor.detach().clone()
-                self._snapshots[id(tensor)] = tensor, snapshot
+                self._snapshots[tensor] = snapshot
+                self._named.append(snapshot)
             if name := self._state_names.get(id(tensor)):
                 self.constant_names[snapshot.data_ptr()] = name
             if (line := self._provenance.rounded_at(tensor)) is not None:
                 self.rounded_constants[snapshot.data_ptr()] = line
-            known = self._weights.get(id(tensor), (None, None))[1]
+            known = self._weights.get(tensor)
             if known is not None and np.array_equal(known.values, snapshot.numpy()):
                 name = self.names.unique(self._whereabouts.path, "weight")
-                weight = replace(known, name=name, values=snapshot.numpy())
+                weight = self._weights[tensor] = replace(known, name=name, values=snapshot.numpy())
         return snapshot if weight is None else self._mark(snapshot, weight)
 
     def _writable(self, tensor: Tensor) -> Tensor:

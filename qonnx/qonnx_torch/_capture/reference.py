@@ -19,7 +19,7 @@ from qonnx_torch._capture.flows.converted import QuantizedTensors
 from qonnx_torch._capture.flows.exported import as_module, switch_to_eval
 from qonnx_torch._capture.flows.observers import freeze_observers
 from qonnx_torch._capture.flows.precision import widen
-from qonnx_torch._capture.signature import Inputs
+from qonnx_torch._capture.signature import Inputs, is_cache, result_parts
 from qonnx_torch._capture.torch_internals import unwrapped
 from qonnx_torch._capture.whereabouts import Whereabouts, current_line, raising_line
 from qonnx_torch._copying import moved_to_cpu, private_copy
@@ -44,10 +44,18 @@ def plain_settings() -> Iterator[None]:
 
 
 class Reference:
-    def __init__(self, model: Exportable, args: Any, kwargs: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self,
+        model: Exportable,
+        args: Any,
+        kwargs: Mapping[str, Any] | None,
+        copies: dict[int, Any] | None = None,
+    ) -> None:
         if isinstance(model, ExportedProgram) and args is None and kwargs is None:
             args, kwargs = model.example_inputs or (None, None)
-        self.model = moved_to_cpu(private_copy(unwrapped(as_module(model)))).requires_grad_(False)
+        self.model = moved_to_cpu(private_copy(unwrapped(as_module(model)), copies)).requires_grad_(
+            False
+        )
         switch_to_eval(self.model)
         for module in self.model.modules():
             if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
@@ -65,6 +73,8 @@ class Reference:
         cautions = Cautions(self.whereabouts)
         self.outputs = self.run(self.inputs.tensors, cautions)
         self.cautions += cautions.texts()
+        if any(map(is_cache, result_parts(self.inputs.first_result))):
+            self.notes.append("The file takes and gives no key-value cache.")
         self._require_same_answer_twice()
 
     def call(

@@ -93,10 +93,28 @@ def by_name(
     return named | kwargs
 
 
+def is_cache(value: Any) -> bool:
+    """transformers' decoders return one by default. Without one going in, it is of no use."""
+    kinds = type(value).__mro__
+    return any(
+        (kind.__module__, kind.__name__) == ("transformers.cache_utils", "Cache") for kind in kinds
+    )
+
+
+def result_parts(result: Any) -> list[Any]:
+    return list(
+        result.values()
+        if isinstance(result, Mapping)
+        else result
+        if isinstance(result, tuple | list)
+        else []
+    )
+
+
 def _flatten_result(result: Any, name: str) -> dict[str, Tensor]:
     if isinstance(result, Tensor):
         return {_identifier(name) or "output": result}
-    if result is None:
+    if result is None or is_cache(result):
         return {}
     if isinstance(result, Mapping):
         items = list(result.items())
@@ -107,8 +125,7 @@ def _flatten_result(result: Any, name: str) -> dict[str, Tensor]:
     else:
         raise QonnxError(
             f"The model returns a {type(result).__name__}{f' as {name}' if name else ''}, but ONNX "
-            "outputs are tensors. Wrap it in a module that returns tensors only; for a language "
-            "model's cache, pass kwargs={'use_cache': False}."
+            "outputs are tensors. Wrap it in a module that returns tensors only."
         )
     outputs: dict[str, Tensor] = {}
     for key, item in items:

@@ -28,6 +28,11 @@ _IN_PLACE_OPERATORS = {
 } | {"__setitem__"}
 
 
+def copy_on_write(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy that shares the memory until either is written to, or asked for its address."""
+    return torch._lazy_clone(tensor)
+
+
 def is_traced(value: Any) -> bool:
     """Whether `value` stands for something that only the model's inputs decide."""
     if isinstance(value, torch.Tensor):

@@ -11,9 +11,10 @@ from torch.utils._pytree import tree_leaves
 
 from qonnx_runtime import QonnxError
 from qonnx_torch._capture.reference import Exportable, Reference, plain_settings
-from qonnx_torch._capture.signature import by_name
+from qonnx_torch._capture.signature import by_name, is_cache
 from qonnx_torch._deployed.module import Graph
-from qonnx_torch._export.api import export_reference
+from qonnx_torch._export.settings import Settings
+from qonnx_torch._export.stages import check, translate_and_lower
 
 
 def as_deployed(
@@ -31,8 +32,9 @@ def as_deployed(
     """
     with plain_settings():
         reference = Reference(model, args, kwargs)
-    proto = export_reference(reference, dynamic_shapes=dynamic_shapes).result.model
-    deployed = _Deployed(Graph(proto), reference)
+    draft = translate_and_lower(reference, Settings(dynamic_shapes=dynamic_shapes))
+    check(draft)
+    deployed = _Deployed(Graph(draft.model), reference)
     if deployed.inexact:
         warnings.warn(
             f"The last bits of {', '.join(deployed.inexact)} can differ from onnxruntime's, and "
@@ -78,4 +80,4 @@ def _like(template: Any, tensors: Iterator[Tensor]) -> Any:
     if isinstance(template, tuple | list):
         parts = [_like(item, tensors) for item in template]
         return type(template)(*parts) if hasattr(template, "_fields") else type(template)(parts)
-    return template
+    return None if is_cache(template) else template

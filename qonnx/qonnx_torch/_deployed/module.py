@@ -11,9 +11,9 @@ import torch
 from onnx.reference import ReferenceEvaluator
 from torch import Tensor, nn
 
+from qonnx_runtime._files.loading import inline_functions, load_model
 from qonnx_runtime._graph import constant, first_input, is_op, only_consumer, producer, scalar
 from qonnx_runtime._layers import kernels_of
-from qonnx_runtime._loading import inline_functions, load_model
 from qonnx_torch._deployed.integer_kernels import TO_CODES, Operand, layer_to_floats
 from qonnx_torch._deployed.operators import EXACT, OPERATORS
 
@@ -26,9 +26,9 @@ _AS_WRITTEN = ("QLinearConcat", "QLinearLeakyRelu")
 
 
 class Graph(nn.Module):
-    def __init__(self, proto: onnx.ModelProto) -> None:
+    def __init__(self, exported: ir.Model) -> None:
         super().__init__()
-        model = load_model(proto)
+        model = load_model(exported)
         inline_functions(model)
         self._graph, self._opsets = model.graph, dict(model.opset_imports)
         self._kernels = kernels_of(model)

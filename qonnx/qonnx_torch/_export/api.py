@@ -1,30 +1,26 @@
-"""`export_quantized`: capture, translate, lower, check, save."""
+"""`export_quantized`: its options, and where its files go."""
 
+import io
 import os
-import warnings
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, Never
 
 import onnx
 import onnx_ir as ir
 
 from qonnx_runtime import QonnxError
 from qonnx_runtime._errors import brief
-from qonnx_runtime._parity.engine import judge
-from qonnx_runtime._parity.record import Record
+from qonnx_runtime._files import saving
+from qonnx_runtime._files.external_data import weight_bytes
 from qonnx_runtime._parity.reference_file import to_bytes
 from qonnx_runtime._parity.report import ParityReport
-from qonnx_runtime._saving import check_destination, save
-from qonnx_torch._capture.axes import requested_axes
+from qonnx_runtime._targets import target_named
 from qonnx_torch._capture.reference import Exportable, Reference, plain_settings
-from qonnx_torch._export.lower import lower
-from qonnx_torch._export.naming import interface_names
-from qonnx_torch._export.summary import summarize
-from qonnx_torch._export.translate import translate
-from qonnx_torch._record.tracing import trace
+from qonnx_torch._copying import borrowed_weights
+from qonnx_torch._export.settings import Settings, refuse_options
+from qonnx_torch._export.stages import check, translate_and_lower
 
 
 @dataclass(frozen=True)
@@ -41,16 +37,22 @@ class ExportResult:
 def export_quantized(
     model: Exportable,
     args: Any = None,
-    f: str | os.PathLike[str] | None = None,
+    f: str | os.PathLike[str] | BinaryIO | None = None,
     *,
     kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Mapping[str, Any] | Sequence[Any] | None = None,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
+    target: str = "onnxruntime",
+    opset_version: int | None = None,
+    external_data: bool | None = None,
+    inline_functions: bool = False,
+    pack_weights: bool = False,
     strict: bool = False,
     exact: bool = False,
     reference: str | os.PathLike[str] | None = None,
     verbose: bool = True,
+    **unknown: Never,
 ) -> ExportResult:
     """Export `model`, as it runs in eval mode, to standard QDQ ONNX.
 
@@ -61,12 +63,19 @@ def export_quantized(
         model: Any `torch.nn.Module`, or a `torch.export.ExportedProgram`.
         args: Example inputs, as a tuple. Typical data makes the check most telling. They may be
             left out if the model says what it takes, as one from `quantize` does.
-        f: Where to save the file. If None, it is only returned.
+        f: A path, or a file object for bytes. If None, it is only returned.
         kwargs: Example inputs by keyword.
         dynamic_shapes: As for `torch.onnx.export`. By default the batch axis is dynamic where the
             model allows. `{}` fixes every size.
         input_names: Names for the file's first inputs. By default those in `forward`.
         output_names: Names for its first outputs.
+        target: The runtime that the file is for: "onnxruntime" (any CPU), "vnni", "arm", "cuda",
+            "openvino", "openvino-vnni" or "tensorrt".
+        opset_version: From 17 to 23. By default 21, and 20 for TensorRT.
+        external_data: Save the weights beside the file, as `<f>.data`. By default only if they
+            exceed ONNX's limit of 2 GB; `.model` then refers to them and does not hold them.
+        inline_functions: Write no model-local functions, for tools that cannot read them.
+        pack_weights: Store weights of 4 bits or fewer two to a byte.
         strict: Fail if a quantizer cannot become QDQ, instead of keeping it as float arithmetic.
         exact: Keep every bit of each quantizer's arithmetic. Layers then run in float.
         reference: Also save here what PyTorch computed on the example, for `qonnx verify`.
@@ -76,88 +85,75 @@ def export_quantized(
         `.model` (an `onnx.ModelProto`), `.path`, `.parity` (as from `validate_parity`) and
         `.summary`.
     """
+    refuse_options(unknown)
     if isinstance(args, str | os.PathLike):
         raise QonnxError(f"Expected example inputs, but got a path. Pass it as f={args!r}.")
-    path = None if f is None else check_destination(f)
-    record_path = None if reference is None else check_destination(reference)
-    if path and record_path and path.resolve() == record_path.resolve():
-        raise QonnxError(f"The model and the reference would both be '{path}'. Rename one.")
-    with plain_settings():
-        source = Reference(model, args, kwargs)
-    result, record = export_reference(
-        source, path, dynamic_shapes, input_names, output_names, strict, exact
+    settings = Settings(
+        dynamic_shapes=dynamic_shapes,
+        input_names=input_names,
+        output_names=output_names,
+        target=target_named(target),
+        opset_version=opset_version,
+        inline_functions=inline_functions,
+        pack_weights=pack_weights,
+        strict=strict,
+        exact=exact,
     )
-    files = {} if path is None else {path: result.model.SerializeToString()}
-    save(files if record_path is None else {**files, record_path: to_bytes(record)})
-    if verbose:
-        print(result.summary)
-    return result
-
-
-class Exported(NamedTuple):
-    result: ExportResult
-    example: Record
-
-
-def export_reference(
-    reference: Reference,
-    path: Path | None = None,
-    dynamic_shapes: Any = None,
-    input_names: Sequence[str] | None = None,
-    output_names: Sequence[str] | None = None,
-    strict: bool = False,
-    exact: bool = False,
-) -> Exported:
-    """All but the saving."""
-    with plain_settings():
-        inputs = interface_names("input_names", input_names, reference.inputs.names)
-        defaults = [f"{name}_output" if name in inputs else name for name in reference.outputs]
-        outputs = interface_names("output_names", output_names, defaults)
-        if twice := [name for name, count in Counter(inputs + outputs).items() if count > 1]:
-            raise QonnxError(f"Two inputs or outputs are named '{twice[0]}'. Rename one.")
-        traced = trace(reference, requested_axes(reference.inputs, dynamic_shapes), exact=exact)
-        if strict and traced.findings.kept:
-            places = "\n".join(f"  {kept}" for kept in traced.findings.kept)
-            raise QonnxError(f"strict=True, but these quantizers cannot become QDQ:\n{places}")
-        lowered = lower(translate(traced), inputs, outputs, exact)
-
-    proto = _serialize(lowered.model)
-    parity = _require_parity(proto, traced.example, "on the example inputs")
-    for size, record in traced.resized.items():
-        _require_parity(proto, record, f"at {size}")
-    title = f"Exported {type(reference.model).__name__}" + (f" to {path}" if path else "")
-    cautions = list(reference.cautions)
-    if not (lowered.manifest.activations or lowered.manifest.weights or traced.findings.kept):
-        cautions.append("The model has no quantizer, so the file is in float. See `quantize`.")
-    for caution in cautions:
-        warnings.warn(caution, stacklevel=3)
-    summary = summarize(title, proto, lowered, parity, traced, reference, cautions)
-    return Exported(ExportResult(proto, path, parity, summary), traced.example)
-
-
-def _serialize(model: ir.Model) -> onnx.ModelProto:
-    constants = [value.const_value for value in model.graph.initializers.values()]
-    if (
-        sum(tensor.nbytes for tensor in constants if tensor is not None)
-        > onnx.checker.MAXIMUM_PROTOBUF
-    ):
-        raise QonnxError("The file would exceed 2 GB, which is not supported. Export it in parts.")
-    proto = ir.to_proto(model)
-    try:
-        onnx.checker.check_model(proto, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+    path, record_path = _destinations(f, reference, external_data)
+    with borrowed_weights(model) as copies:
+        with plain_settings():
+            source = Reference(model, args, kwargs, copies)
+        draft = translate_and_lower(source, settings)
+        del source
+    size = weight_bytes(draft.model)
+    if size > saving.LARGEST_WEIGHTS and (path is None or external_data is False):
         raise QonnxError(
-            f"The translated graph is not valid ONNX, so nothing was saved ({brief(error)}). "
-            "Write the step that it names with other operators."
-        ) from error
-    return proto
-
-
-def _require_parity(proto: onnx.ModelProto, record: Record, when: str) -> ParityReport:
-    report = judge(proto, record)
-    if not report.ok:
-        raise QonnxError(
-            f"The file does not match PyTorch {when}, so it was not saved. The first row that "
-            f"fails names the place.\n{report}"
+            f"The weights take {size / 2**30:.1f} GiB, and one ONNX file holds under 2. Pass a "
+            "path as f, and leave external_data out."
         )
-    return report
+    parity = check(draft)
+    summary = draft.summary.text(draft.model, parity, path)
+
+    files = {} if record_path is None else {record_path: to_bytes(draft.example)}
+    if path is not None:
+        saving.save_model(draft.model, path, external_data, files)
+    else:
+        _write_stream(draft.model, f)
+        saving.save(files)
+    if path is not None and size > saving.LARGEST_WEIGHTS:
+        proto = onnx.load(path, format="protobuf", load_external_data=False)
+    else:
+        proto = ir.to_proto(draft.model)
+    if verbose:
+        print(summary)
+    return ExportResult(proto, path, parity, summary)
+
+
+def _destinations(f: Any, reference: Any, external_data: Any) -> tuple[Path | None, Path | None]:
+    is_stream = hasattr(f, "write") and not isinstance(f, os.PathLike)
+    if is_stream and (isinstance(f, io.TextIOBase) or getattr(f, "closed", False)):
+        raise QonnxError('Expected a file object that is open for bytes, as from open(path, "wb").')
+    path = None if f is None or is_stream else saving.check_destination(f)
+    if not isinstance(external_data, bool | None) or (external_data and path is None):
+        raise QonnxError("Expected external_data to be True or False. True needs a path as f.")
+    record_path = None if reference is None else saving.check_destination(reference)
+    if (
+        path
+        and record_path
+        and record_path.resolve() in (path.resolve(), saving.data_path(path).resolve())
+    ):
+        raise QonnxError(f"The model and the reference would both be '{record_path}'. Rename one.")
+    return path, record_path
+
+
+def _write_stream(model: ir.Model, stream: Any) -> None:
+    rest = memoryview(b"" if stream is None else ir.to_proto(model).SerializeToString())
+    try:
+        while rest:
+            # An unbuffered stream may take only a part.
+            written = stream.write(rest.tobytes())
+            rest = rest[written if isinstance(written, int) else len(rest) :]
+    except (OSError, TypeError, ValueError) as error:
+        raise QonnxError(
+            f"Cannot write to the file object ({brief(error)}). Pass a path."
+        ) from error

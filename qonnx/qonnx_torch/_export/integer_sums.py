@@ -44,9 +44,7 @@ def write_integer_sums(layer: Layer, weight: IntegerWeight, x: Codes, store: Wei
     assert quantizer is not None
     builder, is_conv = Builder(node, str(node.name)), node.op_type == "Conv"
     # onnxruntime has no fast ConvInteger for int8 weights.
-    unsigned = is_conv or weight.saturates(x.top)
-    if unsigned and not is_conv:
-        store.slowed.append(quantizer.name)
+    unsigned = is_conv or store.needs_unsigned(quantizer, weight, x.top)
     form = Form.UNSIGNED if unsigned else Form.CODES
     stored = store.add(node, quantizer, weight, form, transposed=not is_conv and layer.axis == 0)
     dtype, zero_point = weight.container(unsigned)

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from qonnx_runtime._graph import constant, first_input, is_op, only_consumer, operand, producer
+from qonnx_runtime._layers import FLOAT_LAYERS
 from qonnx_torch._capture.quantizers import WeightQuantizer
 from qonnx_torch._export.marks import get_mark
 
@@ -31,6 +32,16 @@ class Layer:
         assert self.quantized_weight is not None
         outputs, inputs, *_ = self.quantized_weight.codes.shape
         return inputs == 1 and self.node.attributes.get_int("group", 1) == outputs > 1
+
+
+def results_of_layers(graph: ir.Graph) -> set[ir.Value | None]:
+    """The values whose last bits depend on the order of a layer's sums."""
+    results: set[ir.Value | None] = set()
+    for node in graph:
+        passes_on = is_op(node, "BatchNormalization", "Add") and results.intersection(node.inputs)
+        if passes_on or is_op(node, *FLOAT_LAYERS):
+            results.update(node.outputs)
+    return results
 
 
 def find_layer(node: ir.Node) -> Layer | None:

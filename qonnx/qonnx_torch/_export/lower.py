@@ -8,6 +8,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from qonnx_runtime import _manifest
+from qonnx_runtime._files.loading import inline_functions
 from qonnx_runtime._graph import first_input
 from qonnx_torch._capture.quantizers import RoundingStep, WeightQuantizer
 from qonnx_torch._export import marks
@@ -24,7 +25,9 @@ from qonnx_torch._export.passes.lower_layers import lower_layers
 from qonnx_torch._export.passes.lower_recurrences import lower_recurrences
 from qonnx_torch._export.passes.lower_weights import lower_weights
 from qonnx_torch._export.passes.repeat_quantizers import repeat_quantizers
+from qonnx_torch._export.passes.set_opset import set_opset
 from qonnx_torch._export.passes.simplify_pooling import simplify_pooling
+from qonnx_torch._export.settings import Settings
 from qonnx_torch._export.weight_store import WeightStore
 
 
@@ -40,8 +43,11 @@ class Lowered:
     dynamic_quantizers: int
 
 
-def lower(model: ir.Model, inputs: Sequence[str], outputs: Sequence[str], exact: bool) -> Lowered:
-    graph, store = model.graph, WeightStore()
+def lower(
+    model: ir.Model, inputs: Sequence[str], outputs: Sequence[str], settings: Settings
+) -> Lowered:
+    graph, exact, target = model.graph, settings.exact, settings.target
+    store = WeightStore(target, settings.pack_weights)
     lower_recurrences(graph)
     dynamic = lower_dynamic(graph)
     simplify_pooling(graph)
@@ -53,11 +59,12 @@ def lower(model: ir.Model, inputs: Sequence[str], outputs: Sequence[str], exact:
     if not exact:
         repeat_quantizers(graph)
         lower_layers(graph, store)
-        fuse_operators(graph)
+        fuse_operators(graph, after_layers=target.plain_pairs)
     lower_integer_products(graph, store)
     lower_weights(graph, store)
-    activations = lower_activations(graph, exact)
+    activations = lower_activations(graph, exact, target)
     steps = dynamic + _unmark_rounding_steps(graph)
+    set_opset(model, settings.opset)
     attach_functions(model)
 
     del model.opset_imports[marks.DOMAIN]
@@ -65,13 +72,17 @@ def lower(model: ir.Model, inputs: Sequence[str], outputs: Sequence[str], exact:
     common.RemoveUnusedOpsetsPass()(model)
     name_interface(graph, inputs, outputs)
     common.NameFixPass()(model)
+    tensors = [tensor_name(codes) for _, codes in activations]
+    if settings.inline_functions or target.plain_pairs:
+        inline_functions(model)
+        common.RemoveUnusedOpsetsPass()(model)
     strip_notes(model)
     model.producer_name = "qonnx-toolchain"
     model.producer_version = importlib.metadata.version(model.producer_name)
 
-    manifest = _manifest.Manifest(weights=store.entries, exact=exact)
-    for mark, codes in activations:
-        manifest.activations.append(_manifest.Activation(mark.name, tensor_name(codes), mark.grid))
+    manifest = _manifest.Manifest(weights=store.entries, exact=exact, target=target.name)
+    for (mark, _), tensor in zip(activations, tensors, strict=True):
+        manifest.activations.append(_manifest.Activation(mark.name, tensor, mark.grid, mark.shift))
     for name, value in steps:
         manifest.activations.append(_manifest.Activation(name, str(value.name), None))
     manifest.write(model)

@@ -41,6 +41,8 @@ class Activation:
     # It is the last step of an integer kernel, which moves about this share of its codes.
     is_fused: bool = False
     moved: float = 0.0
+    # The file's codes are the grid's plus this.
+    shift: int = 0
 
     @property
     def has_even_thresholds(self) -> bool:

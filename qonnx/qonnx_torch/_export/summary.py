@@ -1,73 +1,100 @@
 """Tell the user what went into the file, and how it will run."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-import onnx
+import onnx_ir as ir
 
+from qonnx_runtime._files.external_data import LARGE, weight_bytes
 from qonnx_runtime._inputs import describe, describe_inputs
 from qonnx_runtime._layers import FLOAT_LAYERS, INTEGER_LAYERS
-from qonnx_runtime._loading import load_model
 from qonnx_runtime._ort import optimize
 from qonnx_runtime._parity.report import ParityReport
 from qonnx_runtime._tables import listed
+from qonnx_runtime._targets import DEFAULT, target_named
 from qonnx_torch._capture.reference import Reference
 from qonnx_torch._export.listing import list_quantizers
 from qonnx_torch._export.lower import Lowered
 from qonnx_torch._record.tracing import Traced
 
 
-def summarize(
-    title: str,
-    proto: onnx.ModelProto,
-    lowered: Lowered,
-    parity: ParityReport,
-    traced: Traced,
-    reference: Reference,
-    cautions: Sequence[str],
-) -> str:
-    graph, manifest = lowered.model.graph, lowered.manifest
-    layers = sum(node.op_type in (*FLOAT_LAYERS, *INTEGER_LAYERS) for node in graph.all_nodes())
-    kernels = Counter(node.op_type for node in optimize(load_model(proto)).graph.all_nodes())
-    integer = sum(kernels[name] for name in INTEGER_LAYERS)
-    functions = Counter(node.op_type for node in graph if node.domain)
-    quantizers = f"{len(manifest.weights)} weights, {len(lowered.activations)} activations"
-    if lowered.dynamic_quantizers:
-        quantizers += f", {lowered.dynamic_quantizers} dynamic"
-    rows = {
-        "inputs": "; ".join(map(str, describe_inputs(lowered.model))),
-        "outputs": "; ".join(str(describe(value)) for value in graph.outputs),
-        "quantized": quantizers,
-        "functions": ", ".join(f"{count} {name}" for name, count in functions.items()),
-        "layers": f"{integer} of {layers} run in integers in onnxruntime" if layers else "",
-        "parity": parity.headline() + "".join(f"; also at {size}" for size in traced.resized),
-    }
-    lines = [f"{title} ({_size(proto.ByteSize())})"]
-    lines += [f"  {label:10} {text}" for label, text in rows.items() if text]
-    lines += [f"  {'quantizer':10} {row}" for row in list_quantizers(lowered, reference.declared)]
-    lines += [f"  {'in float':10} {kept}" for kept in traced.findings.kept]
-    lines += [f"  {'warning':10} {caution}" for caution in cautions]
-    notes = reference.notes + traced.notes + _notes(lowered, kernels)
-    return "\n".join(lines + [f"  {'note':10} {note}" for note in notes])
+class Summary:
+    """It keeps no tensor of the model's."""
 
+    def __init__(
+        self, lowered: Lowered, traced: Traced, reference: Reference, cautions: Sequence[str]
+    ) -> None:
+        graph, manifest = lowered.model.graph, lowered.manifest
+        functions = Counter(node.op_type for node in graph if node.domain)
+        quantizers = f"{len(manifest.weights)} weights, {len(lowered.activations)} activations"
+        if lowered.dynamic_quantizers:
+            quantizers += f", {lowered.dynamic_quantizers} dynamic"
+        self._name = type(reference.model).__name__
+        self._target = target_named(manifest.target)
+        self._head = [
+            ("target", "" if self._target is DEFAULT else self._target.name),
+            ("inputs", "; ".join(map(str, describe_inputs(lowered.model)))),
+            ("outputs", "; ".join(str(describe(value)) for value in graph.outputs)),
+            ("quantized", quantizers),
+            ("functions", ", ".join(f"{count} {name}" for name, count in functions.items())),
+        ]
+        self._tail = [
+            *(("quantizer", row) for row in list_quantizers(lowered, reference.declared)),
+            *(("in float", str(kept)) for kept in traced.findings.kept),
+            *(("warning", caution) for caution in cautions),
+            *(("note", note) for note in reference.notes + traced.notes),
+        ]
+        self._sizes = "".join(f"; also at {size}" for size in traced.resized)
+        self._moved = max((mark.moved for mark in lowered.activations), default=0)
+        self._unsigned = lowered.unsigned
 
-def _notes(lowered: Lowered, kernels: Counter[str]) -> list[str]:
-    notes = []
-    if rounding := [name for name in kernels if name.startswith(("QLinear", "QGemm"))]:
-        moved = max(mark.moved for mark in lowered.activations)
-        share = f", by estimate {moved:.2%} of them in the worst layer" if moved >= 5e-5 else ""
-        notes.append(
-            f"Fused into {listed(rounding)}, a few codes can differ from PyTorch's by one "
-            f"step{share}. exact=True forbids that."
+    def text(self, model: ir.Model, parity: ParityReport, path: Path | None) -> str:
+        kernels: Counter[str] = Counter()
+        layers = sum(
+            node.op_type in (*FLOAT_LAYERS, *INTEGER_LAYERS) for node in model.graph.all_nodes()
         )
-    if lowered.unsigned:
-        notes.append(
-            f"{listed(lowered.unsigned)}: stored as uint8, since int8 could saturate on x86 "
-            "without VNNI. That takes 1.6 to 3 times as long, except in Session on a CPU with "
-            "VNNI. 7-bit inputs or weights avoid it."
-        )
-    return notes
+        if self._target.fuses_layers:
+            kernels.update(node.op_type for node in optimize(model).graph.all_nodes())
+        integer = sum(kernels[name] for name in INTEGER_LAYERS)
+        rows = [
+            *self._head,
+            (
+                "layers",
+                f"{integer} of {layers} run in integers in onnxruntime"
+                if layers and kernels
+                else "",
+            ),
+            ("parity", parity.headline() + self._sizes),
+            *self._tail,
+            *(("note", note) for note in self._notes(kernels)),
+        ]
+        title = f"Exported {self._name}{f' to {path}' if path else ''} ({_size(model)})"
+        return "\n".join([title, *(f"  {label:10} {text}" for label, text in rows if text)])
+
+    def _notes(self, kernels: Counter[str]) -> Iterator[str]:
+        if rounding := [name for name in kernels if name.startswith(("QLinear", "QGemm"))]:
+            share = (
+                f", by estimate {self._moved:.2%} of them in the worst layer"
+                if self._moved >= 5e-5
+                else ""
+            )
+            yield (
+                f"Fused into {listed(rounding)}, a few codes can differ from PyTorch's by one "
+                f"step{share}. exact=True forbids that."
+            )
+        if self._unsigned:
+            yield (
+                f"{listed(self._unsigned)}: stored as uint8, since int8 could saturate on x86 "
+                "without VNNI. That takes 1.6 to 3 times as long, except in Session on a CPU with "
+                "VNNI. 7-bit inputs or weights avoid it."
+            )
+        if not self._target.fuses_layers:
+            yield f"Checked against the rules of {self._target.name}, and run in onnxruntime only."
 
 
-def _size(count: int) -> str:
+def _size(model: ir.Model) -> str:
+    count = weight_bytes(model)
+    if count <= LARGE:
+        count = ir.to_proto(model).ByteSize()
     return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"

@@ -10,7 +10,7 @@ from typing import Any
 import onnx_ir as ir
 import torch
 from onnx_ir.passes import common
-from onnxscript import opset21 as op
+from onnxscript import opset18 as op
 from onnxscript import optimizer
 from torch.export import ExportedProgram
 
@@ -28,13 +28,14 @@ from qonnx_torch._record.tracing import Traced
 
 aten = torch.ops.aten
 _PENDING = "qonnx_pending"
-_IR_VERSION = 10
+# PyTorch translates to none before this. `set_opset` goes on from there.
+_OLDEST_TRANSLATED = 18
 
 # The index of a quantizer, the name of a function, or the mark itself.
 _Pending = int | str | marks.Dynamic | marks.Recurrence
 
 
-def translate(traced: Traced) -> ir.Model:
+def translate(traced: Traced, opset: int) -> ir.Model:
     """This uses up the captured graph."""
     capture = traced.capture
     traced.findings.apply(capture)
@@ -42,10 +43,9 @@ def translate(traced: Traced) -> ir.Model:
     capture.program.graph_module.recompile()
     try:
         with quiet(), _no_exporter_logs():
-            model = _translator()(capture.program)
+            model = _translator(min(max(opset, _OLDEST_TRANSLATED), OPSET))(capture.program)
     except Exception as error:
         raise QonnxError(_explain(error)) from error
-    model.ir_version = _IR_VERSION
     model.opset_imports[marks.DOMAIN] = 1
     for node in model.graph:
         if (pending := node.meta.get(_PENDING)) is not None:
@@ -77,7 +77,7 @@ def _mark_for(node: ir.Node, pending: _Pending, capture: Capture) -> marks.Mark:
 
 
 @functools.cache
-def _translator() -> Callable[[ExportedProgram], ir.Model]:
+def _translator(opset: int) -> Callable[[ExportedProgram], ir.Model]:
     def placeholder(x: Any, pending: _Pending, *others: Any) -> Any:
         y = op.Sum(x, *others)
         y.producer().meta[_PENDING] = pending
@@ -113,7 +113,7 @@ def _translator() -> Callable[[ExportedProgram], ir.Model]:
         aten.hardsigmoid.default: hardsigmoid,
         aten.hardswish.default: hardswish,
     }
-    return onnx_translator(OPSET, ours)
+    return onnx_translator(opset, ours)
 
 
 def _make_clamp_bounds_alike(capture: Capture) -> None:

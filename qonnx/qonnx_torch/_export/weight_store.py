@@ -2,14 +2,20 @@
 
 import enum
 import hashlib
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
 
+from qonnx_runtime import QonnxError
 from qonnx_runtime._graph import Builder
 from qonnx_runtime._manifest import Weight
+from qonnx_runtime._targets import Target
 from qonnx_torch._capture.quantizers import WeightQuantizer
 from qonnx_torch._export.integer_weight import IntegerWeight
+
+_NIBBLE = ir.DataType.UINT4.numpy()
+_ONE, _ZERO = np.array([1]), np.array([0])
 
 
 class Form(enum.Enum):
@@ -24,11 +30,25 @@ class Form(enum.Enum):
 
 
 class WeightStore:
-    def __init__(self) -> None:
+    def __init__(self, target: Target, packs: bool) -> None:
+        self.target, self._packs = target, packs
         self.entries: list[Weight] = []
         # Those that are stored as uint8 only because int8 could saturate.
         self.slowed: list[str] = []
         self._stored: dict[tuple[object, ...], ir.Value] = {}
+
+    def needs_unsigned(self, quantizer: WeightQuantizer, weight: IntegerWeight, top: int) -> bool:
+        """Whether it could saturate on the target as int8, given input codes up to `top`."""
+        if not self.target.saturates or not weight.saturates(top):
+            return False
+        if self.target.plain_pairs:
+            raise QonnxError(
+                f"With the weight {quantizer.name}, {self.target.name} can saturate on x86 without "
+                f'VNNI. Use quantize(..., target="{self.target.name}") or 7 bits on one side, or '
+                f'export for "{self.target.name}-vnni" if every CPU has VNNI.'
+            )
+        self.slowed.append(quantizer.name)
+        return True
 
     def add(
         self,
@@ -46,10 +66,18 @@ class WeightStore:
         stored = (weight.stored_values + zero_point).astype(dtype)
         stored = stored if quantizer.codes.ndim else stored.reshape(())
         stored = np.asarray(stored.T if transposed else stored, order="C")
-        result = self._once(builder, stored)
         shift = weight.shift + zero_point * (1 + weight.is_halved)
-        mapping = weight.multiplier, shift, weight.axis, transposed, weight.is_halved
-        self.entries.append(Weight(quantizer.name, str(result.name), quantizer.grid, *mapping))
+        entry = Weight(
+            quantizer.name,
+            "",
+            quantizer.grid,
+            weight.multiplier,
+            shift,
+            weight.axis,
+            transposed,
+            weight.is_halved,
+        )
+        result = self._packed(builder, entry, weight, stored) or self._once(builder, entry, stored)
         if form in (Form.CODES, Form.UNSIGNED):
             return result
 
@@ -58,7 +86,7 @@ class WeightStore:
             operand = builder.constant(role, array.T if transposed else array)
             return builder.node(op_type, op_type, [result, operand])
 
-        if form is Form.ARITHMETIC:
+        if form is Form.ARITHMETIC and not self.target.plain_pairs:
             result = builder.node("Cast", "Cast", [result], to=ir.DataType.FLOAT)
             if zero_point:
                 result = apply("Sub", "zero_point", np.array([zero_point]))
@@ -77,20 +105,59 @@ class WeightStore:
 
     def add_codes(self, builder: Builder, quantizer: WeightQuantizer, dtype: np.dtype) -> ir.Value:
         """Its codes as they are."""
-        result = self._once(builder, quantizer.codes.astype(dtype, order="C"))
-        mapping = np.array([1]), np.array([0]), 0, False, False
-        self.entries.append(Weight(quantizer.name, str(result.name), quantizer.grid, *mapping))
-        return result
+        if self._packs and quantizer.grid.top < 16:
+            dtype = _NIBBLE
+        entry = Weight(quantizer.name, "", quantizer.grid, _ONE, _ZERO, 0, False, False)
+        return self._once(builder, entry, quantizer.codes.astype(dtype, order="C"))
 
-    def _once(self, builder: Builder, stored: np.ndarray) -> ir.Value:
-        key = (
-            stored.dtype,
-            stored.shape,
-            hashlib.sha256(stored.ravel().view(np.uint8).data).digest(),
+    def _packed(
+        self, builder: Builder, entry: Weight, weight: IntegerWeight, stored: np.ndarray
+    ) -> ir.Value | None:
+        """Two codes to a byte, and nodes that make `stored` of them. Runtimes fold those."""
+        if not self._packs or entry.grid.top > 15 or entry.halved or not stored.ndim:
+            return None
+        codes, multiplier, shift = (
+            array.T if entry.transposed else array
+            for array in (
+                weight.codes,
+                *(weight.along_axis(a, np.int32) for a in (entry.multiplier, entry.shift)),
+            )
         )
+        # A channel that was coarsened for its bias no longer follows its codes.
+        if not np.array_equal(codes * multiplier + shift, stored):
+            return None
+        plain = replace(entry, multiplier=_ONE, shift=_ZERO)
+        result = self._once(builder, plain, codes.astype(_NIBBLE, order="C"))
+        result = builder.node("Unpack", "Cast", [result], to=ir.DataType.INT32)
+        for op_type, role, array in (("Mul", "multiplier", multiplier), ("Add", "shift", shift)):
+            result = builder.node(
+                op_type, op_type, [result, builder.constant(role, squeezed(array))]
+            )
+        return builder.node("Narrow", "Cast", [result], to=ir.DataType.from_numpy(stored.dtype))
+
+    def _once(self, builder: Builder, entry: Weight, stored: np.ndarray) -> ir.Value:
+        """An embedding and the head that is tied to it are each other's transpose."""
+        key, tied = _key(stored), None
+        may_flip = stored.ndim == 2 and stored.dtype != _NIBBLE and not self.target.plain_pairs
+        if (
+            key not in self._stored
+            and may_flip
+            and any(k[0] == stored.shape[::-1] for k in self._stored)
+        ):
+            tied = self._stored.get(_key(stored.T))
+        if tied is not None:
+            self.entries.append(
+                replace(entry, tensor=str(tied.name), transposed=not entry.transposed)
+            )
+            return builder.node("Transpose", "Transpose", [tied], perm=[1, 0])
         if key not in self._stored:
             self._stored[key] = builder.constant("codes", stored)
+        self.entries.append(replace(entry, tensor=str(self._stored[key].name)))
         return self._stored[key]
+
+
+def _key(array: np.ndarray) -> tuple[object, ...]:
+    return array.shape, array.dtype, hashlib.sha256(array.ravel().view(np.uint8).data).digest()
 
 
 def squeezed(array: np.ndarray) -> np.ndarray:

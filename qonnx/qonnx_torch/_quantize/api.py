@@ -1,11 +1,12 @@
 """`quantize` and `calibrate`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
+from qonnx_runtime._targets import strictest
 from qonnx_torch._copying import Model
 from qonnx_torch._quantize import state
 from qonnx_torch._quantize.batches import Batches, Forward
@@ -31,6 +32,7 @@ def quantize(
     weight_bits: int = 8,
     activation_bits: int = 8,
     rules: Rules | None = None,
+    target: str | Sequence[str] = "onnxruntime",
     ranges: Ranges = "least_error",
     percentile: float = 99.99,
     smoothing: bool = True,
@@ -50,6 +52,8 @@ def quantize(
         activation_bits: Likewise, for the layers' inputs. Other activations keep 8.
         rules: From a module's name, a glob or a type to a `Rule`, or to a mode such as "float".
             Later ones win.
+        target: The runtime that the model will be exported for, or a list of them: "onnxruntime"
+            (any CPU), "vnni", "arm", "cuda", "openvino", "openvino-vnni" or "tensorrt".
         ranges: "least_error", "min_max" or "percentile".
         percentile: The share of values, in percent, that each bound then keeps.
         smoothing: Move outliers from a Linear's input into its weight, where that errs less.
@@ -65,8 +69,11 @@ def quantize(
         mode="static",
     )
     check_method(ranges, percentile)
+    limits = strictest(target)
     qmodel = float_copy(model)
-    options = Options(default, resolve(qmodel, rules), learn_ranges, smoothing, bias_correction)
+    options = Options(
+        default, resolve(qmodel, rules), learn_ranges, smoothing, bias_correction, limits
+    )
     feed = Batches(qmodel, batches, forward, verbose)
     with in_eval_mode(qmodel):
         plan(qmodel, feed, options)

@@ -14,15 +14,27 @@ from qonnx_torch._layers.functional import SMALLEST_STEP, fake_quantize, pact
 _SAWB = {2: (3.12, 2.064), 3: (7.509, 6.892), 4: (12.68, 12.80)}
 
 
-def quantize_activation(x: Tensor, bounds: Tensor, top: Tensor | int, name: str = "") -> Tensor:
-    """Round to the codes 0 to `top`, spread over `bounds` such that zero is one of them."""
+def quantize_activation(
+    x: Tensor, bounds: Tensor, top: Tensor | int, name: str = "", symmetric: bool = False
+) -> Tensor:
+    """Round to the codes 0 to `top`, spread over `bounds` such that zero is one of them.
+
+    If `symmetric`, they also stay within int8 when they are counted from zero's code.
+    """
     low, high = bounds.detach().float().unbind()
     low, high = low.clamp(max=0), high.clamp(min=0)
     scale = ((high - low) / top).clamp(min=SMALLEST_STEP)
-    zero_point = (-low / scale).round()
+    if symmetric:
+        scale = torch.maximum(scale, torch.maximum(high / 127, -low / 128))
+    qmin = (low / scale).round()
+    qmax = top + qmin
+    if symmetric:
+        qmax = qmax.clamp(max=127)
+        # All of int8 needs no Clip in the file.
+        qmin = torch.where(qmin.new_tensor(255) == top, -128, qmin)
     if bounds.requires_grad and torch.is_grad_enabled():
-        return _Learned.apply(x, bounds, scale, -zero_point, top - zero_point)
-    return fake_quantize(x, scale, -zero_point, top - zero_point, name)
+        return _Learned.apply(x, bounds, scale, qmin, qmax)
+    return fake_quantize(x, scale, qmin, qmax, name)
 
 
 class _Learned(torch.autograd.Function):

@@ -50,7 +50,8 @@ class _Trial(FloatPass):
         for source in set(addresses(layer["sources"])):
             if self.tensor_at(source, "top") is None:
                 continue
+            symmetric = state.is_symmetric(self.modules[source[0]], source[1])
             for index, top in enumerate(_TOPS):
-                rounded = quantize_activation(x, self._bounds(source, top), top)
+                rounded = quantize_activation(x, self._bounds(source, top), top, "", symmetric)
                 trial = call.run(rounded, quantize_weight(weight, 8, top, call.axis))
                 self.errors[source][index] += squared_error(trial, y)

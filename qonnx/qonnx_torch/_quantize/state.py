@@ -6,14 +6,14 @@ share it, and a float, so that it outlives an average.
 """
 
 from collections.abc import Iterator
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from torch import Tensor, nn
 
 from qonnx_runtime import QonnxError
 from qonnx_torch._capture.torch_internals import unwrapped
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECIPE = "_qonnx_recipe"
 # Set on the module that `quantize` returned.
 IS_ROOT = "_qonnx_is_root"
@@ -40,6 +40,8 @@ class Activation(TypedDict):
     is_pinned: bool
     # Whether a later ReLU drops the negative values anyway.
     positive_only: bool
+    # Version 1 lacks it.
+    is_symmetric: NotRequired[bool]
 
 
 class Layer(TypedDict):
@@ -107,6 +109,10 @@ def get_top(module: nn.Module, name: str) -> Tensor | int:
     if (top := get_tensor(module, name, "top")) is not None:
         return top.float().round()
     return 2 ** vars(module)[RECIPE]["activations"][name]["bits"] - 1
+
+
+def is_symmetric(module: nn.Module, name: str) -> bool:
+    return vars(module)[RECIPE]["activations"][name].get("is_symmetric", False)
 
 
 def add_tensor(module: nn.Module, name: str, role: str, tensor: Tensor) -> None:

@@ -118,9 +118,8 @@ class Quantizers:
         return state.IS_OFF in vars(module)
 
     def activation(self, module: nn.Module, name: str, x: Tensor) -> Tensor:
-        return quantize_activation(
-            x, state.get_range(module, name), state.get_top(module, name), name
-        )
+        bounds, top = state.get_range(module, name), state.get_top(module, name)
+        return quantize_activation(x, bounds, top, name, state.is_symmetric(module, name))
 
     def layer(
         self, module: nn.Module, steps: state.Steps, layer: state.Layer, call: LayerCall

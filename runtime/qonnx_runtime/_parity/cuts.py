@@ -1,39 +1,14 @@
 """Cut a graph at its tensors of codes, so that each layer can be fed values of our choosing."""
 
-import warnings
-from collections.abc import Callable, Mapping
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_runtime._cuda import gpu_of
 from qonnx_runtime._graph import constant, is_op, operand, producer
 from qonnx_runtime._layers import layer_before
-from qonnx_runtime._ort import NO_OPTIMIZATION, open_session, run_by_name
-from qonnx_runtime._session import Session
-
-Arrays = dict[str, np.ndarray]
-Runner = Callable[[Arrays], Arrays]
-
-
-def plain_runner(model: ir.Model, **settings: Any) -> Runner:
-    return partial(run_by_name, open_session(model, **settings))
-
-
-def session_runner(model: ir.Model, device: str = "cpu") -> Runner:
-    with warnings.catch_warnings():
-        # The report has its own word on saturation.
-        warnings.filterwarnings("ignore", "Plain onnxruntime can saturate")
-        session = Session(model, device=device)
-    names = [info.name for info in session.outputs]
-    return lambda feeds: dict(zip(names, session.run(feeds), strict=True))
-
-
-def deployed_runner(model: ir.Model, device: str) -> Runner:
-    """What is judged: plain onnxruntime on the CPU, and `Session` on a GPU."""
-    return plain_runner(model) if gpu_of(device) is None else session_runner(model, device)
+from qonnx_runtime._parity.runners import Arrays, Runner, Runners
 
 
 class CutGraph:
@@ -42,7 +17,9 @@ class CutGraph:
     Cutting at codes leaves each Q and DQ beside its layer, so the same layers fuse.
     """
 
-    def __init__(self, model: ir.Model, tensors: Mapping[str, ir.Value], example: Arrays, device: str) -> None:
+    def __init__(
+        self, model: ir.Model, tensors: Mapping[str, ir.Value], example: Arrays, runners: Runners
+    ) -> None:
         self._model = model = model.clone()
         graph, values = model.graph, ir.convenience.create_value_mapping(model.graph)
         tensors = {name: values[str(value.name)] for name, value in tensors.items()}
@@ -53,7 +30,7 @@ class CutGraph:
         tensors = {name: _every_step(owners[name], value) for name, value in tensors.items()}
         self._tensors = {name: str(value.name) for name, value in tensors.items()}
         graph.outputs.extend(value for value in tensors.values() if not value.is_graph_output())
-        self._tapped = deployed_runner(model, device)
+        self._runners, self._tapped = runners, runners.judged(model.clone())
         self._last: tuple[Arrays, Arrays] | None = None
         free = self.free_running_codes(example)
         self._dtypes = {name: codes.dtype for name, codes in free.items()}
@@ -69,7 +46,7 @@ class CutGraph:
             fed = _one_step(owners[name], fed)
             for node, index in readers[name]:
                 node.replace_input_with(index, fed)
-        self.optimized = deployed_runner(model, device)
+        self.optimized = runners.judged(model)
 
     def free_running_codes(self, inputs: Arrays) -> Arrays:
         if self._last is None or self._last[0] is not inputs:
@@ -79,11 +56,11 @@ class CutGraph:
 
     @cached_property
     def unoptimized(self) -> Runner:
-        return plain_runner(self._model, graph_optimization_level=NO_OPTIMIZATION)
+        return self._runners.as_written(self._model)
 
     @cached_property
     def on_our_kernels(self) -> Runner:
-        return session_runner(self._model)
+        return self._runners.ours(self._model)
 
     def run(self, runner: Runner, inputs: Arrays, codes: Arrays) -> tuple[Arrays, list[np.ndarray]]:
         """The codes and the outputs that the file computes, each from the given codes before it."""

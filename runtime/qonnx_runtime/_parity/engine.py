@@ -7,45 +7,55 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_runtime._cuda import gpu_of, require_device
-from qonnx_runtime._errors import QonnxError
+from qonnx_runtime._cuda import require_device
+from qonnx_runtime._errors import MALFORMED, QonnxError, brief
+from qonnx_runtime._files.loading import ModelSource, inline_functions, load_model, require_source
 from qonnx_runtime._inputs import bind, describe_inputs
 from qonnx_runtime._layers import layer_before
-from qonnx_runtime._loading import ModelSource, inline_functions, load_model, require_source
 from qonnx_runtime._manifest import Manifest
 from qonnx_runtime._ort import run_tapped
 from qonnx_runtime._parity.compare import compare_codes, compare_output, largest_error
-from qonnx_runtime._parity.cuts import Arrays, CutGraph, Runner, bias_slack, deployed_runner, session_runner
+from qonnx_runtime._parity.cuts import CutGraph, bias_slack
 from qonnx_runtime._parity.links import Links, by_manifest
 from qonnx_runtime._parity.matching import by_values
 from qonnx_runtime._parity.record import Record
 from qonnx_runtime._parity.report import Cause, LayerParity, ParityReport, Verdict, merged
 from qonnx_runtime._parity.risks import saturation_warnings, training_findings
+from qonnx_runtime._parity.runners import Arrays, Runner, Runners
 from qonnx_runtime._rewrites.signed_weights import cpu_saturates
+from qonnx_runtime._targets import DEFAULT, TARGETS
 
+ON_THE_CPU = Runners()
 Rows = list[tuple[ir.Value, LayerParity]]
 Linker = Callable[[ir.Model, Record], Links]
 
 
-def judge(source: ModelSource, record: Record, device: str = "cpu") -> ParityReport:
+def judge(source: ModelSource, record: Record, runners: Runners = ON_THE_CPU) -> ParityReport:
     """Compare the file with the record, in a plain onnxruntime session and in `Session`."""
-    return judge_all(source, [record], device=device)
+    return judge_all(source, [record], runners)
 
 
 def judge_all(
-    source: ModelSource, records: Iterable[Record], link: Linker | None = None, device: str = "cpu"
+    source: ModelSource, records: Iterable[Record], runners: Runners, link: Linker | None = None
 ) -> ParityReport:
     """The same on each record in turn, with one in memory at a time."""
-    require_device(device)
+    require_device(runners.device)
     model, report, checker = require_source(load_model(source)), None, None
     declared, manifest = describe_inputs(model), Manifest.read(model)
+    if manifest is not None:
+        runners = replace(runners, target=TARGETS.get(manifest.target, DEFAULT))
     for count, record in enumerate(records):
         inputs = bind(declared, record.inputs, {})
         try:
-            checker = checker or _Checker(model, manifest, record, inputs, link, device)
+            checker = checker or _Checker(model, manifest, record, inputs, link, runners)
             latest = checker.check(record, inputs)
         except QonnxError as error:
             return ParityReport((), ((Verdict.FAIL, str(error)),))
+        except MALFORMED as error:
+            raise QonnxError(
+                f"The file, its metadata and the reference do not fit together ({brief(error)}). "
+                "Export them again."
+            ) from error
         report = latest if report is None else merged(report, count, latest)
         del record
     if report is None:
@@ -61,10 +71,11 @@ class _Checker:
         record: Record,
         inputs: Arrays,
         link: Linker | None,
-        device: str,
+        runners: Runners,
     ) -> None:
-        self._model, self._plain = model, deployed_runner(model, device)
-        self._ours = session_runner(model) if gpu_of(device) is None else None
+        whole = model.clone()
+        self._model, self._plain = model, runners.judged(whole)
+        self._ours = runners.ours(whole) if runners.judges_plain_onnxruntime else None
         inline_functions(model)
         if len(model.graph.outputs) != len(record.outputs):
             raise QonnxError(
@@ -76,10 +87,13 @@ class _Checker:
         if failures := [text for verdict, text in links.findings if verdict is Verdict.FAIL]:
             raise QonnxError(failures[0])
         self._tensors = {name: each.codes for name, each in links.activations.items()}
-        self._cut = CutGraph(model, self._tensors, inputs, device)
+        self._cut = CutGraph(model, self._tensors, inputs, runners)
         self._order = _execution_order(model.graph)
         self._findings = (*links.findings, *training_findings(model.graph))
-        self._warnings = (*links.warnings, *(risks := saturation_warnings(model.graph)))
+        risks, target = saturation_warnings(model.graph), runners.target
+        self._warnings = (*links.warnings, *(risks if target.saturates else ()))
+        if target.plain_pairs:
+            self._warnings += (f"The file ran node by node in onnxruntime, not in {target.name}.",)
         if risks and cpu_saturates():
             # There Session is right to differ.
             self._ours = None

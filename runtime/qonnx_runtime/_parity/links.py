@@ -16,16 +16,19 @@ from qonnx_runtime._parity.report import Cause, LayerParity, Verdict
 class Link:
     codes: ir.Value
     has_same_grid: bool = True
-    # Set if the file's codes are the record's plus this, and may go beyond them.
-    shift: int | None = None
+    # The file's codes are the record's plus this.
+    shift: int = 0
+    # They may go beyond the record's, where another tool clips them later.
+    is_wider: bool = False
 
     def to_file(self, codes: np.ndarray) -> np.ndarray:
         return codes if not self.shift else codes.astype(np.int32) + self.shift
 
     def to_record(self, codes: np.ndarray, tap: Tap) -> np.ndarray:
-        if self.shift is None or tap.grid is None:
+        if tap.grid is None or not (self.shift or self.is_wider):
             return codes
-        return (codes.astype(np.int32) - self.shift).clip(0, tap.grid.top)
+        codes = codes.astype(np.int32) - self.shift
+        return codes.clip(0, tap.grid.top) if self.is_wider else codes
 
 
 @dataclass
@@ -62,7 +65,7 @@ def by_manifest(model: ir.Model, manifest: Manifest, record: Record) -> Links | 
     for entry in manifest.activations:
         grid = record.taps[entry.name].grid
         is_same = not (entry.grid and grid) or entry.grid.matches(grid)
-        links.activations[entry.name] = Link(values[entry.tensor], is_same)
+        links.activations[entry.name] = Link(values[entry.tensor], is_same, entry.shift)
     _find_edits(model, manifest, links)
     return links
 

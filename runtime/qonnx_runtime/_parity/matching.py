@@ -97,9 +97,8 @@ def _level_scale(quantizer: Quantizer) -> float:
 def _link(grid: Grid, quantizer: Quantizer) -> Link:
     assert grid.zero_codes is not None
     is_same = bool(np.isclose(_level_scale(quantizer), grid.level_scale, 1e-6, 0))
-    return Link(
-        quantizer.node.outputs[0], is_same, quantizer.zero_point - round(float(grid.zero_codes))
-    )
+    shift = quantizer.zero_point - round(float(grid.zero_codes))
+    return Link(quantizer.node.outputs[0], is_same, shift, is_wider=True)
 
 
 def _likeness(tap: Tap, grid: Grid, quantizer: Quantizer, codes: np.ndarray) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qonnx_runtime._errors import QonnxError, brief
+from qonnx_runtime._errors import MALFORMED, QonnxError, brief
 from qonnx_runtime._grid import Grid
 from qonnx_runtime._parity.record import Record, Tap, WeightCodes
 
@@ -65,7 +65,7 @@ def from_arrays(arrays: dict[str, np.ndarray], path: str | os.PathLike[str]) -> 
         }
         inputs, outputs = ([arrays[key] for key in header[side]] for side in ("inputs", "outputs"))
         return Record(inputs, taps, weights, outputs)
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except MALFORMED as error:
         raise QonnxError(
             f"The reference '{path}' is corrupt ({brief(error)}). Export it again."
         ) from error

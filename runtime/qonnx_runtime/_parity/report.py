@@ -5,8 +5,8 @@ import os
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from qonnx_runtime._files.saving import check_destination, save
 from qonnx_runtime._parity.page import as_fragment, as_page
-from qonnx_runtime._saving import check_destination, save
 from qonnx_runtime._tables import as_table, percent
 
 

@@ -5,19 +5,22 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from qonnx_runtime._files.loading import ModelSource, inline_functions, load_model
 from qonnx_runtime._graph import first_input
 from qonnx_runtime._grid import Grid, Rounding
 from qonnx_runtime._inputs import bind, describe_inputs
-from qonnx_runtime._loading import ModelSource, inline_functions, load_model
 from qonnx_runtime._ort import run_tapped
 from qonnx_runtime._parity.engine import judge_all
 from qonnx_runtime._parity.links import Link, Links
 from qonnx_runtime._parity.matching import find_quantizers
 from qonnx_runtime._parity.record import Record, Tap
 from qonnx_runtime._parity.report import ParityReport
+from qonnx_runtime._parity.runners import Runners
 
 
-def judge_against_itself(source: ModelSource, inputs: Sequence[np.ndarray], device: str = "cpu") -> ParityReport:
+def judge_against_itself(
+    source: ModelSource, inputs: Sequence[np.ndarray], device: str = "cpu"
+) -> ParityReport:
     model = load_model(source)
     feeds = bind(describe_inputs(model), inputs, {})
     inline_functions(model)
@@ -37,7 +40,9 @@ def judge_against_itself(source: ModelSource, inputs: Sequence[np.ndarray], devi
 
     def link(model: ir.Model, record: Record) -> Links:
         values = ir.convenience.create_value_mapping(model.graph)
-        return Links({name: Link(values[name], shift=shifts[name]) for name in taps})
+        return Links({name: Link(values[name], shift=shifts[name], is_wider=True) for name in taps})
 
     outputs = [arrays[value] for value in model.graph.outputs]
-    return judge_all(source, [Record(list(feeds.values()), taps, {}, outputs)], link, device)
+    return judge_all(
+        source, [Record(list(feeds.values()), taps, {}, outputs)], Runners(device), link
+    )

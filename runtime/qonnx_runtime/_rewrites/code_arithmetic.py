@@ -34,7 +34,9 @@ def kernel_attributes(op_type: str, inputs: Sequence[ir.Value | None]) -> dict[s
     if op_type not in _KERNELS or ir.DataType.UINT8 not in (v and v.dtype for v in inputs):
         return None
     scales = [scalar(inputs[place]) or 0.0 for place in (1, 4, 6)]
-    zeros = [0 if (value := (*inputs, None)[place]) is None else scalar(value) for place in (2, 5, 7)]
+    zeros = [
+        0 if (value := (*inputs, None)[place]) is None else scalar(value) for place in (2, 5, 7)
+    ]
     a, b, y = scales
     largest = a * b if op_type == "QLinearMul" else a + b
     if None in zeros or not all(1e-15 < s < 1e15 for s in scales) or largest > _LARGEST_RATIO * y:

@@ -5,7 +5,15 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_runtime._graph import constant, first_input, is_op, only_consumer, operand, producer, scalar
+from qonnx_runtime._graph import (
+    constant,
+    first_input,
+    is_op,
+    only_consumer,
+    operand,
+    producer,
+    scalar,
+)
 from qonnx_runtime._rewrites.substitute import IDENTITY, substitute
 
 _SAME_PADDING = {"NOTSET": 0, "VALID": 0, "SAME_UPPER": 1, "SAME_LOWER": 2}
@@ -41,8 +49,17 @@ def _substitute_to_codes(node: ir.Node, has_vnni: bool) -> None:
     if not has_vnni and is_signed and inputs >= _THIN and weights[0, 0].size > 1:
         return
     x = first_input(node)
-    planes = _transposed_from(x, _to_last(weights.ndim)) if attributes["group"] == 1 and inputs < _THIN else None
-    constants = {"weights": weights, "scale": np.broadcast_to(scale, outputs), "bias": bias, "table": IDENTITY}
+    planes = (
+        _transposed_from(x, _to_last(weights.ndim))
+        if attributes["group"] == 1 and inputs < _THIN
+        else None
+    )
+    constants = {
+        "weights": weights,
+        "scale": np.broadcast_to(scale, outputs),
+        "bias": bias,
+        "table": IDENTITY,
+    }
     attributes |= {"y_zero": y_zero, "channels_first": int(planes is not None)}
     substitute(node.outputs[0], "IntegerConv", [planes or x], constants, **attributes)
 
@@ -85,7 +102,11 @@ def _read_layer(node: ir.Node, *places: int) -> tuple[np.ndarray, dict[str, Any]
     padding = node.attributes.get_string("auto_pad", "NOTSET")
     steps = {
         name: list(node.attributes.get_ints(name, [default] * count))
-        for name, default, count in (("strides", 1, axes), ("dilations", 1, axes), ("pads", 0, 2 * axes))
+        for name, default, count in (
+            ("strides", 1, axes),
+            ("dilations", 1, axes),
+            ("pads", 0, 2 * axes),
+        )
     }
     if [len(values) for values in steps.values()] != [axes, axes, 2 * axes]:
         return None
@@ -113,4 +134,6 @@ def _to_last(rank: int) -> list[int]:
 
 def _transposed_from(value: ir.Value, order: list[int]) -> ir.Value | None:
     node = producer(value, "Transpose")
-    return first_input(node) if node and list(node.attributes.get_ints("perm", ())) == order else None
+    return (
+        first_input(node) if node and list(node.attributes.get_ints("perm", ())) == order else None
+    )

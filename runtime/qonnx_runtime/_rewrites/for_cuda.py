@@ -3,7 +3,16 @@
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_runtime._graph import Builder, constant, first_input, is_op, only_consumer, operand, producer, replace
+from qonnx_runtime._graph import (
+    Builder,
+    constant,
+    first_input,
+    is_op,
+    only_consumer,
+    operand,
+    producer,
+    replace,
+)
 from qonnx_runtime._ort import NO_OPTIMIZATION, run_once
 from qonnx_runtime._rewrites.code_arithmetic import kernel_attributes
 from qonnx_runtime._rewrites.types import MICROSOFT
@@ -25,7 +34,10 @@ def fuse_code_arithmetic(model: ir.Model) -> None:
         if types != {ir.DataType.UINT8} or node.outputs[0].dtype != ir.DataType.FLOAT:
             continue
         op_type = f"QLinear{node.op_type}"
-        inputs = [operand(each, i) for each in (a, b) for i in range(3)] + [target.inputs[1], operand(target, 2)]
+        inputs = [operand(each, i) for each in (a, b) for i in range(3)] + [
+            target.inputs[1],
+            operand(target, 2),
+        ]
         if kernel_attributes(op_type, inputs):
             model.opset_imports[MICROSOFT] = 1
             builder = Builder(target, str(node.name))
@@ -47,7 +59,9 @@ def compute_sums_in_float(graph: ir.Graph) -> None:
         for place, role in enumerate("xw"):
             value = _as_float(builder, role, node.inputs[place])
             if (zero := operand(node, 2 + place)) is not None:
-                value = builder.node(f"{role}.Sub", "Sub", [value, _as_float(builder, f"{role}_zero", zero)])
+                value = builder.node(
+                    f"{role}.Sub", "Sub", [value, _as_float(builder, f"{role}_zero", zero)]
+                )
                 value.type = ir.TensorType(ir.DataType.FLOAT)
             operands.append(value)
         twin = _FLOAT_TWINS[node.op_type]
@@ -61,7 +75,7 @@ def _as_float(builder: Builder, role: str, value: ir.Value | None) -> ir.Value:
 
 
 def fold_weights(model: ir.Model) -> None:
-    """Dequantize constants now. The provider would at every run, and has no DQ for an int32 bias."""
+    """Dequantize constants now. The provider would at every run, and has no DQ for int32."""
     for node in model.graph:
         arrays = [constant(value) for value in node.inputs if value is not None]
         if node.domain or not arrays or any(array is None for array in arrays):
@@ -78,7 +92,16 @@ def _evaluate(model: ir.Model, node: ir.Node) -> np.ndarray:
         for index, value in enumerate(node.inputs)
     ]
     twin = ir.Node("", node.op_type, inputs, node.attributes)
-    graph = ir.Graph([], twin.outputs, nodes=[twin], initializers=[v for v in inputs if v], opset_imports={"": model.opset_imports[""]}, name="fold")
+    graph = ir.Graph(
+        [],
+        twin.outputs,
+        nodes=[twin],
+        initializers=[v for v in inputs if v],
+        opset_imports={"": model.opset_imports[""]},
+        name="fold",
+    )
     single = ir.Model(graph, ir_version=max(model.ir_version, 4))
-    (result,) = run_once(single, {}, graph_optimization_level=NO_OPTIMIZATION, intra_op_num_threads=1).values()
+    (result,) = run_once(
+        single, {}, graph_optimization_level=NO_OPTIMIZATION, intra_op_num_threads=1
+    ).values()
     return result

@@ -11,7 +11,16 @@ import numpy as np
 import onnx.parser
 import onnx_ir as ir
 
-from qonnx_runtime._graph import Builder, constant, first_input, is_op, operand, producer, replace, scalar
+from qonnx_runtime._graph import (
+    Builder,
+    constant,
+    first_input,
+    is_op,
+    operand,
+    producer,
+    replace,
+    scalar,
+)
 from qonnx_runtime._library import KERNEL_DOMAIN
 from qonnx_runtime._ort import open_session
 

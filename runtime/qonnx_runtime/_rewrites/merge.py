@@ -85,7 +85,11 @@ def _merge_casts(node: ir.Node) -> None:
     if widen is None or first_input(widen).dtype != ir.DataType.FLOAT16:
         return
     if node.op_type != "PactCodes":
-        if narrow is None or not is_op(narrow, "Cast") or narrow.outputs[0].dtype != ir.DataType.FLOAT16:
+        if (
+            narrow is None
+            or not is_op(narrow, "Cast")
+            or narrow.outputs[0].dtype != ir.DataType.FLOAT16
+        ):
             return
         replace(narrow.outputs[0], node.outputs[0])
     node.replace_input_with(0, first_input(widen))

@@ -6,8 +6,9 @@ import onnx_ir as ir
 import onnxruntime as ort
 from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass, ShapeInferencePass
 
+from qonnx_runtime._files.loading import inline_functions
+from qonnx_runtime._files.soundness import check_numbers
 from qonnx_runtime._library import KERNEL_DOMAIN, instruction_set
-from qonnx_runtime._loading import inline_functions
 from qonnx_runtime._ort import optimize
 from qonnx_runtime._rewrites import for_cuda, signed_weights
 from qonnx_runtime._rewrites.code_arithmetic import substitute_code_arithmetic
@@ -35,7 +36,9 @@ class Rewritten:
     is_changed: bool
 
 
-def rewrite_for_cpu(model: ir.Model, options: ort.SessionOptions, any_cpu: bool = False) -> Rewritten:
+def rewrite_for_cpu(
+    model: ir.Model, options: ort.SessionOptions, any_cpu: bool = False
+) -> Rewritten:
     """With `any_cpu`, the result holds nothing that is right on this CPU alone."""
     calls = _flatten(model)
     # onnxruntime fuses and picks layouts first, so our nodes can disturb neither.
@@ -61,7 +64,9 @@ def rewrite_for_cuda(model: ir.Model, options: ort.SessionOptions) -> Rewritten:
     # The basic level is the same for every provider.
     basic = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     level = min(basic, options.graph_optimization_level, key=int)
-    model = optimize(model, options, graph_optimization_level=level)
+    # That one would round a float bias, for integer kernels that the provider lacks.
+    without = ["WeightBiasQuantization"]
+    model = optimize(model, options, without=without, graph_optimization_level=level)
     ShapeInferencePass(check_type=False, strict_mode=False)(model)
     _begin(model, calls)
     for_cuda.fuse_code_arithmetic(model)
@@ -74,6 +79,7 @@ def rewrite_for_cuda(model: ir.Model, options: ort.SessionOptions) -> Rewritten:
 
 def _flatten(model: ir.Model) -> set[str]:
     calls = inline_functions(model)
+    check_numbers(model)
     ShapeInferencePass(check_type=False, strict_mode=False)(model)
     return calls
 

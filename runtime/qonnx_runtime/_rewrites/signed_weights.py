@@ -30,7 +30,12 @@ def sign_weights(graph: ir.Graph) -> int:
             continue
         weight, zero = (constant(operand(node, place)) for place in WEIGHT_PLACES[node.op_type])
         # With a zero point other than 0, int8 gets the same kernel.
-        if weight is not None and weight.dtype == np.uint8 and zero is not None and (zero == 128).all():
+        if (
+            weight is not None
+            and weight.dtype == np.uint8
+            and zero is not None
+            and (zero == 128).all()
+        ):
             nodes.append(node)
     _flip_signs(graph, nodes)
     return len(nodes)
@@ -43,7 +48,8 @@ def unsign_risky_weights(graph: ir.Graph) -> list[str]:
         for layer in find_layers(graph)
         if layer.node.op_type in WEIGHT_PLACES and first_input(layer.node).dtype != ir.DataType.INT8
         if layer.could_saturate()
-        if (zero := operand(layer.node, WEIGHT_PLACES[layer.node.op_type][1])) is None or constant(zero) is not None
+        if (zero := operand(layer.node, WEIGHT_PLACES[layer.node.op_type][1])) is None
+        or constant(zero) is not None
     ]
     _flip_signs(graph, [layer.node for layer in layers])
     return [layer.name for layer in layers]
@@ -60,5 +66,7 @@ def _flip_signs(graph: ir.Graph, nodes: list[ir.Node]) -> None:
                 array = np.zeros((), np.int8) if value is None else constant(value)
                 assert array is not None
                 other = np.uint8 if array.dtype == np.int8 else np.int8
-                flipped[value] = builder.constant("flipped", (array.view(np.uint8) ^ np.uint8(128)).view(other))
+                flipped[value] = builder.constant(
+                    "flipped", (array.view(np.uint8) ^ np.uint8(128)).view(other)
+                )
             node.replace_input_with(place, flipped[value])

@@ -93,6 +93,8 @@ def _tabulate(model: ir.Model, sources: dict[ir.Value, ir.Value]) -> dict[ir.Val
     tails = zip(*(run(codes[start : start + 3]) for start in range(0, 256, 3)), strict=True)
     return {
         value: table
-        for value, table, column, pieces in zip(results, run(codes), run(codes[:, None]), tails, strict=True)
+        for value, table, column, pieces in zip(
+            results, run(codes), run(codes[:, None]), tails, strict=True
+        )
         if table.tobytes() == column.tobytes() == b"".join(piece.tobytes() for piece in pieces)
     }

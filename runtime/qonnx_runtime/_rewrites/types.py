@@ -22,7 +22,17 @@ _PRIVATE_KEEP_TYPE = (
     *("QLinearAdd", "QLinearLeakyRelu", "QLinearMul", "QLinearSigmoid"),
 )
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
-_CHOICES = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "And", "Not", "Or", "Where")
+_CHOICES = (
+    "Equal",
+    "Greater",
+    "GreaterOrEqual",
+    "Less",
+    "LessOrEqual",
+    "And",
+    "Not",
+    "Or",
+    "Where",
+)
 # Each operator, with its domain, that computes an element from the same element of its inputs.
 POINTWISE = {
     *(("", name) for name in (*_KEEP_TYPE, *_QUANTIZERS, *_CHOICES, "Cast")),

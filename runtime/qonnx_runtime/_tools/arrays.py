@@ -10,6 +10,8 @@ from qonnx_runtime._errors import QonnxError, brief
 from qonnx_runtime._inputs import TensorInfo, bind
 
 LARGEST_ARCHIVE = 8 * 2**30
+# Real data does not pack so well, so above this size such an archive is taken for a bomb.
+_HARMLESS_SIZE, _BEST_RATIO = 2**30, 200
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
@@ -17,10 +19,12 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     try:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
-                if sum(entry.file_size for entry in archive.infolist()) > LARGEST_ARCHIVE:
-                    raise QonnxError(
-                        f"'{path}' unpacks to over 8 GiB. Use fewer or smaller inputs."
-                    )
+                size = sum(entry.file_size for entry in archive.infolist())
+            if size > min(LARGEST_ARCHIVE, max(_HARMLESS_SIZE, _BEST_RATIO * path.stat().st_size)):
+                raise QonnxError(
+                    f"'{path}' unpacks to {size / 2**30:.1f} GiB. The limit is 8 GiB, and above "
+                    f"1 GiB also {_BEST_RATIO} times the file's size. Use fewer or smaller inputs."
+                )
         loaded = np.load(path, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return {"arr_0": loaded}
@@ -49,7 +53,9 @@ def as_inputs(expected: Sequence[TensorInfo], arrays: dict[str, np.ndarray]) -> 
     return list(bind(expected, positional, named).values())
 
 
-def inputs_from(expected: Sequence[TensorInfo], path: Path | None, open_size: int | None = None) -> list[np.ndarray]:
+def inputs_from(
+    expected: Sequence[TensorInfo], path: Path | None, open_size: int | None = None
+) -> list[np.ndarray]:
     """Without a file, seeded noise at batch 1, with `open_size` for other dynamic axes."""
     if path is not None:
         return as_inputs(expected, read_arrays(path))

@@ -12,6 +12,7 @@ from typing import NoReturn
 import onnxruntime as ort
 
 from qonnx_runtime._errors import QonnxError
+from qonnx_runtime._targets import DEFAULT, TARGETS
 from qonnx_runtime._tools import commands
 
 _INPUTS = "an .npy file, or an .npz with an array for each input"
@@ -52,7 +53,8 @@ def _parser() -> _Parser:
     run.add_argument("inputs", type=Path, help=_INPUTS)
     run.add_argument("-o", "--output", type=Path, required=True, help="the .npz file to write")
     run.add_argument("--threads", type=int, help="by default onnxruntime chooses")
-    command("inspect", "say which layers run in integers, and why the others do not")
+    inspect = command("inspect", "say which layers run in integers, and why the others do not")
+    inspect.add_argument("--target", choices=TARGETS, default=DEFAULT.name, help="check its rules")
     bench = command("bench", "time stock onnxruntime beside Session")
     bench.add_argument("--threads", type=int, default=1, help="by default 1")
     bench.add_argument("--seconds", type=_seconds, default=3.0, help="by default 3")

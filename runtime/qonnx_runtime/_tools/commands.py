@@ -10,17 +10,20 @@ import onnxruntime as ort
 
 from qonnx_runtime._compiling import compile_model
 from qonnx_runtime._cuda import cuda_providers, gpu_of
-from qonnx_runtime._library import library_path, options_with_kernels
 from qonnx_runtime._errors import QonnxError
+from qonnx_runtime._files.loading import inline_functions, load_model, require_source
+from qonnx_runtime._files.saving import check_destination, save, save_model
+from qonnx_runtime._files.soundness import check_numbers
 from qonnx_runtime._inputs import describe_inputs
-from qonnx_runtime._loading import load_model, require_source
+from qonnx_runtime._library import library_path, options_with_kernels
 from qonnx_runtime._ort import CPU, open_session, run_by_name
 from qonnx_runtime._parity import reference_file
 from qonnx_runtime._parity.engine import judge
+from qonnx_runtime._parity.runners import Runners
 from qonnx_runtime._parity.self_check import judge_against_itself
-from qonnx_runtime._saving import check_destination, save, save_model
 from qonnx_runtime._session import Session
 from qonnx_runtime._tables import as_table
+from qonnx_runtime._targets import target_named
 from qonnx_runtime._timing import median_times
 from qonnx_runtime._tools.arrays import as_inputs, inputs_from, read_arrays
 from qonnx_runtime._tools.comparison import compare_models
@@ -41,9 +44,13 @@ def verify(args: Namespace) -> Result:
         _check_output(args.html, args.model, args.reference)
     model, arrays = require_source(load_model(args.model)), read_arrays(args.reference)
     # A file that does not load is bad input, and not a failed check.
+    inline_functions(flat := load_model(model))
+    check_numbers(flat)
     open_session(model)
     if reference_file.HEADER in arrays:
-        report = judge(model, reference_file.from_arrays(arrays, args.reference), args.device)
+        report = judge(
+            model, reference_file.from_arrays(arrays, args.reference), Runners(args.device)
+        )
     else:
         report = judge_against_itself(model, as_inputs(describe_inputs(model), arrays), args.device)
     if args.html is not None:
@@ -65,12 +72,18 @@ def run(args: Namespace) -> Result:
 
 
 def inspect(args: Namespace) -> Result:
-    data = inspect_model(args.model)
-    layers = data["layers"]
+    data = inspect_model(args.model, target := target_named(args.target))
+    layers, broken = data["layers"], [(row["node"], row["reason"]) for row in data["violations"]]
+    warnings = [f"warning: {text}" for text in data["warnings"]]
+    if not target.fuses_layers:
+        count = len(broken) or "No"
+        verdict = f"{count} nodes break the known rules of {target.name}, which was not run."
+        table = [as_table(("node", "why"), broken)] if broken else []
+        return Result(data, "\n".join([verdict, *table, *warnings]), not broken)
     rows = [(row["name"], row["kernel"], row["reason"]) for row in layers]
     lines = [f"{sum(row['integer'] for row in layers)} of {len(layers)} layers run in integers."]
     lines += [as_table(("layer", "runs as", "why not in integers"), rows)] if rows else []
-    return Result(data, "\n".join(lines + [f"warning: {text}" for text in data["warnings"]]))
+    return Result(data, "\n".join(lines + warnings))
 
 
 def bench(args: Namespace) -> Result:
@@ -125,7 +138,9 @@ def compile(args: Namespace) -> Result:
         return Result(data, "The compiled graph gives other bits, so it was not saved.", ok=False)
     save_model(compiled.model, args.output)
     count = len(compiled.kernels)
-    return Result(data, f"Wrote {args.output}, with {count} nodes on our kernels. It needs {library_path()}")
+    return Result(
+        data, f"Wrote {args.output}, with {count} nodes on our kernels. It needs {library_path()}"
+    )
 
 
 def _same_bits(outputs: list[Any], others: list[Any]) -> bool:

@@ -6,10 +6,10 @@ import numpy as np
 import onnx_ir as ir
 
 from qonnx_runtime._errors import QonnxError
+from qonnx_runtime._files.loading import ModelSource, inline_functions, load_model
 from qonnx_runtime._graph import constant, is_op, only_consumer
 from qonnx_runtime._inputs import bind, describe_inputs
 from qonnx_runtime._layers import find_layers
-from qonnx_runtime._loading import ModelSource, inline_functions, load_model
 from qonnx_runtime._ort import run_tapped
 
 _AFTER_A_LAYER = (

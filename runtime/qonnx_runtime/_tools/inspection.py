@@ -4,18 +4,23 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import ShapeInferencePass
 
+from qonnx_runtime._files.loading import ModelSource, inline_functions, load_model, require_source
+from qonnx_runtime._files.soundness import check_numbers
 from qonnx_runtime._graph import constant, first_input, is_op, only_consumer, operand, producer
 from qonnx_runtime._layers import INTEGER_LAYERS, Layer, find_layers, kernels_of
-from qonnx_runtime._loading import ModelSource, inline_functions, load_model, require_source
 from qonnx_runtime._parity.risks import saturation_warnings
+from qonnx_runtime._targets import DEFAULT, Target, violations
 
 _BYTES = (np.int8, np.uint8)
 
 
-def inspect_model(source: ModelSource) -> dict[str, Any]:
+def inspect_model(source: ModelSource, target: Target = DEFAULT) -> dict[str, Any]:
     model = require_source(load_model(source))
     inline_functions(model)
+    check_numbers(model)
+    ShapeInferencePass(check_type=False, strict_mode=False)(model)
     kernels, rows = kernels_of(model), []
     for layer in find_layers(model.graph):
         operator = layer.node.op_type
@@ -24,7 +29,12 @@ def inspect_model(source: ModelSource) -> dict[str, Any]:
         reason = "" if is_integer else _why_float(layer, kernel)
         row = {"name": layer.name, "operator": operator, "kernel": kernel}
         rows.append({**row, "integer": is_integer, "reason": reason})
-    return {"layers": rows, "warnings": list(saturation_warnings(model.graph))}
+    return {
+        "layers": rows,
+        "warnings": list(saturation_warnings(model.graph)) if target.saturates else [],
+        "target": target.name,
+        "violations": [{"node": node, "reason": why} for node, why in violations(model, target)],
+    }
 
 
 def _why_float(layer: Layer, kernel: str) -> str:

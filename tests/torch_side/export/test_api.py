@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 import torch
 from torch import nn
@@ -11,7 +12,7 @@ from torch import nn
 from helpers import Lambda, SmallResNet, calibrated, export, images, run_stock, with_constant
 from qonnx_runtime import QonnxError, Session
 from qonnx_torch import PACT, export_quantized
-from qonnx_torch._export import api
+from qonnx_torch._export import api, stages
 
 
 def test_result_file_and_summary(tmp_path, capfd):
@@ -92,20 +93,25 @@ def existing(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
+def spoil(monkeypatch, change):
+    """Edit the graph on its way to the check."""
+
+    def spoiled(*arguments):
+        draft = stages.translate_and_lower(*arguments)
+        return dataclasses.replace(draft, model=ir.from_proto(change(ir.to_proto(draft.model))))
+
+    monkeypatch.setattr(api, "translate_and_lower", spoiled)
+
+
 def test_a_file_that_fails_parity_is_not_saved(existing, monkeypatch):
-    serialize = api._serialize
-    monkeypatch.setattr(
-        api,
-        "_serialize",
-        lambda m: with_constant(serialize(m), "head.weight.scale", lambda s: 2 * s),
-    )
+    spoil(monkeypatch, lambda proto: with_constant(proto, "head.weight.scale", lambda s: 2 * s))
     with pytest.raises(QonnxError, match=r"not saved(.|\n)*head\.weight"):
         export_quantized(calibrated(SmallResNet(), images()), (images(),), existing)
 
 
 def test_a_file_that_is_right_at_one_size_only_is_not_saved(existing, monkeypatch):
     right_at_two = export(Lambda(lambda m, x: x.sum(0) / 2), torch.ones(2, 3)).model
-    monkeypatch.setattr(api, "_serialize", lambda _: right_at_two)
+    spoil(monkeypatch, lambda _: right_at_two)
     with pytest.raises(QonnxError, match="at batch = 3"):
         export_quantized(Lambda(lambda m, x: x.mean(0)), (torch.ones(2, 3),), existing)
 

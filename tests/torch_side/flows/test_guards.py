@@ -165,6 +165,6 @@ def test_saturation(build, tmp_path, monkeypatch):
     model, x = build()
     assert "stored as uint8" in export(model, x).summary
     assert wrong_share(model, x, emulated) < 0.01
-    monkeypatch.setattr(integer_weight, "_INT16_MAX", 2**30)
+    monkeypatch.setattr(integer_weight, "INT16_MAX", 2**30)
     without_the_check(monkeypatch)
     assert wrong_share(model, x, emulated) > 0.2

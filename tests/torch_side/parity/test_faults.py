@@ -71,8 +71,8 @@ def row_after(report, weight):
 
 
 def unchecked(monkeypatch):
-    monkeypatch.setattr(api, "_require_parity", lambda *_: None)
-    monkeypatch.setattr(api, "summarize", lambda *_: "")
+    monkeypatch.setattr(api, "check", lambda *_: None)
+    monkeypatch.setattr("qonnx_torch._export.summary.Summary.text", lambda *_: "")
 
 
 def with_record(model, x, folder):

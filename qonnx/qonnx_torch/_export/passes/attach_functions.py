@@ -16,6 +16,7 @@ def attach_functions(model: ir.Model) -> None:
         node.domain, node.op_type = _DOMAIN.domain, call.function
     for name in sorted({node.op_type for node in model.graph if node.domain == _DOMAIN.domain}):
         function = ir.serde.deserialize_function(_proto(name))
+        function.opset_imports[""] = model.opset_imports[""]
         model.functions[function.identifier()] = function
         model.opset_imports[_DOMAIN.domain] = _DOMAIN.version
 

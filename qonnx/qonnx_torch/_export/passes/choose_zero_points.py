@@ -10,12 +10,13 @@ import onnx_ir as ir
 from qonnx_runtime._graph import is_op
 from qonnx_runtime._layers import FLOAT_LAYERS
 from qonnx_torch._capture.quantizers import RoundingStep
+from qonnx_torch._export.layer import results_of_layers
 from qonnx_torch._export.marks import Activation, get_mark, marks
 from qonnx_torch._recognize.term import LEVEL
 
 
 def choose_zero_points(graph: ir.Graph, exact: bool) -> None:
-    noisy = _results_of_layers(graph)
+    noisy = results_of_layers(graph)
     feeds_rounding: set[ir.Value | None] = set()
     for node in reversed(graph):
         blurs = is_op(node, *FLOAT_LAYERS) or (
@@ -28,15 +29,6 @@ def choose_zero_points(graph: ir.Graph, exact: bool) -> None:
         has_tail = mark.arithmetic is not None and mark.arithmetic.tail is not LEVEL
         same_bits = not has_tail and not mark.grid.level_offset.any()
         mark.has_zero_point = mark.suits_integer_kernels and (same_bits or not mark.keeps_bits)
-
-
-def _results_of_layers(graph: ir.Graph) -> set[ir.Value | None]:
-    results: set[ir.Value | None] = set()
-    for node in graph:
-        passes_on = is_op(node, "BatchNormalization", "Add") and results.intersection(node.inputs)
-        if passes_on or is_op(node, *FLOAT_LAYERS):
-            results.update(node.outputs)
-    return results
 
 
 def _rounds(node: ir.Node) -> bool:

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from qonnx_runtime._graph import first_input, is_op, producer
 from qonnx_runtime._grid import Rounding
+from qonnx_torch._export.layer import results_of_layers
 from qonnx_torch._export.marks import Activation, activation_before, marks
 from qonnx_torch._export.operators import TRANSPARENT
 from qonnx_torch._recognize.term import X
@@ -25,7 +26,9 @@ class _NotQuantized(Exception):
     pass
 
 
-def fuse_operators(graph: ir.Graph) -> None:
+def fuse_operators(graph: ir.Graph, after_layers: bool) -> None:
+    """`after_layers` is for a runtime that makes a plain Q the last step of a layer by itself."""
+    noisy = results_of_layers(graph) if after_layers else set()
     for node, mark in marks(graph, Activation):
         grid, own = mark.grid, mark.arithmetic
         if own is None or mark.is_fused or not mark.has_even_thresholds:
@@ -37,6 +40,9 @@ def fuse_operators(graph: ir.Graph) -> None:
         if (before := activation_before(first_input(node))) is not None:
             _keep_codes(mark, before)
         if own.head is X:
+            continue
+        if first_input(node) in noisy:
+            mark.is_fused = True
             continue
         try:
             steps = _typical_values(first_input(node)) / grid.scale

@@ -10,8 +10,10 @@ import onnx_ir as ir
 
 from qonnx_runtime._graph import Builder, first_input, replace
 from qonnx_runtime._grid import Grid, Rounding
+from qonnx_runtime._targets import Target
 from qonnx_torch._export.hazards import would_be_miscompiled
 from qonnx_torch._export.marks import Activation, marks
+from qonnx_torch._export.plain_pairs import cannot_express, write_plain_pair
 from qonnx_torch._export.terms import write_term
 from qonnx_torch._onnx_functions import CODES, DOMAIN
 from qonnx_torch._recognize.term import LEVEL, X
@@ -20,11 +22,13 @@ from qonnx_torch._recognize.term import LEVEL, X
 Codes = ir.Value | ir.Node
 
 
-def lower_activations(graph: ir.Graph, exact: bool) -> list[tuple[Activation, Codes]]:
+def lower_activations(
+    graph: ir.Graph, exact: bool, target: Target
+) -> list[tuple[Activation, Codes]]:
     found = [
         (node, mark, exact or would_be_miscompiled(node)) for node, mark in marks(graph, Activation)
     ]
-    lowered = [(mark, _Writer(node, mark, at_risk).write()) for node, mark, at_risk in found]
+    lowered = [(mark, _Writer(node, mark, at_risk).write(target)) for node, mark, at_risk in found]
     return [(mark, codes) for mark, codes in lowered if not mark.is_repeat]
 
 
@@ -50,10 +54,20 @@ class _Writer:
                 tail = own.tail.idealized() if mark.is_fused else own.tail
                 self._tail, self._exit = tail.as_written(), own.exit
 
-    def write(self) -> Codes:
+    def write(self, target: Target) -> Codes:
         source = first_input(self._node)
         x = write_term(self._builder, self._head, {X: source}, self._inner_axes)
-        codes, levels = self._pair(x)
+        is_plain = self._entry.axis is None and self._exit.axis is None and self._entry.top <= 255
+        if target.symmetric and not is_plain:
+            raise cannot_express(target, self._mark, "has more than 8 bits, or more than one scale")
+        codes: Codes
+        if target.plain_pairs and is_plain:
+            codes, levels = write_plain_pair(
+                self._builder, x, self._mark, self._entry, self._exit, target
+            )
+            codes.shape = self._shape
+        else:
+            codes, levels = self._pair(x)
         levels.type, levels.shape = source.type, source.shape
         given = {X: source, LEVEL: levels}
         result = write_term(self._builder, self._tail, given, self._inner_axes)

@@ -21,9 +21,7 @@ def lower_integer_products(graph: ir.Graph, store: WeightStore) -> None:
             maker, dtype = value.producer(), np.uint8
             if index and (quantizer := get_mark(maker, WeightQuantizer)) is not None:
                 weight = IntegerWeight.of(quantizer, 1)
-                if weight.saturates(255):
-                    store.slowed.append(quantizer.name)
-                form = Form.UNSIGNED if weight.saturates(255) else Form.CODES
+                form = Form.UNSIGNED if store.needs_unsigned(quantizer, weight, 255) else Form.CODES
                 value = store.add(node, quantizer, weight, form)
                 dtype, shift = weight.container(form is Form.UNSIGNED)  # type: ignore[assignment]
             elif value.dtype == ir.DataType.INT8:

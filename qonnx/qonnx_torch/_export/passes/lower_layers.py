@@ -43,11 +43,16 @@ def _lower(layer: Layer, store: WeightStore) -> None:
     if layer.gain is not None:
         weight.multiply(layer.gain)
     dynamic = first_input(node).meta.get(DYNAMIC_CODES)
-    if dynamic is not None and suits_integer_sums(layer, weight):
+    if store.target.fuses_layers and dynamic is not None and suits_integer_sums(layer, weight):
         write_integer_sums(layer, weight, dynamic, store)
         return
     source, is_conv = activation_before(first_input(node)), node.op_type == "Conv"
-    if source is not None and source.has_zero_point:
+    has_codes = source is not None and source.has_zero_point
+    if source is not None and has_codes and store.target.plain_pairs:
+        # Such a runtime finds its own way from a DQ on each side to an integer kernel.
+        _rewire(layer, _safe_weight(layer, weight, source, store), _float_bias(layer))
+        return
+    if source is not None and has_codes and store.target.fuses_layers:
         if _fuse(layer, weight, source, store):
             return
         # Where sizes are fixed, onnxruntime would turn DQ, MatMul and Add into a float Gemm.
@@ -89,9 +94,8 @@ def _safe_weight(
 ) -> ir.Value:
     quantizer, form = layer.quantized_weight, Form.DEQUANTIZE
     assert quantizer is not None
-    if not layer.is_depthwise and weight.saturates(source.grid.top):
+    if not layer.is_depthwise and store.needs_unsigned(quantizer, weight, source.grid.top):
         form = Form.DEQUANTIZE_UNSIGNED
-        store.slowed.append(quantizer.name)
     return store.add(layer.node, quantizer, weight, form, layer.transposed)
 
 

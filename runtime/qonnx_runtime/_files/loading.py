@@ -1,12 +1,15 @@
 """Read a model from wherever the user holds it."""
 
 import os
+from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass, NameFixPass
 
 from qonnx_runtime._errors import QonnxError, brief
+from qonnx_runtime._files.external_data import map_external_data
+from qonnx_runtime._files.soundness import check_functions
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto | ir.Model
 
@@ -25,16 +28,24 @@ def load_model(source: ModelSource) -> ir.Model:
             f"but got a {type(source).__name__}."
         )
     name = f"'{os.fspath(source)}'" if isinstance(source, str | os.PathLike) else "the given data"
+    path = Path("model.onnx")  # For the external data of a model in memory.
     try:
         if isinstance(source, onnx.ModelProto):
             proto = source
         elif isinstance(source, bytes):
             proto = onnx.load_model_from_string(source)
         else:
-            proto = onnx.load(source, format="protobuf")
+            path = Path(source)
+            if path.exists() and not path.is_file() and not path.is_fifo():
+                raise OSError("it is no file")
+            proto = onnx.load(path, format="protobuf", load_external_data=False)
         if not proto.ir_version or not proto.graph.output or not proto.opset_import:
             raise ValueError("it lacks a version, an operator set or a graph with outputs")
         model = ir.from_proto(proto)
+        map_external_data(model, path)
+        check_functions(model)
+    except QonnxError:
+        raise
     except OSError as error:
         raise QonnxError(
             f"Expected an ONNX file at {name}, but cannot read it: {error.strerror or error}. "
@@ -45,7 +56,9 @@ def load_model(source: ModelSource) -> ir.Model:
             f"Expected an ONNX model in {name}, but it is corrupt, incomplete or of another "
             f"format ({brief(error)}). Copy or export it again."
         ) from error
-    if (version := model.metadata_props.get(COMPILED, "1")) not in map(str, range(1, COMPILED_VERSION + 1)):
+    if (version := model.metadata_props.get(COMPILED, "1")) not in map(
+        str, range(1, COMPILED_VERSION + 1)
+    ):
         raise QonnxError(
             f"The model in {name} is compiled in format version {version[:20]}, but this release "
             f"reads up to {COMPILED_VERSION}. Upgrade qonnx-toolchain, or compile it again."

@@ -1,0 +1,114 @@
+"""The way from a model to a checked graph: capture, translate, lower, check."""
+
+import gc
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes import PassError, common
+
+from qonnx_runtime import QonnxError
+from qonnx_runtime._errors import brief
+from qonnx_runtime._files import external_data
+from qonnx_runtime._files.loading import inline_functions
+from qonnx_runtime._files.scratch import spilled
+from qonnx_runtime._parity.engine import judge
+from qonnx_runtime._parity.record import Record
+from qonnx_runtime._parity.report import ParityReport
+from qonnx_runtime._parity.runners import Runners
+from qonnx_runtime._rewrites import signed_weights
+from qonnx_runtime._targets import Target, violations
+from qonnx_torch._capture.axes import requested_axes
+from qonnx_torch._capture.reference import Reference, plain_settings
+from qonnx_torch._export.lower import lower
+from qonnx_torch._export.naming import interface_names
+from qonnx_torch._export.settings import Settings
+from qonnx_torch._export.summary import Summary
+from qonnx_torch._export.translate import translate
+from qonnx_torch._record.tracing import trace
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A graph and what judges it, free of the captured program and its weights."""
+
+    model: ir.Model
+    target: Target
+    example: Record
+    resized: dict[str, Record]
+    summary: Summary
+    is_large: bool
+
+
+def translate_and_lower(reference: Reference, settings: Settings) -> Draft:
+    with plain_settings():
+        inputs = interface_names("input_names", settings.input_names, reference.inputs.names)
+        defaults = [f"{name}_output" if name in inputs else name for name in reference.outputs]
+        outputs = interface_names("output_names", settings.output_names, defaults)
+        if twice := [name for name, count in Counter(inputs + outputs).items() if count > 1]:
+            raise QonnxError(f"Two inputs or outputs are named '{twice[0]}'. Rename one.")
+        axes = requested_axes(reference.inputs, settings.dynamic_shapes)
+        traced = trace(reference, axes, exact=settings.exact)
+        if settings.strict and traced.findings.kept:
+            places = "\n".join(f"  {kept}" for kept in traced.findings.kept)
+            raise QonnxError(f"strict=True, but these quantizers cannot become QDQ:\n{places}")
+        lowered = lower(translate(traced, settings.opset), inputs, outputs, settings)
+
+    cautions = list(reference.cautions)
+    if not (lowered.manifest.activations or lowered.manifest.weights or traced.findings.kept):
+        cautions.append("The model has no quantizer, so the file is in float. See `quantize`.")
+    for caution in cautions:
+        warnings.warn(caution, stacklevel=3)
+    is_large = external_data.weight_bytes(lowered.model) > external_data.LARGE
+    # Either way a fresh graph, whose nodes hold no notes that keep tensors alive.
+    model = spilled(lowered.model) if is_large else ir.from_proto(ir.to_proto(lowered.model))
+    summary = Summary(lowered, traced, reference, cautions)
+    return Draft(model, settings.target, traced.example, traced.resized, summary, is_large)
+
+
+def check(draft: Draft) -> ParityReport:
+    if draft.is_large:
+        gc.collect()
+    _require_valid(draft.model)
+    _require_rules(draft.model, draft.target)
+    lacks_vnni = not draft.target.saturates and signed_weights.cpu_saturates()
+    runners = Runners(assume_vnni=lacks_vnni and draft.target.fuses_layers, frugal=draft.is_large)
+    records = {"on the example inputs": draft.example}
+    records |= {f"at {size}": record for size, record in draft.resized.items()}
+    reports = []
+    for when, record in records.items():
+        reports.append(judge(draft.model, record, runners))
+        if not reports[-1].ok:
+            raise QonnxError(
+                f"The file does not match PyTorch {when}, so it was not saved. The first row that "
+                f"fails names the place.\n{reports[-1]}"
+            )
+    return reports[0]
+
+
+def _require_valid(model: ir.Model) -> None:
+    try:
+        common.CheckerPass(full_check=True)(model.clone())
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, PassError) as error:
+        raise QonnxError(
+            f"The translated graph is not valid ONNX at opset {model.opset_imports['']}, so "
+            f"nothing was saved ({brief(error)}). Use opset 21, or write the step that it names "
+            "with other operators."
+        ) from error
+
+
+def _require_rules(model: ir.Model, target: Target) -> None:
+    if target.fuses_layers:
+        return
+    inline_functions(model := model.clone())
+    common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    if broken := violations(model, target):
+        signed = ", signed and symmetric" if target.symmetric else ""
+        rows = "".join(f"\n  {node}: {reason}" for node, reason in broken[:5])
+        raise QonnxError(
+            f"{target.name} cannot run {len(broken)} nodes of this model exactly, so nothing was "
+            f'saved. Quantize the float model with target="{target.name}", or give these '
+            f"quantizers constant scales and at most 8 bits{signed}.{rows}"
+        )
