@@ -16,7 +16,9 @@ constexpr int kBytes = 32;
 #elif defined(__AVXVNNI__)
 #define STEP "{vex} vpdpbusd " V "3, " V "3, " V "\\sum"
 #else
-#define STEP "vpmaddubsw " V "3, " V "3, " V "2; vpmaddwd " V "3, " V "2, " V "2; vpaddd " V "2, " V "\\sum, " V "\\sum"
+#define STEP                                                                              \
+  "vpmaddubsw " V "3, " V "3, " V "2; vpmaddwd " V "3, " V "2, " V "2; vpaddd " V "2, " V \
+  "\\sum, " V "\\sum"
 #endif
 
 int main() {
@@ -25,7 +27,8 @@ int main() {
   for (int attempt = 0; attempt < 30; ++attempt) {
     const auto start = std::chrono::steady_clock::now();
     // Nothing else here keeps a vector in a register.
-    for (int round = 0; round < kRounds; ++round) asm volatile(".irp sum,4,5,6,7,8,9,10,11,12,13,14,15\n" STEP "\n.endr");
+    for (int round = 0; round < kRounds; ++round)
+      asm volatile(".irp sum,4,5,6,7,8,9,10,11,12,13,14,15\n" STEP "\n.endr");
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
     best = std::max(best, double{kSums} * kRounds * kBytes / time.count());
   }

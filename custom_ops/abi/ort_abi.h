@@ -85,9 +85,11 @@ struct Slot {
        Status*(KernelContext*, size_t, const int64_t*, size_t, Value**))                    \
   SLOT(93, ReleaseStatus, void(Status*))                                                    \
   SLOT(99, ReleaseTensorTypeAndShapeInfo, void(TensorInfo*))                                \
-  SLOT(163, KernelInfoGetAttributeArray_int64, Status*(const KernelInfo*, const char*, int64_t*, size_t*)) \
-  SLOT(193, KernelContext_GetGPUComputeStream, Status*(const KernelContext*, void**)) \
-  SLOT(249, KernelInfoGetConstantInput_tensor, Status*(const KernelInfo*, size_t, int*, const Value**)) \
+  SLOT(163, KernelInfoGetAttributeArray_int64,                                              \
+       Status*(const KernelInfo*, const char*, int64_t*, size_t*))                          \
+  SLOT(193, KernelContext_GetGPUComputeStream, Status*(const KernelContext*, void**))       \
+  SLOT(249, KernelInfoGetConstantInput_tensor,                                              \
+       Status*(const KernelInfo*, size_t, int*, const Value**))                             \
   SLOT(274, KernelContext_ParallelFor,                                                      \
        Status*(const KernelContext*, void (*)(void*, size_t), size_t, size_t, void*))
 

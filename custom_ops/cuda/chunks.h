@@ -42,7 +42,8 @@ struct Chunk {
       const Words all = BitCast<Words>(*this);
 #ifdef __CUDA_ARCH__
       // Left to itself, nvcc shares stores with the other branch, and splits this one.
-      if constexpr (kBytes == sizeof(uint4)) return __stwb(reinterpret_cast<uint4*>(to), BitCast<uint4>(all));
+      if constexpr (kBytes == sizeof(uint4))
+        return __stwb(reinterpret_cast<uint4*>(to), BitCast<uint4>(all));
 #endif
       *reinterpret_cast<Words*>(to) = all;
     } else {
@@ -54,7 +55,8 @@ struct Chunk {
 // Calls whole(i) for this thread's chunks, which are aligned in `x`, and single(i) for its share of
 // the elements before and after them.
 template <typename T, typename Whole, typename Single>
-QONNX_INLINE void ForChunks(const Thread& thread, const T* x, size_t size, Whole whole, Single single) {
+QONNX_INLINE void ForChunks(const Thread& thread, const T* x, size_t size, Whole whole,
+                            Single single) {
   constexpr size_t kCount = kChunkBytes / sizeof(T);
   const size_t to_boundary = (0 - reinterpret_cast<uintptr_t>(x)) % kChunkBytes / sizeof(T);
   const size_t head = to_boundary < size ? to_boundary : size, chunks = (size - head) / kCount;
@@ -66,7 +68,8 @@ QONNX_INLINE void ForChunks(const Thread& thread, const T* x, size_t size, Whole
 
 // y[i] = function(x[i])
 template <typename Input, typename Output, typename Function>
-QONNX_INLINE void Map(const Thread& thread, const Input* x, Output* y, size_t size, Function function) {
+QONNX_INLINE void Map(const Thread& thread, const Input* x, Output* y, size_t size,
+                      Function function) {
   constexpr size_t kCount = kChunkBytes / sizeof(Input);
   const auto whole = [&](size_t first) {
     const auto from = Chunk<Input, kCount>::Load(x + first);

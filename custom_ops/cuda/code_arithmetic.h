@@ -17,11 +17,14 @@ QONNX_INLINE void Share(const FormJob<kForm>& job, const Thread& thread, Shared&
 
 // A GPU converts between integers and floats at an eighth of the rate at which it adds. Beside
 // 2^23, a float's last bits are a whole number, rounded to even.
-QONNX_INLINE float CodeAsFloat(uint8_t code) { return BitCast<float>(0x4b000000u | code) - 0x1p23f; }
+QONNX_INLINE float CodeAsFloat(uint8_t code) {
+  return BitCast<float>(0x4b000000u | code) - 0x1p23f;
+}
 QONNX_INLINE float ShiftedCode(float value) { return fminf(fmaxf(value, 0), 255) + 0x1p23f; }
 
 template <Form kForm>
-QONNX_INLINE uint8_t Evaluate(const FormJob<kForm>& job, const Shared& shared, uint8_t a, uint8_t b, uint8_t c) {
+QONNX_INLINE uint8_t Evaluate(const FormJob<kForm>& job, const Shared& shared, uint8_t a, uint8_t b,
+                              uint8_t c) {
   const auto multiply = [&](float x, float y) { return ShiftedCode(Combine(job.product, x, y)); };
   const auto add = [&](float x, float y) {
     return ShiftedCode(Combine(job.sum, job.is_swapped ? y : x, job.is_swapped ? x : y));

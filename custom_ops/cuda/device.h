@@ -22,10 +22,14 @@ class Device {
 
   void Run(const Context& context, const ArithmeticJob& job) const {
     switch (job.form) {
-      case Form::kMul: return Run(context, FormJob<Form::kMul>{job});
-      case Form::kAdd: return Run(context, FormJob<Form::kAdd>{job});
-      case Form::kMulAdd: return Run(context, FormJob<Form::kMulAdd>{job});
-      case Form::kAddMul: return Run(context, FormJob<Form::kAddMul>{job});
+      case Form::kMul:
+        return Run(context, FormJob<Form::kMul>{job});
+      case Form::kAdd:
+        return Run(context, FormJob<Form::kAdd>{job});
+      case Form::kMulAdd:
+        return Run(context, FormJob<Form::kMulAdd>{job});
+      case Form::kAddMul:
+        return Run(context, FormJob<Form::kAddMul>{job});
     }
   }
 

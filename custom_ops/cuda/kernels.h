@@ -1,4 +1,5 @@
-// What one thread does for each job. A block calls Share, waits for all its threads, and calls Work.
+// What one thread does for each job. A block calls Share, waits for all its threads, and calls
+// Work.
 #pragma once
 
 #include "cuda/chunks.h"
@@ -21,9 +22,8 @@ QONNX_INLINE void Share(const TableJob& job, const Thread& thread, Shared& share
 
 template <typename T, bool kIsSwish>
 QONNX_INLINE void Work(const ActivationJob<T, kIsSwish>& job, const Thread& thread, const Shared&) {
-  Map(thread, job.x, job.y, job.size, [](T x) {
-    return FromFloat<T>(kIsSwish ? HardSwish(ToFloat(x)) : HardSigmoid(ToFloat(x)));
-  });
+  Map(thread, job.x, job.y, job.size,
+      [](T x) { return FromFloat<T>(kIsSwish ? HardSwish(ToFloat(x)) : HardSigmoid(ToFloat(x))); });
 }
 
 QONNX_INLINE void Work(const TableJob& job, const Thread& thread, const Shared& shared) {
@@ -35,7 +35,13 @@ struct PactChannel {
   float low, step, scale, offset, half, top, zero;
 
   QONNX_INLINE PactChannel(const PactParameters& p, size_t c)
-      : low(p.low[c]), step(p.step[c]), scale(p.scale[c]), offset(p.offset[c]), half(p.half), top(p.top), zero(p.zero) {}
+      : low(p.low[c]),
+        step(p.step[c]),
+        scale(p.scale[c]),
+        offset(p.offset[c]),
+        half(p.half),
+        top(p.top),
+        zero(p.zero) {}
 
   QONNX_INLINE Output operator()(Input x) const {
     const float code = PactCode(ToFloat(x), low, step, half, top);

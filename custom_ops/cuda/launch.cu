@@ -24,7 +24,8 @@ struct Gpu {
     const cudaError_t error = cudaLaunchKernel(Kernel<Job>, blocks, kBlockThreads, arguments, 0,
                                                static_cast<cudaStream_t>(stream));
     if (error != cudaSuccess) {
-      throw std::runtime_error(std::string("a CUDA kernel did not start: ") + cudaGetErrorString(error));
+      throw std::runtime_error(std::string("a CUDA kernel did not start: ") +
+                               cudaGetErrorString(error));
     }
   }
 };
@@ -40,14 +41,17 @@ std::string Obstacle(int device) {
     return "There is no GPU " + std::to_string(device) + ": CUDA sees " + std::to_string(count) +
            ". Choose another, or check CUDA_VISIBLE_DEVICES.";
   }
-  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
-  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device);
+  if (error == cudaSuccess)
+    error = cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
+  if (error == cudaSuccess)
+    error = cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device);
   if (error != cudaSuccess) {
     return std::string("CUDA finds no GPU (") + cudaGetErrorString(error) +
-           "). It takes an NVIDIA GPU, and a driver for CUDA " + std::to_string(CUDART_VERSION / 1000) +
-           " or newer: see what nvidia-smi says.";
+           "). It takes an NVIDIA GPU, and a driver for CUDA " +
+           std::to_string(CUDART_VERSION / 1000) + " or newer: see what nvidia-smi says.";
   }
-  if (10 * major + minor < 75) return "That GPU is too old. Use one with compute capability 7.5 or more.";
+  if (10 * major + minor < 75)
+    return "That GPU is too old. Use one with compute capability 7.5 or more.";
   return "";
 }
 

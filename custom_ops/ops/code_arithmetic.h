@@ -5,7 +5,8 @@
 //   IntegerMulAdd(a, b, c, table)          a * b + c, as in AdaIN
 //   IntegerAddMul(a, b, c, gate, table)    (a + b) * gate[c], as in SPAN
 //
-// The attributes of each step are `mul_` or `add_`, then `a_`, `b_` or `y_`, then `scale` or `zero`.
+// The attributes of each step are `mul_` or `add_`, then `a_`, `b_` or `y_`, then `scale` or
+// `zero`.
 #pragma once
 
 #include <cmath>

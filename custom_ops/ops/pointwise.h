@@ -25,7 +25,8 @@ void AddPointwiseOps(Ops& ops) {
   AddFloatOps<Device, float>(ops, abi::kFloat);
   AddFloatOps<Device, Half>(ops, abi::kFloat16);
   for (const abi::ElementType from : {kUint8, kInt8}) {
-    for (const abi::ElementType to : {kUint8, kInt8}) ops.Add<Table<Device>>("Table", {from, to}, to);
+    for (const abi::ElementType to : {kUint8, kInt8})
+      ops.Add<Table<Device>>("Table", {from, to}, to);
   }
   ops.Add<CodeArithmetic<Device, Form::kMul>>("IntegerMul", Types(3, kUint8), kUint8);
   ops.Add<CodeArithmetic<Device, Form::kAdd>>("IntegerAdd", Types(3, kUint8), kUint8);

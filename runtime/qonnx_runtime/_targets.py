@@ -25,6 +25,8 @@ class Target:
     plain_pairs: bool = False
     # Codes are int8 around 0, with constant positive scales, and only Q and DQ touch them.
     symmetric: bool = False
+    # It moves levels that miss zero by a fraction of a step, without a word.
+    rounds_offsets: bool = False
     # None if it takes all.
     code_types: frozenset[ir.DataType] | None = None
     missing_operators: frozenset[str] = frozenset()
@@ -32,6 +34,9 @@ class Target:
 
 
 DEFAULT = Target("onnxruntime", saturates=True)
+_OPENVINO = Target(
+    "openvino", saturates=True, fuses_layers=False, plain_pairs=True, rounds_offsets=True
+)
 TARGETS = {
     target.name: target
     for target in (
@@ -44,8 +49,8 @@ TARGETS = {
             code_types=_BYTES | _NIBBLES,
             missing_operators=_INTEGER_LAYERS,
         ),
-        Target("openvino", saturates=True, fuses_layers=False, plain_pairs=True),
-        Target("openvino-vnni", fuses_layers=False, plain_pairs=True),
+        _OPENVINO,
+        replace(_OPENVINO, name="openvino-vnni", saturates=False),
         Target(
             "tensorrt",
             fuses_layers=False,

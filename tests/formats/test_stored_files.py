@@ -4,11 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 import torch
 
 from helpers import calibrated, eager, export, run_stock
-from qonnx_runtime import Session
+from qonnx_runtime import Session, library_path
 from qonnx_runtime._tools.cli import main
 from qonnx_torch import PACT, validate_parity
 from stored_models import Net
@@ -54,12 +55,27 @@ def test_a_state_dict_of_quantize(folder, numbers):
     np.testing.assert_allclose(eager(model, numbers["x"]), numbers["quantized"], atol=1e-6)
 
 
+def stored(folder, name):
+    """A folder holds only the formats that changed."""
+    if not (folder / name).exists():
+        pytest.skip(f"{folder.name} has no {name}")
+    return folder / name
+
+
+def test_a_compiled_file(folder, numbers):
+    options = ort.SessionOptions()
+    options.register_custom_ops_library(library_path())
+    path, x = stored(folder, "compiled.onnx"), numbers["x"][:1].numpy()
+    for outputs in (Session(path).run(x), ort.InferenceSession(path, options).run(None, {"v0": x})):
+        np.testing.assert_array_equal(outputs[0], numbers["compiled"])
+
+
 def test_a_state_dict_of_pact(folder, numbers):
     layer = PACT(3, 1.0, low=0.0, channels=3)
-    layer.load_state_dict(torch.load(folder / "pact_state.pt"))
+    layer.load_state_dict(torch.load(stored(folder, "pact_state.pt")))
     np.testing.assert_array_equal(eager(layer, numbers["x"]), numbers["pact"])
 
 
 def test_a_declared_grid(folder, numbers):
-    model, x = whole(folder / "declared.pt"), numbers["x"]
+    model, x = whole(stored(folder, "declared.pt")), numbers["x"]
     np.testing.assert_array_equal(run_stock(export(model, x).model, x)[0], eager(model, x))

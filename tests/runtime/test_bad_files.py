@@ -58,6 +58,7 @@ def test_no_model_at_all(kind, refusal):
 
 
 def with_external_data(**entries):
+    Path("m.data").unlink(missing_ok=True)
     onnx.save(mobile_net(), "m.onnx", save_as_external_data=True, location="m.data")
     proto = onnx.load("m.onnx", load_external_data=False)
     for tensor in proto.graph.initializer:
@@ -68,7 +69,7 @@ def with_external_data(**entries):
 
 def test_external_data_that_is_missing_or_short(refusal):
     proto = with_external_data()
-    assert_refused(with_external_data(offset="-8"), "too short", refusal)
+    assert_refused(with_external_data(length="8"), "too short", refusal)
     Path("m.data").write_bytes(b"abc")
     assert_refused(proto, "too short", refusal)
     Path("m.data").unlink()
@@ -215,7 +216,8 @@ def spoiled(tree, random):
     return tree
 
 
-@pytest.mark.parametrize("seed", range(SEEDS := int(__import__("os").environ.get("SEEDS", 4))))
+# These seeds give a dangling value, a name that is no text, and a negative share.
+@pytest.mark.parametrize("seed", [0, 4, 23])
 @pytest.mark.parametrize("part", ["metadata", "reference", "bytes"])
 def test_fuzzed_files_never_crash_a_command(part, seed):
     random, codes = np.random.default_rng(seed), set()

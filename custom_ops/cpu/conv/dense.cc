@@ -73,9 +73,11 @@ class Dense final : public Convolution {
       constexpr size_t kSlack = 3;
       padded = Buffer<uint8_t>({height, width, inputs}, kSlack);
       std::memset(&padded[padded.size() - kSlack], 0, kSlack);
-      CopyPadded(kernels_, layer_, images, task.image, task.first_row * vertical.stride, height, width, padded.data());
+      CopyPadded(kernels_, layer_, images, task.image, task.first_row * vertical.stride, height,
+                 width, padded.data());
     }
-    const uint8_t* x = in_place ? images.data + (task.image * plane + first_pixel) * inputs : padded.data();
+    const uint8_t* x =
+        in_place ? images.data + (task.image * plane + first_pixel) * inputs : padded.data();
     const Buffer<const uint8_t*> windows({pixels});
     for (size_t row = 0; row < task.rows; ++row) {
       const uint8_t* first = x + row * vertical.stride * width * inputs;
@@ -95,8 +97,17 @@ class Dense final : public Convolution {
     const DenseWeights& weights = WeightsFor(packing);
     const size_t panel_width = kernels_.dense_vectors * layout_.lanes;
     const Buffer<float> floats = lookup_ ? Buffer<float>() : Buffer<float>({pixels, panel_width});
-    DenseBlock block{windows.data(), pixels, run_starts.data(), layout_.runs, layout_.run_bytes,
-                     nullptr, 0, 0, channels_.requantization(), floats.data(), panel_width};
+    DenseBlock block{windows.data(),
+                     pixels,
+                     run_starts.data(),
+                     layout_.runs,
+                     layout_.run_bytes,
+                     nullptr,
+                     0,
+                     0,
+                     channels_.requantization(),
+                     floats.data(),
+                     panel_width};
     for (size_t panel = task.first_part; panel < task.end_part; ++panel) {
       const size_t vector = layout_.FirstVector(panel), first = vector * layout_.lanes;
       block.weights = weights.From(vector);
@@ -127,6 +138,8 @@ class Dense final : public Convolution {
 
 }  // namespace
 
-std::unique_ptr<Convolution> MakeDense(const Layer& layer) { return std::make_unique<Dense>(layer); }
+std::unique_ptr<Convolution> MakeDense(const Layer& layer) {
+  return std::make_unique<Dense>(layer);
+}
 
 }  // namespace qonnx::cpu

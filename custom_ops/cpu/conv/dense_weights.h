@@ -35,7 +35,8 @@ class DenseWeights {
       const size_t first = layout.FirstVector(panel), end = layout.FirstVector(panel + 1);
       for (size_t c = first * lanes; c < std::min(end * lanes, layer.outputs); ++c) {
         ReadWindow(layer, layout, c, window.data());
-        int32_t* to = &data_[first * vector_size_ + (c / lanes - first) * parts_ * lanes + c % lanes];
+        int32_t* to =
+            &data_[first * vector_size_ + (c / lanes - first) * parts_ * lanes + c % lanes];
         for (size_t quad = 0; quad < layout.Quads(); ++quad) {
           const int16_t* w = &window[4 * quad];
           int32_t* lane = to + quad * (end - first) * parts_ * lanes;
@@ -55,11 +56,13 @@ class DenseWeights {
   int LargestSafeCode() const { return INT16_MAX / largest_pair_; }
 
  private:
-  static void ReadWindow(const Layer& layer, const DenseLayout& layout, size_t channel, int16_t* window) {
+  static void ReadWindow(const Layer& layer, const DenseLayout& layout, size_t channel,
+                         int16_t* window) {
     const size_t taps = layout.runs * layout.taps_per_run;
     const int8_t* from = layer.weights + channel * layer.WeightsPerChannel();
     for (size_t tap = 0; tap < taps; ++tap) {
-      int16_t* to = window + tap / layout.taps_per_run * layout.run_bytes + tap % layout.taps_per_run * layer.inputs;
+      int16_t* to = window + tap / layout.taps_per_run * layout.run_bytes +
+                    tap % layout.taps_per_run * layer.inputs;
       for (size_t c = 0; c < layer.inputs; ++c) to[c] = from[c * taps + tap] - layer.w_zero;
     }
   }

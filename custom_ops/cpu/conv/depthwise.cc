@@ -48,7 +48,8 @@ class Depthwise final : public Convolution {
     std::fill_n(weights_.data(), weights_.size(), 0);
     for (size_t channel = 0; channel < layer_.outputs; ++channel) {
       for (size_t tap = 0; tap < tap_count_; ++tap) {
-        const int8_t* row = layer_.weights + (channel * layer_.vertical.kernel + tap / groups_) * width;
+        const int8_t* row =
+            layer_.weights + (channel * layer_.vertical.kernel + tap / groups_) * width;
         const size_t last = LastTap(tap % groups_);
         int w[4] = {};
         for (size_t back = 0; back < per_lane_ && back <= last; ++back) {
@@ -75,11 +76,20 @@ class Depthwise final : public Convolution {
     std::vector<uint8_t> last_row;
 
     int32_t* const padding = &ring[slots * slot_size];
-    DepthwiseInput input{nullptr, channels, 0, 0, positions, horizontal.dilation, layer_.x_zero, padding};
+    DepthwiseInput input{nullptr,       channels, 0, 0, positions, horizontal.dilation,
+                         layer_.x_zero, padding};
     loops.spread(input);
     input.before = images.columns.before, input.width = images.columns.input;
-    DepthwiseOutput output{taps.data(), nullptr, tap_count_, horizontal.stride, images.columns.output, 0, 0,
-                           channels_.requantization(), nullptr, channels};
+    DepthwiseOutput output{taps.data(),
+                           nullptr,
+                           tap_count_,
+                           horizontal.stride,
+                           images.columns.output,
+                           0,
+                           0,
+                           channels_.requantization(),
+                           nullptr,
+                           channels};
     const uint8_t* const image = images.data + task.image * height * row_bytes;
     const uint8_t* const end = images.data + images.count * height * row_bytes;
 
@@ -108,7 +118,8 @@ class Depthwise final : public Convolution {
       for (size_t row = task.first_row; row < task.first_row + task.rows; ++row) {
         const int32_t** tap = taps.data();
         for (size_t k = 0; k < vertical.kernel; ++k) {
-          const int32_t* first = spread(row * vertical.stride + k * vertical.dilation - images.rows.before);
+          const int32_t* first =
+              spread(row * vertical.stride + k * vertical.dilation - images.rows.before);
           for (size_t group = 0; group < groups_; ++group) {
             *tap++ = first + LastTap(group) * horizontal.dilation * lanes;
           }

@@ -8,15 +8,16 @@
 
 namespace qonnx::cpu {
 
-inline void Interleave(const uint8_t* from, size_t plane, size_t pixels, uint8_t* to, size_t channels) {
+inline void Interleave(const uint8_t* from, size_t plane, size_t pixels, uint8_t* to,
+                       size_t channels) {
   for (size_t pixel = 0; pixel < pixels; ++pixel) {
     for (size_t c = 0; c < channels; ++c) to[pixel * channels + c] = from[c * plane + pixel];
   }
 }
 
 // Writes `rows` rows of `width` pixels of a padded image, with the channels last.
-inline void CopyPadded(const Kernels& kernels, const Layer& layer, const Images& images, size_t image, size_t first_row,
-                       size_t rows, size_t width, uint8_t* to) {
+inline void CopyPadded(const Kernels& kernels, const Layer& layer, const Images& images,
+                       size_t image, size_t first_row, size_t rows, size_t width, uint8_t* to) {
   const size_t channels = layer.inputs, plane = images.rows.input * images.columns.input;
   const size_t before = std::min(images.columns.before, width);
   const size_t pixels = std::min(images.columns.input, width - before);

@@ -39,7 +39,8 @@ struct CodeLoops {
       for (size_t pixel = 0; pixel < pixels; ++pixel) {
         const I codes = Isa::LoadBytes(x + pixel * stride + first, count);
         QONNX_UNROLLED for (int part = 0; part < 4; ++part) {
-          parts[part] = parts[part] + (Isa::ToFloats(Isa::Unpack(codes, part)) - F(zero)) * F(scale);
+          parts[part] =
+              parts[part] + (Isa::ToFloats(Isa::Unpack(codes, part)) - F(zero)) * F(scale);
         }
       }
       QONNX_UNROLLED for (int part = 0; part < 4; ++part) {
@@ -55,7 +56,8 @@ struct CodeLoops {
   }
 
   // The compiler vectorizes the rest.
-  static void Interleave(const uint8_t* __restrict x, size_t plane, size_t pixels, uint8_t* __restrict y) {
+  static void Interleave(const uint8_t* __restrict x, size_t plane, size_t pixels,
+                         uint8_t* __restrict y) {
     for (size_t i = 0; i < pixels; ++i) {
       y[3 * i] = x[i], y[3 * i + 1] = x[plane + i], y[3 * i + 2] = x[2 * plane + i];
     }

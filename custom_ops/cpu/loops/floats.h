@@ -33,7 +33,8 @@ struct FloatLoops {
   }
 
   template <typename Output>
-  static void Pact(const float* x, Output* y, size_t count, const PactParameters& parameters, bool per_element) {
+  static void Pact(const float* x, Output* y, size_t count, const PactParameters& parameters,
+                   bool per_element) {
     const PactParameters p = parameters;  // A local copy cannot alias `y`.
     const F half(p.half), top(p.top), zero(p.zero);
     const auto quantize = [=](F value, F low, F step, F scale, F offset) {

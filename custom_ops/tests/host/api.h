@@ -22,7 +22,9 @@ struct Value {
   std::shared_ptr<char> storage;
   char* data = nullptr;
 
-  size_t ElementBytes() const { return type == kUint8 || type == kInt8 ? 1 : type == kFloat16 ? 2 : 4; }
+  size_t ElementBytes() const {
+    return type == kUint8 || type == kInt8 ? 1 : type == kFloat16 ? 2 : 4;
+  }
   size_t Bytes() const {
     size_t bytes = ElementBytes();
     for (const int64_t extent : shape) {
@@ -105,9 +107,12 @@ struct Api {
     Fill(GetTensorMutableData, [](auto value, auto out) { *out = value->data; });
     Fill(GetTensorTypeAndShape, [](auto value, auto out) { *out = new TensorInfo{value->shape}; });
     Fill(GetDimensionsCount, [](auto info, auto out) { *out = info->shape.size(); });
-    Fill(GetDimensions, [](auto info, auto out, size_t count) { std::copy_n(info->shape.begin(), count, out); });
-    Fill(KernelInfoGetAttribute_float, [](auto node, auto name, auto out) { *out = Attribute(node->floats, name); });
-    Fill(KernelInfoGetAttribute_int64, [](auto node, auto name, auto out) { *out = Attribute(node->ints, name).at(0); });
+    Fill(GetDimensions,
+         [](auto info, auto out, size_t count) { std::copy_n(info->shape.begin(), count, out); });
+    Fill(KernelInfoGetAttribute_float,
+         [](auto node, auto name, auto out) { *out = Attribute(node->floats, name); });
+    Fill(KernelInfoGetAttribute_int64,
+         [](auto node, auto name, auto out) { *out = Attribute(node->ints, name).at(0); });
     Fill(KernelInfoGetAttributeArray_int64, [](auto node, auto name, auto out, auto count) {
       const auto& values = Attribute(node->ints, name);
       if (out) std::copy_n(values.begin(), *count, out);
@@ -116,14 +121,16 @@ struct Api {
     Fill(KernelInfoGetConstantInput_tensor, [](auto node, size_t i, auto is_constant, auto out) {
       *is_constant = 1, *out = &node->inputs.at(i);
     });
-    Fill(KernelContext_GetInput, [](auto context, size_t i, auto out) { *out = &context->node->inputs.at(i); });
+    Fill(KernelContext_GetInput,
+         [](auto context, size_t i, auto out) { *out = &context->node->inputs.at(i); });
     Fill(KernelContext_GetOutput, [](auto context, size_t, auto shape, size_t rank, auto out) {
       *out = &context->output;
       if (context->output.storage) return;
       context->output.shape.assign(shape, shape + rank);
       context->output.Allocate(*context->memory, context->output_offset);
     });
-    Fill(KernelContext_GetGPUComputeStream, [](auto context, auto out) { *out = context->memory->Stream(); });
+    Fill(KernelContext_GetGPUComputeStream,
+         [](auto context, auto out) { *out = context->memory->Stream(); });
     Fill(KernelContext_ParallelFor, [](auto, auto body, size_t count, size_t, void* closure) {
       const auto every_other = [=](size_t first) {
         for (size_t i = first; i < count; i += 2) body(closure, i);

@@ -43,11 +43,13 @@ void Check(Status* status) {
   if (const std::unique_ptr<Status> owned{status}) throw std::invalid_argument(owned->message);
 }
 
-const CustomOp& Find(const Domain& domain, const std::string& name, const std::string& provider, const KernelInfo& node) {
+const CustomOp& Find(const Domain& domain, const std::string& name, const std::string& provider,
+                     const KernelInfo& node) {
   for (const CustomOp* op : domain.ops) {
     bool fits = op->GetName(op) == name && op->GetExecutionProviderType(op) == provider &&
                 op->GetInputTypeCount(op) == node.inputs.size();
-    for (size_t i = 0; fits && i < node.inputs.size(); ++i) fits = op->GetInputType(op, i) == node.inputs[i].type;
+    for (size_t i = 0; fits && i < node.inputs.size(); ++i)
+      fits = op->GetInputType(op, i) == node.inputs[i].type;
     if (fits) return *op;
   }
   throw std::invalid_argument("no such op: " + name);

@@ -42,6 +42,7 @@ from qonnx_torch._capture.torch_internals import (
 from qonnx_torch._capture.trees import any_traced, map_tensors, tensors_in
 from qonnx_torch._capture.whereabouts import Whereabouts, current_line
 from qonnx_torch._layers.functional import pact
+from qonnx_torch._memory import return_free_memory
 from qonnx_torch._stack import is_users
 
 Function = Callable[..., Any]
@@ -225,6 +226,7 @@ class CaptureMode(TorchFunctionMode):
                 snapshot = tensor.detach().clone()
                 self._snapshots[tensor] = snapshot
                 self._named.append(snapshot)
+                return_free_memory(snapshot.nbytes)
             if name := self._state_names.get(id(tensor)):
                 self.constant_names[snapshot.data_ptr()] = name
             if (line := self._provenance.rounded_at(tensor)) is not None:

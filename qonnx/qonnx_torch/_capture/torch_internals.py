@@ -13,7 +13,10 @@ import torch
 from torch._dispatch.python import no_python_dispatcher
 from torch._subclasses.fake_tensor import is_fake
 from torch.export import ExportedProgram
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx.experimental.proxy_tensor import (
+    _FAKE_TENSOR_ID_TO_PROXY_MAP_FOR_EXPORT,
+    get_proxy_mode,
+)
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.onnx._internal.exporter import _core
 from torch.onnx._internal.exporter._registration import ONNXRegistry
@@ -31,6 +34,11 @@ _IN_PLACE_OPERATORS = {
 def copy_on_write(tensor: torch.Tensor) -> torch.Tensor:
     """A copy that shares the memory until either is written to, or asked for its address."""
     return torch._lazy_clone(tensor)
+
+
+def forget_the_trace() -> None:
+    """`torch.export` keeps its last graph, and so each constant, until its next call."""
+    _FAKE_TENSOR_ID_TO_PROXY_MAP_FOR_EXPORT.clear()
 
 
 def is_traced(value: Any) -> bool:

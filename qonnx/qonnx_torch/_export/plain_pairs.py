@@ -21,6 +21,14 @@ def cannot_express(target: Target, mark: Activation, problem: str) -> QonnxError
     )
 
 
+def require_whole_zero(target: Target, name: str, grid: Grid) -> None:
+    if target.rounds_offsets and grid.zero_codes is None:
+        raise QonnxError(
+            f"{target.name} would shift the levels of {name} until zero is one of them, and give "
+            "other results. Make its lower bound 0, or a whole number of steps from 0."
+        )
+
+
 def write_plain_pair(
     builder: Builder, x: ir.Value, mark: Activation, entry: Grid, exit: Grid, target: Target
 ) -> tuple[ir.Value, ir.Value]:

@@ -22,11 +22,13 @@ from qonnx_runtime._rewrites import signed_weights
 from qonnx_runtime._targets import Target, violations
 from qonnx_torch._capture.axes import requested_axes
 from qonnx_torch._capture.reference import Reference, plain_settings
+from qonnx_torch._capture.torch_internals import forget_the_trace
 from qonnx_torch._export.lower import lower
 from qonnx_torch._export.naming import interface_names
 from qonnx_torch._export.settings import Settings
 from qonnx_torch._export.summary import Summary
 from qonnx_torch._export.translate import translate
+from qonnx_torch._memory import return_free_memory
 from qonnx_torch._record.tracing import trace
 
 
@@ -56,6 +58,7 @@ def translate_and_lower(reference: Reference, settings: Settings) -> Draft:
             raise QonnxError(f"strict=True, but these quantizers cannot become QDQ:\n{places}")
         lowered = lower(translate(traced, settings.opset), inputs, outputs, settings)
 
+    forget_the_trace()
     cautions = list(reference.cautions)
     if not (lowered.manifest.activations or lowered.manifest.weights or traced.findings.kept):
         cautions.append("The model has no quantizer, so the file is in float. See `quantize`.")
@@ -71,6 +74,7 @@ def translate_and_lower(reference: Reference, settings: Settings) -> Draft:
 def check(draft: Draft) -> ParityReport:
     if draft.is_large:
         gc.collect()
+        return_free_memory()
     _require_valid(draft.model)
     _require_rules(draft.model, draft.target)
     lacks_vnni = not draft.target.saturates and signed_weights.cpu_saturates()

@@ -53,11 +53,20 @@ def translate(traced: Traced, opset: int) -> ir.Model:
     name_constants(model.graph, capture)
     name_axes(model.graph, traced.axes)
     # onnxscript's full optimizer would merge BatchNorm into weights, and lose their grid.
-    optimizer.fold_constants(model, onnx_shape_inference=True)
+    optimizer.fold_constants(model, onnx_shape_inference=True, should_fold=_keeps_ties)
     common.IdentityEliminationPass()(model)
     common.RemoveUnusedNodesPass()(model)
     name_nodes(model.graph, capture.names)
     return model
+
+
+def _keeps_ties(node: ir.Node) -> bool | None:
+    """The Transpose of a weight that is also read as it is would store it a second time."""
+    x = node.inputs[0] if node.op_type == "Transpose" else None
+    is_tied = (
+        x is not None and x.is_initializer() and {n.op_type for n in x.consumers()} != {"Transpose"}
+    )
+    return False if is_tied else None
 
 
 def _mark_for(node: ir.Node, pending: _Pending, capture: Capture) -> marks.Mark:

@@ -13,6 +13,8 @@ from qonnx_runtime._manifest import Weight
 from qonnx_runtime._targets import Target
 from qonnx_torch._capture.quantizers import WeightQuantizer
 from qonnx_torch._export.integer_weight import IntegerWeight
+from qonnx_torch._export.plain_pairs import require_whole_zero
+from qonnx_torch._memory import return_free_memory
 
 _NIBBLE = ir.DataType.UINT4.numpy()
 _ONE, _ZERO = np.array([1]), np.array([0])
@@ -59,6 +61,7 @@ class WeightStore:
         transposed: bool = False,
     ) -> ir.Value:
         """`weight` in this form, computed in front of `anchor`."""
+        require_whole_zero(self.target, quantizer.name, quantizer.grid)
         builder = Builder(anchor, quantizer.name)
         dtype, zero_point = weight.container(
             unsigned=form in (Form.DEQUANTIZE_UNSIGNED, Form.UNSIGNED)
@@ -152,6 +155,7 @@ class WeightStore:
             return builder.node("Transpose", "Transpose", [tied], perm=[1, 0])
         if key not in self._stored:
             self._stored[key] = builder.constant("codes", stored)
+            return_free_memory(stored.nbytes)
         self.entries.append(replace(entry, tensor=str(self._stored[key].name)))
         return self._stored[key]
 

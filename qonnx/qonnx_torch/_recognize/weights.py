@@ -8,6 +8,7 @@ from qonnx_runtime._grid import Grid, Rounding
 from qonnx_torch._capture.program import Capture, line_of, module_of
 from qonnx_torch._capture.quantizers import MARK, WeightQuantizer
 from qonnx_torch._capture.rounding import operator_of
+from qonnx_torch._memory import return_free_memory
 from qonnx_torch._recognize.constants import Constants
 from qonnx_torch._recognize.findings import KeptInFloat
 from qonnx_torch._recognize.flow import CONVOLUTIONS, LAYERS, PRODUCTS, VIEWS
@@ -40,6 +41,7 @@ def mark_weights(capture: Capture, constants: Constants) -> list[KeptInFloat]:
             continue
         values = tensor.numpy()
         found = recover_grid(values, _channel_axes(layer, tensor), line is not None)
+        return_free_memory(values.nbytes)
         if found is None and line is None and not _is_clustered(values):
             continue
         for user in users if found else users[:1]:

@@ -9,7 +9,7 @@ from onnx_ir.passes.common import InlinePass, NameFixPass
 
 from qonnx_runtime._errors import QonnxError, brief
 from qonnx_runtime._files.external_data import map_external_data
-from qonnx_runtime._files.soundness import check_functions
+from qonnx_runtime._files.soundness import check_functions, check_text
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto | ir.Model
 
@@ -43,7 +43,11 @@ def load_model(source: ModelSource) -> ir.Model:
             raise ValueError("it lacks a version, an operator set or a graph with outputs")
         model = ir.from_proto(proto)
         map_external_data(model, path)
+        check_text(model)
         check_functions(model)
+        # This fails if a node reads a value that nothing gives.
+        model.graph.sort()
+        model = model.clone()
     except QonnxError:
         raise
     except OSError as error:

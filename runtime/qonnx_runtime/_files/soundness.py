@@ -22,6 +22,16 @@ _ON_WEIGHTS = ("Add", "Cast", "Clip", "Mul", "QuantizeLinear", "Transpose")
 _WITH_WEIGHTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization")
 
 
+def check_text(model: ir.Model) -> None:
+    """Protobuf gives bytes where a name is no valid UTF-8."""
+    for body in (model.graph, *model.functions.values()):
+        for node in ir.traversal.RecursiveGraphIterator(body):
+            values = (value for value in (*node.inputs, *node.outputs) if value is not None)
+            texts = (node.name, node.op_type, node.domain, *(value.name for value in values))
+            if any(isinstance(text, bytes) for text in texts):
+                raise ValueError("a name is not text")
+
+
 def check_functions(model: ir.Model) -> None:
     measured: dict[ir.OperatorIdentifier, tuple[int, int]] = {}
 

@@ -78,4 +78,7 @@ def _tap(entry: dict[str, Any], arrays: dict[str, np.ndarray]) -> Tap:
     grid = entry["grid"] and Grid.from_json(entry["grid"])
     numbers = float(entry["noise"]), grid, int(entry["largest_flip"]), bool(entry["has_nan"])
     clipped = None if entry["clipped"] is None else float(entry["clipped"])
-    return Tap(codes, margins, *numbers, clipped, tuple(map(float, entry["histogram"])))
+    histogram = tuple(map(float, entry["histogram"]))
+    if not all(0 <= share <= 1 for share in (*histogram, clipped or 0)):
+        raise ValueError("a share is not between 0 and 1")
+    return Tap(codes, margins, *numbers, clipped, histogram)

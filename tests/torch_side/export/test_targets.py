@@ -50,6 +50,11 @@ def with_pact(*arguments, **options):
     return nn.Sequential(nn.Conv2d(3, 8, 3), PACT(*arguments, **options), nn.Conv2d(8, 4, 1))
 
 
+def chain():
+    layers = nn.Conv2d(3, 16, 3), nn.ReLU(), nn.Conv2d(16, 16, 3, padding=1), nn.Hardswish()
+    return nn.Sequential(*layers, nn.MaxPool2d(2), nn.Flatten(), nn.Linear(400, 20))
+
+
 ALL = list(TARGETS)
 MODELS = {
     "resnet": lambda: calibrated(SmallResNet(), images(16), target=ALL),
@@ -59,8 +64,10 @@ MODELS = {
     "mobilenet": lambda: calibrated(
         nn.Sequential(nn.Conv2d(3, 1, 1), mobilenet()), images(16), target=ALL
     ),
+    "chain": lambda: calibrated(chain(), images(16), target=ALL),
+    "no zero": lambda: calibrated(with_pact(2, 1.0, low=-1.0), images(), target=ALL),
     "floor": lambda: calibrated(
-        with_pact(5, 1.0, rounding="floor", low=-0.3), images(), target=ALL
+        with_pact(5, 1.0, rounding="floor", low=-7 / 24), images(), target=ALL
     ),
     "own": lambda: with_floor_pact(
         nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 4, 1)), clip=1.0
@@ -93,10 +100,10 @@ def test_targets_that_cannot_saturate_give_up_nothing(target):
 @pytest.mark.slow
 def test_a_file_for_vnni_can_be_exported_without_it(tmp_path):
     script = """if True:
-        import sys
+        import pathlib, sys
         from qonnx_runtime._parity import engine, reference_file, runners
         from qonnx_runtime._tools.arrays import read_arrays
-        record = reference_file.from_arrays(read_arrays(sys.argv[2]), "")
+        record = reference_file.from_arrays(read_arrays(pathlib.Path(sys.argv[2])), "")
         print([engine.judge(sys.argv[1], record, runners.Runners(assume_vnni=a)).ok for a in (False, True)])
     """
     files = tmp_path / "m.onnx", tmp_path / "m.npz"
@@ -153,7 +160,7 @@ print(json.dumps([info["runtimePrecision"].astype(str) for info in layers]))
 """
 
 
-@pytest.mark.parametrize(("name", "cpu"), [*((name, "ALL") for name in MODELS), ("resnet", "AVX2")])
+@pytest.mark.parametrize(("name", "cpu"), [*((name, "ALL") for name in MODELS), ("chain", "AVX2")])
 def test_openvino_runs_its_file(name, cpu, tmp_path):
     model, x, files = (
         MODELS[name](),
@@ -166,8 +173,12 @@ def test_openvino_runs_its_file(name, cpu, tmp_path):
     printed = subprocess.check_output([sys.executable, "-c", _IN_OPENVINO, *files], env=environment)
     expected = eager(model, x)
     errors = np.abs(np.load(files[2]) - expected) / np.ptp(expected)
-    assert np.mean(errors > 0.002) <= 0.05
     if name in ("resnet", "4 bits", "mobilenet"):
+        # OpenVINO does not round a convolution's result that goes into a sum.
+        assert errors.max() < 0.01
+    else:
+        assert np.mean(errors > 1e-5) < 0.01
+    if name not in ("floor", "own", "no zero"):
         assert set(json.loads(printed.splitlines()[-1])) <= {"u8", "i8"}
 
 
@@ -179,6 +190,7 @@ def test_openvino_runs_its_file(name, cpu, tmp_path):
         (lambda: calibrated(SmallResNet(), images()), "tensorrt", 'quantize.*target="tensorrt"'),
         (SmallResNet, "tpu", "one of onnxruntime"),
         (lambda: with_pact(12, 1.0), "cuda", r"8 bits(.|\n)*its codes are uint16"),
+        (lambda: with_pact(5, 1.0, low=-0.3), "openvino", "whole number of steps"),
         (full_range_qat, "openvino", "can saturate.*openvino-vnni"),
         (
             lambda: calibrated(SmallResNet(), images(), rules={"*": "dynamic"}),

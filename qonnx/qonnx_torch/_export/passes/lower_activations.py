@@ -13,7 +13,7 @@ from qonnx_runtime._grid import Grid, Rounding
 from qonnx_runtime._targets import Target
 from qonnx_torch._export.hazards import would_be_miscompiled
 from qonnx_torch._export.marks import Activation, marks
-from qonnx_torch._export.plain_pairs import cannot_express, write_plain_pair
+from qonnx_torch._export.plain_pairs import cannot_express, require_whole_zero, write_plain_pair
 from qonnx_torch._export.terms import write_term
 from qonnx_torch._onnx_functions import CODES, DOMAIN
 from qonnx_torch._recognize.term import LEVEL, X
@@ -57,6 +57,7 @@ class _Writer:
     def write(self, target: Target) -> Codes:
         source = first_input(self._node)
         x = write_term(self._builder, self._head, {X: source}, self._inner_axes)
+        require_whole_zero(target, self._mark.name, self._mark.grid)
         is_plain = self._entry.axis is None and self._exit.axis is None and self._entry.top <= 255
         if target.symmetric and not is_plain:
             raise cannot_express(target, self._mark, "has more than 8 bits, or more than one scale")
