@@ -17,7 +17,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from qonnx_runtime import QonnxError
+from qonnx_runtime import QonnxError, _cuda
 from qonnx_runtime._library import instruction_set
 from qonnx_torch import export_quantized, quantize
 from qonnx_torch._layers.functional import fake_quantize
@@ -41,8 +41,21 @@ def force_instruction_set(name, monkeypatch):
         pytest.skip(f"this CPU has no {name}")
 
 
+def require_gpu():
+    try:
+        _cuda.require_device("cuda")
+    except QonnxError as error:
+        pytest.skip(str(error))
+
+
 def export(model, *args, **options):
     return export_quantized(model, args, verbose=False, **options)
+
+
+def without_the_check(patch):
+    """Lets export write a file that is wrong."""
+    patch.setattr("qonnx_torch._export.api.check", lambda *_: None)
+    patch.setattr("qonnx_torch._export.summary.Summary.text", lambda *_: "")
 
 
 def calibrated(model, *args, **options):

@@ -67,7 +67,7 @@ def run_bound(
     binding = session.io_binding()
     # The binding holds no reference to a copy that it makes.
     feeds = {
-        name: np.require(x, requirements="CA") if isinstance(x, np.ndarray) else x
+        name: np.require(x, requirements=["C", "A"]) if isinstance(x, np.ndarray) else x
         for name, x in feeds.items()
     }
     for name, x in feeds.items():

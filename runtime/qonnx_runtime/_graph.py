@@ -1,6 +1,6 @@
 """Small questions about an onnx_ir graph, and small edits to one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,13 @@ def first_input(node: ir.Node) -> ir.Value:
     value = node.inputs[0]
     assert value is not None
     return value
+
+
+def every_node(model: ir.Model) -> Iterator[ir.Node]:
+    """Those of its subgraphs and its functions too."""
+    yield from model.graph.all_nodes()
+    for function in model.functions.values():
+        yield from function.all_nodes()
 
 
 def is_op(node: ir.Node, *op_types: str) -> bool:

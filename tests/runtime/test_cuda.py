@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from helpers import SmallResNet, calibrated, export, images, run_stock, with_constant
+from helpers import SmallResNet, calibrated, export, images, require_gpu, run_stock, with_constant
 from qdq import Qdq, adain, mobile_net, noise, silu, span_gate
 from qonnx_runtime import QonnxError, Session, _binding, _cuda, _inputs
 from qonnx_runtime._files.loading import load_model
@@ -16,13 +16,6 @@ from qonnx_runtime._rewrites.plans import rewrite_for_cuda
 from qonnx_runtime._tools import commands
 from qonnx_runtime._tools.cli import main
 from qonnx_torch import PACT, HardSwish, validate_parity
-
-
-def require_gpu():
-    try:
-        _cuda.require_device("cuda")
-    except QonnxError as error:
-        pytest.skip(str(error))
 
 
 @pytest.fixture(params=["twins", "gpu"])

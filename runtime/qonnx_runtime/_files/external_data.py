@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from qonnx_runtime._errors import QonnxError
+from qonnx_runtime._graph import every_node
 
 # From here on, weights reach onnxruntime through files, since a protobuf would hold them thrice.
 LARGE = 64 * 2**20
@@ -75,11 +76,10 @@ def map_external_data(model: ir.Model, path: Path) -> None:
     for graph in model.graphs():
         for value in graph.initializers.values():
             value.const_value = mapped(value.const_value)
-    for body in (model.graph, *model.functions.values()):
-        for node in ir.traversal.RecursiveGraphIterator(body):
-            for attribute in list(node.attributes.values()):
-                if isinstance(attribute.value, ir.ExternalTensor):
-                    node.attributes.add(ir.AttrTensor(attribute.name, mapped(attribute.value)))
+    for node in every_node(model):
+        for attribute in list(node.attributes.values()):
+            if isinstance(attribute.value, ir.ExternalTensor):
+                node.attributes.add(ir.AttrTensor(attribute.name, mapped(attribute.value)))
 
 
 def _open(location: str, path: Path) -> mmap.mmap:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from qonnx_runtime._errors import QonnxError
 from qonnx_runtime._files.external_data import pieces
-from qonnx_runtime._graph import constant, operand
+from qonnx_runtime._graph import constant, every_node, operand
 from qonnx_runtime._manifest import Manifest, digest
 
 DEEPEST_CALL, MOST_INLINED_NODES = 32, 500_000
@@ -24,12 +24,11 @@ _WITH_WEIGHTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization"
 
 def check_text(model: ir.Model) -> None:
     """Protobuf gives bytes where a name is no valid UTF-8."""
-    for body in (model.graph, *model.functions.values()):
-        for node in ir.traversal.RecursiveGraphIterator(body):
-            values = (value for value in (*node.inputs, *node.outputs) if value is not None)
-            texts = (node.name, node.op_type, node.domain, *(value.name for value in values))
-            if any(isinstance(text, bytes) for text in texts):
-                raise ValueError("a name is not text")
+    for node in every_node(model):
+        values = (value for value in (*node.inputs, *node.outputs) if value is not None)
+        texts = (node.name, node.op_type, node.domain, *(value.name for value in values))
+        if any(isinstance(text, bytes) for text in texts):
+            raise ValueError("a name is not text")
 
 
 def check_functions(model: ir.Model) -> None:
@@ -38,7 +37,7 @@ def check_functions(model: ir.Model) -> None:
     def measure(body: ir.Graph | ir.Function, depth: int) -> tuple[int, int]:
         """How many nodes its calls become, and how deep they go."""
         count = deepest = 0
-        for node in ir.traversal.RecursiveGraphIterator(body):
+        for node in body.all_nodes():
             if (key := node.op_identifier()) not in model.functions:
                 count += depth > 0
                 continue

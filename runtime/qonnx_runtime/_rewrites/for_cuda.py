@@ -65,7 +65,7 @@ def compute_sums_in_float(graph: ir.Graph) -> None:
                 value.type = ir.TensorType(ir.DataType.FLOAT)
             operands.append(value)
         twin = _FLOAT_TWINS[node.op_type]
-        replace(cast.outputs[0], builder.node(twin, twin, operands, **node.attributes))
+        replace(cast.outputs[0], builder.node(twin, twin, operands, "", **node.attributes))
 
 
 def _as_float(builder: Builder, role: str, value: ir.Value | None) -> ir.Value:

@@ -83,4 +83,4 @@ def _substitute(mean: ir.Node, source: ir.Node, attributes: dict[str, float]) ->
     shape = builder.node("shape", "Shape", [codes])
     count = builder.node("count", "Gather", [shape, builder.constant("first", np.int64(0))])
     is_single = builder.node("is_single", "Equal", [count, builder.constant("one", np.int64(1))])
-    replace(mean.outputs[0], builder.node("If", "If", [is_single], **branches))
+    replace(mean.outputs[0], builder.node("If", "If", [is_single], "", **branches))

@@ -48,7 +48,7 @@ def _merge_product_into(add: ir.Node) -> None:
         if (product := _only_for(add.inputs[place], "IntegerMul")) is not None:
             operands = [*product.inputs[:2], add.inputs[1 - place], add.inputs[2]]
             attributes = _values(product) | _values(add) | {"product_second": place}
-            return substitute(add.outputs[0], "IntegerMulAdd", operands, **attributes)
+            return substitute(add.outputs[0], "IntegerMulAdd", operands, {}, [], **attributes)
 
 
 def _merge_sum_into(product: ir.Node) -> None:
@@ -60,7 +60,7 @@ def _merge_sum_into(product: ir.Node) -> None:
             a, b = f"mul_a_{role}", f"mul_b_{role}"
             attributes[a], attributes[b] = attributes[b], attributes[a]
         gate, table = product.inputs[1 - place], IDENTITY
-        lookup = gate and gate.producer()
+        lookup = None if gate is None else gate.producer()
         if is_kernel(lookup, "Table") and _is_unsigned(lookup):
             gate, table = first_input(lookup), _table(lookup)
         constants = {"gate": table, "table": _table(product)}

@@ -104,7 +104,8 @@ def test_a_file_for_vnni_can_be_exported_without_it(tmp_path):
         from qonnx_runtime._parity import engine, reference_file, runners
         from qonnx_runtime._tools.arrays import read_arrays
         record = reference_file.from_arrays(read_arrays(pathlib.Path(sys.argv[2])), "")
-        print([engine.judge(sys.argv[1], record, runners.Runners(assume_vnni=a)).ok for a in (False, True)])
+        ways = [runners.Runners(assume_vnni=assume) for assume in (False, True)]
+        print([engine.judge(sys.argv[1], record, way).ok for way in ways])
     """
     files = tmp_path / "m.onnx", tmp_path / "m.npz"
     export(full_range_qat(), images(), f=files[0], reference=files[1], target="vnni")
@@ -155,7 +156,8 @@ import json, sys, numpy, openvino
 compiled = openvino.Core().compile_model(sys.argv[1], "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
 numpy.save(sys.argv[3], compiled(numpy.load(sys.argv[2]))[0])
 layers = [op.get_rt_info() for op in compiled.get_runtime_model().get_ops()]
-layers = [info for info in layers if info["layerType"].astype(str) in ("Convolution", "FullyConnected")]
+kinds = "Convolution", "FullyConnected"
+layers = [info for info in layers if info["layerType"].astype(str) in kinds]
 print(json.dumps([info["runtimePrecision"].astype(str) for info in layers]))
 """
 

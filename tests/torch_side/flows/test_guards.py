@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import nn
 from torchao import quantization as ao
 
-from helpers import Lambda, eager, export, images, on_haswell, rounded, run_stock
-from qonnx_torch._export import api, integer_weight
+from helpers import Lambda, eager, export, images, on_haswell, rounded, run_stock, without_the_check
+from qonnx_torch._export import integer_weight
 from qonnx_torch._export.fusion import Fusion
 from qonnx_torch._export.integer_weight import IntegerWeight
 from qonnx_torch._export.passes import lower_activations, lower_layers, simplify_pooling
@@ -118,11 +118,6 @@ HAZARDS = {
 
 def wrong_share(model, x, run=lambda proto, x: run_stock(proto, x)[0]):
     return np.mean(~(np.abs(run(export(model, x).model, x) - eager(model, x)) < 1e-5))
-
-
-def without_the_check(patch):
-    patch.setattr(api, "_require_parity", lambda *_: None)
-    patch.setattr(api, "summarize", lambda *_: "")
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

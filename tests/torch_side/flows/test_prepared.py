@@ -26,7 +26,10 @@ from helpers import (
     optimized_operators,
     run_stock,
 )
-from qonnx_runtime import QonnxError, Session
+from qonnx_runtime import QonnxError
+from qonnx_runtime._files.loading import load_model
+from qonnx_runtime._library import options_with_kernels
+from qonnx_runtime._rewrites.plans import rewrite_for_cpu
 from qonnx_torch import validate_parity
 
 FUSED = [kind for kind in vars(nniqat).values() if inspect.isclass(kind)]
@@ -192,7 +195,11 @@ def test_a_hand_made_hard_sigmoid_is_one_table(flow):
     proto = export(model, x).model
     assert_like_pytorch(proto, model, x, share=0.02)
     assert optimized_operators(proto)["QLinearConv"] == 2
-    assert list(Session(proto).kernels.values()) == ["Table"]
+    graph = rewrite_for_cpu(load_model(proto), options_with_kernels()).model.graph
+    steps = [node.op_type for node in graph]
+    first, second = (place for place, step in enumerate(steps) if "Conv" in step)
+    # Our own convolution takes the table in.
+    assert steps[first + 1 : second] == ([] if steps[first] == "IntegerConv" else ["Table"])
 
 
 def test_adain_needs_no_repeat():

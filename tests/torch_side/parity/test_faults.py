@@ -21,13 +21,13 @@ from helpers import (
     images,
     rounded,
     with_constant,
+    without_the_check,
 )
 from qonnx_models.mobilenet import Block
 from qonnx_runtime._parity.engine import judge
 from qonnx_runtime._parity.reference_file import from_arrays
 from qonnx_runtime._tools.arrays import read_arrays
 from qonnx_torch import validate_parity
-from qonnx_torch._export import api
 from qonnx_torch._export.integer_weight import IntegerWeight
 from qonnx_torch._export.passes import lower_activations
 
@@ -68,11 +68,6 @@ def first(report):
 def row_after(report, weight):
     names = [row.name for row in report.layers]
     return names[names.index(weight) + 1]
-
-
-def unchecked(monkeypatch):
-    monkeypatch.setattr(api, "check", lambda *_: None)
-    monkeypatch.setattr("qonnx_torch._export.summary.Summary.text", lambda *_: "")
 
 
 def with_record(model, x, folder):
@@ -141,7 +136,7 @@ def test_bias_overflow(case, tmp_path, monkeypatch):
         model = calibrated(model, case[1])
         result, record = with_record(model, case[1], tmp_path)
         with monkeypatch.context() as patch:
-            unchecked(patch)
+            without_the_check(patch)
             patch.setattr(IntegerWeight, "make_room_for", lambda *_: None)
             report = judge(export(model, case[1]).model, record)
         assert first(report) == (row_after(result.parity, f"{path}.weight"), "bias overflow")
@@ -157,7 +152,7 @@ def test_a_rewrite_by_the_optimizer(case, tmp_path, monkeypatch):
         )
         _, record = with_record(model, case[1], tmp_path)
         with monkeypatch.context() as patch:
-            unchecked(patch)
+            without_the_check(patch)
             patch.setattr(lower_activations, "would_be_miscompiled", lambda node: False)
             name, cause = first(judge(export(model, case[1]).model, record))
         assert cause == "optimizer rewrite"
@@ -200,7 +195,7 @@ def test_saturation(tmp_path, monkeypatch):
             parity = export(planted, x[:4], reference=f"{file}.npz").parity
             blamed.append((row_after(parity, f"{path}.weight"), "int16 saturation"))
             with monkeypatch.context() as patch:
-                unchecked(patch)
+                without_the_check(patch)
                 patch.setattr(IntegerWeight, "saturates", lambda *_: False)
                 onnx.save(export(planted, x[:4]).model, file)
     command = [*emulator(), sys.executable, "-c", VERIFY_EACH, *files]

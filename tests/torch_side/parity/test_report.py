@@ -106,7 +106,7 @@ def test_a_file_without_metadata_is_inconclusive(exported, record):
 
 
 @pytest.mark.parametrize(
-    ("metadata", "message"), [('{"version": 2}', "Upgrade"), ("[", "corrupt"), ("[]", "corrupt")]
+    ("metadata", "message"), [('{"version": 99}', "Upgrade"), ("[", "corrupt"), ("[]", "corrupt")]
 )
 def test_unreadable_metadata(exported, record, metadata, message):
     proto = copy.deepcopy(exported[1])

@@ -1,0 +1,101 @@
+"""The manual's examples run, its links lead somewhere, and the errors that it quotes are real."""
+
+import io
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import qonnx_runtime
+import qonnx_torch
+from flows import converted, prepared, stubbed
+from helpers import Lambda, calibrated, export, images, require_gpu
+from qonnx_runtime._tools.cli import main
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+class FloatModel(nn.Module):
+    """Has the modules that the examples name."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.head = nn.Conv2d(3, 8, 3), nn.Linear(8, 4)
+        self.blocks = nn.ModuleList([nn.ModuleDict({"gate": nn.Conv2d(8, 8, 1)})])
+        self.quantizer = nn.Identity()
+
+    def forward(self, x):
+        return self.head(self.blocks[0].gate(self.stem(x).relu()).relu().mean((2, 3)))
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem == "README"))
+        for page in PAGES
+        if blocks(page, "python")
+    ],
+)
+def test_examples_run(page, tmp_path, monkeypatch):
+    if page.stem == "cuda":
+        require_gpu()
+    monkeypatch.chdir(tmp_path)
+    model, x = FloatModel().eval(), images(2, size=64)
+    export(qmodel := calibrated(model, x), x, f="model.onnx")
+    names = {"model": model, "qmodel": qmodel, "x": x, "batches": [x], "FloatModel": FloatModel}
+    if page.stem != "README":
+        names |= {"torch": torch, "nn": nn, **vars(qonnx_runtime), **vars(qonnx_torch)}
+    for code in blocks(page, "python"):
+        exec(compile(code, page.name, "exec"), names)
+    commands = [line for code in blocks(page, "sh") for line in code.splitlines()]
+    assert not any(main(shlex.split(line)[1:]) for line in commands if line.startswith("qonnx "))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def hard_sigmoid_by_parts():
+    parts = {name: nn.quantized.FloatFunctional() for name in "ab"}
+    return Lambda(
+        lambda m, x: m.b.mul_scalar(m.r(m.a.add_scalar(x, 3.0)), 1 / 6), r=nn.ReLU6(), **parts
+    )
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("build", "dynamo"),
+    [
+        (lambda: prepared(stubbed(nn.Conv2d(3, 4, 3)), images()), True),
+        (lambda: prepared(stubbed(nn.Conv2d(3, 4, 3)), images()), False),
+        (lambda: converted(stubbed(nn.Conv2d(3, 4, 3)), images()), True),
+        (lambda: converted(stubbed(hard_sigmoid_by_parts()), images()), False),
+        (
+            lambda: Lambda(lambda m, x: torch.fake_quantize_per_tensor_affine(x, 0.1, 0, 0, 15)),
+            False,
+        ),
+    ],
+)
+def test_the_quoted_export_errors_are_real_and_solved(build, dynamo):
+    model, quoted = (
+        build(),
+        re.findall(r"^\| `(.*?)`", (ROOT / "docs/errors.md").read_text(), re.MULTILINE),
+    )
+    with pytest.raises(RuntimeError) as error:
+        torch.onnx.export(model, (images(),), None if dynamo else io.BytesIO(), dynamo=dynamo)
+    assert any(message in str(error.value) for message in quoted)
+    assert export(model, images()).parity.ok
