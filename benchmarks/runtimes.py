@@ -9,7 +9,6 @@ import math
 import os
 import subprocess
 import tempfile
-import time
 import warnings
 from pathlib import Path
 
@@ -141,9 +140,8 @@ def main(names: list[str], folder: Path) -> None:
                         factor * goal,
                     )
         if name == "mobilenet":
-            start = time.perf_counter()
-            Session(paths["ours"])
-            targets.at_most("seconds to open a Session on it", time.perf_counter() - start, 1)
+            opening = median_times({"open": functools.partial(Session, paths["ours"])}, seconds=6)
+            targets.at_most("seconds to open a Session on it", opening["open"], 1)
     header = "network", "file", "batch", "threads", "ms", "x stock", "x float", "x OpenVINO", "peak"
     print(as_table(header, rows))
     targets.finish()

@@ -273,8 +273,25 @@ def mean_cases(random):
         yield Case("ImageMean", [x], mean, {"zero": 77, "scale": 0.037})
 
 
+def transformer_cases(random):
+    for shape in ((1,), (0, 16), (3, 5, 37), (70, 768), (2, 20_001)):
+        x, table = floats(random, f32, *shape), codes(random, 256)
+        factors = random.uniform(-2, 2, shape[-1]).astype(f32)
+        k = _rounded(np.nan_to_num(np.rint(x * factors / f32(0.03)) + 77))
+        yield Case("ScaledCodes", [x, factors, table], table[k], {"step": 0.03, "zero": 77})
+    for x in (floats(random, f32, size) for size in SIZES):
+        yield Case("NanToZero", [x], np.where(np.isnan(x), f32(0), x))
+
+
 POINTWISE = (activation_cases, pact_cases, table_cases, arithmetic_cases)
-ALL = (*POINTWISE, depthwise_cases, dense_cases, odd_convolution_cases, mean_cases)
+ALL = (
+    *POINTWISE,
+    depthwise_cases,
+    dense_cases,
+    odd_convolution_cases,
+    mean_cases,
+    transformer_cases,
+)
 
 
 def cases_of(*families):

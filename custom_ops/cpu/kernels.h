@@ -87,6 +87,8 @@ struct Kernels {
   FloatLoop* hard_swish;
   PactLoop<float>* pact;
   PactLoop<uint8_t>* pact_codes;
+  void (*scaled_codes)(const float* x, const float* factors, uint8_t* y, size_t count, float step,
+                       int32_t zero);
 
   TableLoop* table;
   void (*clamp)(const uint8_t* x, uint8_t* y, size_t count, uint8_t least, uint8_t most);

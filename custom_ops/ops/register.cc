@@ -5,7 +5,9 @@
 #include "cuda/ops.h"
 #include "ops/convolution.h"
 #include "ops/image_mean.h"
+#include "ops/nan_to_zero.h"
 #include "ops/pointwise.h"
+#include "ops/scaled_codes.h"
 
 #define QONNX_EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -18,6 +20,8 @@ Ops AllOps() {
   cuda::AddOps(ops);
   AddConvolutionOps(ops);
   ops.Add<ImageMean>("ImageMean", {abi::kUint8}, abi::kFloat);
+  ops.Add<NanToZero>("NanToZero", {abi::kFloat}, abi::kFloat);
+  ops.Add<ScaledCodes>("ScaledCodes", {abi::kFloat, abi::kFloat, abi::kUint8}, abi::kUint8);
   return ops;
 }
 

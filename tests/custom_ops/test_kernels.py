@@ -113,6 +113,7 @@ def test_kernels_equal_the_reference(family):
         ("IntegerConv", {0: np.zeros((1, 9, 9, 2), np.uint8)}, "channels do not match"),
         ("IntegerConv", {2: np.ones(1, np.float32)}, "one value for each channel"),
         ("ImageMean", {0: np.zeros(3, np.uint8)}, "4 axes"),
+        ("ScaledCodes", {1: np.ones(36, np.float32)}, "one factor for each place"),
     ],
 )
 def test_a_malformed_node_is_an_error_and_no_crash(op, change, message):

@@ -16,6 +16,7 @@ from helpers import (
     optimized_operators,
     run_stock,
 )
+from kernel_cases import SPECIAL
 from qdq import Qdq, adain, mobile_net, noise, silu, span_gate
 from qonnx_runtime import Session
 from qonnx_runtime._rewrites import code_arithmetic, tables
@@ -166,6 +167,27 @@ def test_a_convolution_with_a_float_result(zero, bias):
     sums = g.op("Cast", g.op("ConvInteger", x, weights, np.uint8(90), zero, pads=[1] * 4), to=1)
     proto = g.model(g.op("Add", bias, g.op("Mul", sums, g.scale(1e-4, 7, 1, 1))))
     assert kernels_with_the_same_bits(proto, [noise(2, 5, 7, 7)]) == {"IntegerConvToFloat": 1}
+
+
+@needs_tuned_kernels
+@pytest.mark.parametrize("top", [None, 180])
+@pytest.mark.parametrize(("shape", "count"), [((37,), 1), ((1, 37), 1), ((5, 1), 0), ((5, 37), 0)])
+def test_a_factor_for_each_feature_goes_into_the_quantizer(shape, count, top):
+    g, x = Qdq(), noise(900, 5, 37)
+    x.flat[: len(SPECIAL)] = SPECIAL
+    proto = g.model(g.quantized(g.op("Mul", g.input("n", 5, 37), noise(*shape)), top=top))
+    kernels = kernels_with_the_same_bits(proto, [x])
+    assert kernels == {"ScaledCodes": 1} if count else "ScaledCodes" not in kernels
+
+
+@needs_tuned_kernels
+@pytest.mark.parametrize(("fill", "count"), [(0, 1), (0.5, 0)])
+def test_attention_whose_rows_are_masked_whole(fill, count):
+    g, x = Qdq(), noise(9, 21)
+    x[::4] = -np.inf
+    p = g.op("Softmax", g.input("n", 21))
+    proto = g.model(g.op("Where", g.op("IsNaN", p), fill, p))
+    assert kernels_with_the_same_bits(proto, [x])["NanToZero"] == count
 
 
 def test_float16_goes_straight_through_the_float_kernels():

@@ -27,6 +27,7 @@ Kernels KernelsFor(const char* name, TableLoop* table) {
   kernels.hard_swish = Floats::HardSwishLoop;
   kernels.pact = Floats::template Pact<float>;
   kernels.pact_codes = Floats::template Pact<uint8_t>;
+  kernels.scaled_codes = Floats::ScaledCodes;
   kernels.table = table;
   kernels.clamp = Codes::Clamp;
   kernels.largest = Codes::Largest;

@@ -52,6 +52,19 @@ struct FloatLoops {
           [=](F value, size_t, size_t) { return quantize(value, low, step, scale, offset); });
     }
   }
+
+  static void ScaledCodes(const float* x, const float* factors, uint8_t* y, size_t count,
+                          float step, int32_t zero) {
+    constexpr size_t kWidth = Isa::kWidth;
+    const auto quantize = [=](size_t i, size_t lanes) __attribute__((always_inline)) {
+      const F steps = Isa::Load(x + i, lanes) * Isa::Load(factors + i, lanes) / F(step);
+      const F limited = Min(Max(steps, F(-255.0f)), F(255.0f));
+      Isa::StoreCodes(y + i, Isa::Round(limited), Isa::Repeat(zero), lanes);
+    };
+    size_t i = 0;
+    for (; i + kWidth <= count; i += kWidth) quantize(i, kWidth);
+    if (i < count) quantize(i, count - i);
+  }
 };
 
 }  // namespace qonnx::cpu

@@ -9,7 +9,14 @@ from qonnx_runtime._graph import constant, first_input, is_op, only_consumer, pr
 from qonnx_runtime._rewrites.substitute import IDENTITY, is_kernel, substitute
 
 # The last input of each is a table for its result.
-_WITH_TABLE = ("IntegerConv", "IntegerAdd", "IntegerMul", "IntegerMulAdd", "IntegerAddMul")
+_WITH_TABLE = (
+    "IntegerConv",
+    "IntegerAdd",
+    "IntegerMul",
+    "IntegerMulAdd",
+    "IntegerAddMul",
+    "ScaledCodes",
+)
 
 
 def merge_kernels(graph: ir.Graph) -> None:

@@ -19,6 +19,7 @@ from qonnx_runtime._rewrites.merge import merge_kernels
 from qonnx_runtime._rewrites.pact import substitute_pact
 from qonnx_runtime._rewrites.substitute import CALLS
 from qonnx_runtime._rewrites.tables import substitute_tables
+from qonnx_runtime._rewrites.transformers import substitute_transformer_steps
 from qonnx_runtime._rewrites.types import restore_types
 
 # Plain C++ loses to onnxruntime's assembly, and NEON has never been timed against it.
@@ -54,6 +55,7 @@ def rewrite_for_cpu(
         substitute_code_arithmetic(model, must_match=True)
         substitute_convolutions(model.graph, has_vnni=name not in _WITHOUT_VNNI)
         substitute_means(model.graph)
+        substitute_transformer_steps(model.graph)
     kernels = _finish(model)
     return Rewritten(model, kernels, corrected, bool(kernels or corrected or signed))
 
