@@ -2,7 +2,6 @@
 
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import torch
 import torch.ao.quantization as tq
@@ -27,8 +26,7 @@ def main(folder: Path) -> None:
     if cpu_saturates():
         raise SystemExit("This CPU saturates, so int8 weights are no option here.")
     export_quantized(model, (x[:2],), safe, verbose=False)
-    with mock.patch("qonnx_torch._export.integer_weight._INT16_MAX", 2**30):
-        export_quantized(model, (x[:2],), bold, verbose=False)
+    export_quantized(model, (x[:2],), bold, target="vnni", verbose=False)
 
     image = x[:1].numpy()
     runs = {"int8": on_stock(bold, image), "plain": on_stock(safe, image)}

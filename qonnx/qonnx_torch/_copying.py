@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from qonnx_runtime import QonnxError
 from qonnx_runtime._errors import brief
+from qonnx_runtime._files import external_data
 from qonnx_torch._capture.torch_internals import copy_on_write
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -65,6 +66,8 @@ def borrowed_weights(model: object) -> Iterator[dict[int, Any]]:
     ]
     owners = Counter(id(t.untyped_storage()) for t in _dense_tensors(model))
     weights = [weight for weight in weights if owners[id(weight.untyped_storage())] == 1]
+    if sum(weight.nbytes for weight in weights) < external_data.LARGE:
+        weights = []  # Copying them is quicker than collecting the garbage afterwards.
     copies = {id(w): nn.Parameter(copy_on_write(w.detach()), w.requires_grad) for w in weights}
     try:
         yield copies

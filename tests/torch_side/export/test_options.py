@@ -210,7 +210,8 @@ def test_a_full_disk_leaves_both_old_files(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "write", [lambda w: w.data.clamp_(-0.01, 0.01), lambda w: w.detach().numpy().fill(0.01), len]
 )
-def test_large_weights_are_borrowed_but_never_changed(write):
+def test_large_weights_are_borrowed_but_never_changed(write, monkeypatch):
+    monkeypatch.setattr(external_data, "LARGE", 1000)
     model = Lambda(lambda m, x: (write(m.layer.weight), m.layer(x))[1], layer=nn.Linear(600, 600))
     weight = model.layer.weight
     before, address = weight.detach().clone(), weight.data_ptr()
