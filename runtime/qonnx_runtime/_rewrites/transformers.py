@@ -46,7 +46,8 @@ def _rounds_as_we_do() -> bool:
     """Whether onnxruntime's Q divides, rounds ties to even, and gives NaN the lowest code."""
     step = np.float32(0.3)
     ties = (np.arange(-110, 160, dtype=np.float32) + 0.5) * step
-    x = np.concatenate([np.float32([np.nan]), ties, *(np.nextafter(ties, t) for t in (-99, 99))])
+    near = [np.nextafter(ties, side) for side in (-99, 99)]
+    x = np.concatenate([np.full(1, np.nan, np.float32), ties, *near])
     expected = (np.rint(np.nan_to_num(x / step, nan=-101)) + 101).clip(0, 255)
     session = open_session(ir.from_proto(onnx.parser.parse_model(_PROBE)), intra_op_num_threads=1)
     return np.array_equal(session.run(None, {"x": x})[0], expected)

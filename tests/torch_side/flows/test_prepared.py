@@ -140,6 +140,15 @@ def test_an_observer_that_never_saw_data_is_named(version):
         export(tq.convert(model.eval()), images())
 
 
+@pytest.mark.parametrize("scale", [0.0, -0.1, float("nan")])
+def test_a_scale_that_is_not_positive_is_named(scale):
+    model = nn.Sequential(tq.FakeQuantize(), nn.Conv2d(3, 8, 3)).eval()
+    model(images())
+    model[0].scale.fill_(scale)
+    with pytest.raises(QonnxError, match=r"'0' \(FakeQuantize\) is zero, negative or NaN"):
+        export(model, images())
+
+
 def test_a_model_without_a_quantizer_exports_with_a_warning():
     model = stubbed(nn.Conv2d(3, 8, 3)).eval()
     model.qconfig = tq.get_default_qconfig("fbgemm")

@@ -17,6 +17,8 @@ def freeze_observers(model: nn.Module) -> list[str]:
         if _derives_from(module, "FakeQuantizeBase"):
             inner.update(map(id, module.modules()))
             is_blank = _lacks_range(module)
+            if _has_broken_scale(module):
+                module.register_forward_pre_hook(partial(_refuse_scale, path))
             switches = [getattr(module, n, None) for n in ("observer_enabled", "static_enabled")]
             for switch in switches:
                 if switch is not None and switch.any():
@@ -67,8 +69,22 @@ def _lacks_range(fake: Any) -> bool:
     return scale is None or bool((scale == 1).all() and (fake.zero_point == 0).all())
 
 
+def _has_broken_scale(fake: Any) -> bool:
+    # Other kinds may clamp the scale, or compute it anew.
+    if type(fake).__name__ != "FakeQuantize" or not _derives_from(fake, "FakeQuantize"):
+        return False
+    return bool(fake.fake_quant_enabled.any() and not (fake.scale > 0).any())
+
+
 def _unchanged(x: Any) -> Any:
     return x
+
+
+def _refuse_scale(path: str, module: nn.Module, args: Any) -> None:
+    raise QonnxError(
+        f"The scale of {describe_module(path, module)} is zero, negative or NaN, which no observer "
+        "gives. Calibrate again, or load a checkpoint from before it broke."
+    )
 
 
 def _refuse(path: str, module: nn.Module, args: Any) -> None:
