@@ -185,7 +185,7 @@ CUSTOM = {
     nnq.LSTM: (lambda: nn.LSTM(8, 8, batch_first=True), lambda m, x: m.inner(x)[0]),
     nnq.MultiheadAttention: (
         lambda: nn.MultiheadAttention(8, 2, batch_first=True),
-        lambda m, x: m.inner(x, x, x)[0],
+        lambda m, x: m.inner(x, x, x, need_weights=False)[0],
     ),
 }
 

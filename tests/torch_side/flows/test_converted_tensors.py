@@ -155,6 +155,16 @@ def test_a_model_that_crashes_in_pytorch_gets_its_meaning_stated():
     assert np.mean(run_stock(result.model, x)[0] != expected.detach().numpy()) < 0.002
 
 
+def test_a_mean_whose_ties_pytorch_breaks_in_float_gets_a_warning():
+    """Over an outer axis it averages real values, so the scale's last bit decides each tie."""
+    quantize = torch.ao.nn.quantized.Quantize(0.0039, 0, torch.quint8)
+    model = Lambda(lambda m, x: m.quantize(x).mean(1).dequantize(), quantize=quantize)
+    x = 0.5 * torch.rand(8, 2, 5, 5)
+    with pytest.warns(UserWarning, match=r"rounds otherwise than the file, by one step.*mean"):
+        proto = export(model, x).model
+    assert np.abs(run_stock(proto, x)[0] - model(x).numpy()).max() == pytest.approx(0.0039, 1e-3)
+
+
 def test_quantized_inputs_and_outputs_become_floats():
     x = images()
     quantize, conv, _ = converted(stubbed(nn.Conv2d(3, 8, 3)), x)
