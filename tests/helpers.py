@@ -17,8 +17,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from qonnx_runtime import QonnxError, _cuda
-from qonnx_runtime._library import instruction_set
+from qonnx_runtime import QonnxError
+from qonnx_runtime._backends.cuda import provider
+from qonnx_runtime._backends.library import instruction_set
 from qonnx_torch import export_quantized, quantize
 from qonnx_torch._layers.functional import fake_quantize
 from qonnx_torch._quantize.state import get_top, recipes
@@ -43,7 +44,7 @@ def force_instruction_set(name, monkeypatch):
 
 def require_gpu():
     try:
-        _cuda.require_device("cuda")
+        provider.require_device("cuda")
     except QonnxError as error:
         pytest.skip(str(error))
 

@@ -13,10 +13,10 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from torch import Tensor, nn
 
+from qonnx_core.timing import median_times
 from qonnx_models.measure import cpu_name, on_ours, on_stock, operators_run
 from qonnx_models.training import train_classifier
 from qonnx_runtime import Session
-from qonnx_runtime._timing import median_times
 from qonnx_torch import PACT, HardSigmoid, Rule, export_quantized, quantize, validate_parity
 
 BITS = 4

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 
+from qonnx_core.timing import Run
 from qonnx_runtime import Session
-from qonnx_runtime._timing import Run
 
 
 def cpu_name() -> str:

@@ -1,11 +1,11 @@
 """Quantize PyTorch models, export them to standard QDQ ONNX, and check the file against them."""
 
-from qonnx_torch._declare import declare_grid
 from qonnx_torch._deployed.api import as_deployed
 from qonnx_torch._export.api import export_quantized
+from qonnx_torch._export.parity import validate_parity
+from qonnx_torch._layers.declared import declare_grid
 from qonnx_torch._layers.hard_activations import HardSigmoid, HardSwish
 from qonnx_torch._layers.pact import PACT
-from qonnx_torch._parity import validate_parity
 from qonnx_torch._quantize.api import calibrate, quantize
 from qonnx_torch._quantize.checkpoint import load_quantized
 from qonnx_torch._quantize.rules import Rule

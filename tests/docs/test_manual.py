@@ -11,9 +11,9 @@ from torch import nn
 
 import qonnx_runtime
 import qonnx_torch
-from flows import converted, prepared, stubbed
+from frontends import converted, prepared, stubbed
 from helpers import Lambda, calibrated, export, images, require_gpu
-from qonnx_runtime._tools.cli import main
+from qonnx_runtime._cli.main import main
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

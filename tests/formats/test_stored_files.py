@@ -10,7 +10,7 @@ import torch
 
 from helpers import calibrated, eager, export, run_stock
 from qonnx_runtime import Session, library_path
-from qonnx_runtime._tools.cli import main
+from qonnx_runtime._cli.main import main
 from qonnx_torch import PACT, validate_parity
 from stored_models import Net
 

@@ -7,11 +7,11 @@ import torch.ao.quantization as tq
 import torchvision
 from torch import nn
 
-from flows import integer_layers, through_pt2e
+from frontends import integer_layers, through_pt2e
 from helpers import eager, export, optimized_operators, run_stock
 from qonnx_models.photos import crops
-from qonnx_torch._capture.reference import Reference
-from qonnx_torch._record.tracing import trace
+from qonnx_torch._export.capture.reference import Reference
+from qonnx_torch._export.record.tracing import trace
 
 pytestmark = pytest.mark.slow
 
@@ -53,11 +53,14 @@ def test_parity_holds_and_the_layers_run_in_integers(name, layers, flow, monkeyp
         traces.append(trace(reference, *args, **options))
         return traces[-1]
 
-    monkeypatch.setattr("qonnx_torch._export.stages.trace", remembered)
+    monkeypatch.setattr("qonnx_torch._export.pipeline.trace", remembered)
     model, x = FLOWS[flow](name), crops(4, seed=1, size=64)
     result = export(model, x, strict=True, dynamic_shapes={})
     assert result.parity.ok
-    assert min(len(np.unique(tap.codes)) for tap in traces[0].example.taps.values()) >= 8
+    assert (
+        min(len(np.unique(recorded.codes)) for recorded in traces[0].example.activations.values())
+        >= 8
+    )
     # Before `convert`, no quantizer follows a global pool, so the layer after each gets floats.
     after_pools = {"resnet18": 1, "mobilenet_v3_large": 9}[name] if flow == "prepared" else 0
     assert integer_layers(result.model) == layers - after_pools

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from qonnx_runtime import QonnxError
-from qonnx_torch._capture.reference import Exportable, Reference, plain_settings
-from qonnx_torch._capture.signature import by_name, is_cache
+from qonnx_core.errors import QonnxError
 from qonnx_torch._deployed.module import Graph
+from qonnx_torch._export.capture.reference import Exportable, Reference, plain_settings
+from qonnx_torch._export.capture.signature import by_name, is_cache
+from qonnx_torch._export.pipeline import check, translate_and_lower
 from qonnx_torch._export.settings import Settings
-from qonnx_torch._export.stages import check, translate_and_lower
 
 
 def as_deployed(

@@ -35,13 +35,15 @@ def _sums(
 
 
 def layer_to_floats(node: ir.Node, *operands: Operand) -> Tensor:
-    sums, unit = _sums(node, *operands)
-    return sums * unit
+    sums, accumulator_scale = _sums(node, *operands)
+    return sums * accumulator_scale
 
 
 def _layer(node: ir.Node, y: Operand, *operands: Operand) -> Tensor:
-    sums, unit = _sums(node, *operands)
-    return saturated((sums * (unit / y.scale)).round() + y.zero_point, y.zero_point.dtype)
+    sums, accumulator_scale = _sums(node, *operands)
+    return saturated(
+        (sums * (accumulator_scale / y.scale)).round() + y.zero_point, y.zero_point.dtype
+    )
 
 
 def _fma(a: Tensor, b: Tensor, c: Tensor) -> Tensor:

@@ -11,9 +11,10 @@ import torch
 from onnx.reference import ReferenceEvaluator
 from torch import Tensor, nn
 
-from qonnx_runtime._files.loading import inline_functions, load_model
-from qonnx_runtime._graph import constant, first_input, is_op, only_consumer, producer, scalar
-from qonnx_runtime._layers import kernels_of
+from qonnx_core.formats.loading import load_model
+from qonnx_core.graph.edits import constant, first_input, is_op, only_consumer, producer, scalar
+from qonnx_core.graph.functions import inline_functions
+from qonnx_runtime.internal import kernels_of
 from qonnx_torch._deployed.integer_kernels import TO_CODES, Operand, layer_to_floats
 from qonnx_torch._deployed.operators import EXACT, OPERATORS
 

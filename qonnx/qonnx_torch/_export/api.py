@@ -10,17 +10,16 @@ from typing import Any, BinaryIO, Never
 import onnx
 import onnx_ir as ir
 
-from qonnx_runtime import QonnxError
-from qonnx_runtime._errors import brief
-from qonnx_runtime._files import saving
-from qonnx_runtime._files.external_data import weight_bytes
-from qonnx_runtime._parity.reference_file import to_bytes
-from qonnx_runtime._parity.report import ParityReport
-from qonnx_runtime._targets import target_named
-from qonnx_torch._capture.reference import Exportable, Reference, plain_settings
-from qonnx_torch._copying import borrowed_weights
+from qonnx_core.errors import QonnxError, brief
+from qonnx_core.formats import saving
+from qonnx_core.formats.external_data import weight_bytes
+from qonnx_core.formats.reference_file import to_bytes
+from qonnx_core.parity.report import ParityReport
+from qonnx_core.targets.registry import target_named
+from qonnx_torch._export.capture.reference import Exportable, Reference, plain_settings
+from qonnx_torch._export.pipeline import check, translate_and_lower
 from qonnx_torch._export.settings import Settings, refuse_options
-from qonnx_torch._export.stages import check, translate_and_lower
+from qonnx_torch._support.copying import borrowed_weights
 
 
 @dataclass(frozen=True)

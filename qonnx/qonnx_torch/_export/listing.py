@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 
-from qonnx_runtime._grid import Grid
-from qonnx_torch._export.lower import Lowered
-from qonnx_torch._export.marks import Activation
-from qonnx_torch._recognize.term import LEVEL, X
+from qonnx_core.lowering.pipeline import Lowered
+from qonnx_core.lowering.placeholders import ActivationPlaceholder
+from qonnx_core.scheme.grid import Grid
+from qonnx_core.scheme.term import LEVEL, X
 
 
 def list_quantizers(lowered: Lowered, declared: Sequence[str]) -> list[str]:
     rows = [
-        (mark.name, "declared" if mark.name in declared else mark.line, _activation(mark))
-        for mark in lowered.activations
-        if mark.arithmetic is not None
+        (
+            placeholder.name,
+            "declared" if placeholder.name in declared else placeholder.line,
+            _activation(placeholder),
+        )
+        for placeholder in lowered.activations
+        if placeholder.arithmetic is not None
     ]
     rows += [
         (call.name, call.line, call.function) for call in lowered.calls if call.line is not None
@@ -27,17 +31,17 @@ def list_quantizers(lowered: Lowered, declared: Sequence[str]) -> list[str]:
     return [f"{name}{f' ({line})' if line else ''}: {text}" for name, line, text in rows]
 
 
-def _activation(mark: Activation) -> str:
-    own = mark.arithmetic
+def _activation(placeholder: ActivationPlaceholder) -> str:
+    own = placeholder.arithmetic
     assert own is not None
-    parts = ["PACT" if mark.is_pact else "Q/DQ", _grid(mark.grid)]
-    if mark.is_fused:
+    parts = ["PACT" if placeholder.is_pact else "Q/DQ", _grid(placeholder.grid)]
+    if placeholder.is_fused:
         parts.append("fused")
-    has_tail = mark.keeps_bits and own.tail not in (None, LEVEL)
-    if has_tail or (own.head is not X and not mark.is_fused):
+    has_tail = placeholder.keeps_bits and own.tail not in (None, LEVEL)
+    if has_tail or (own.head is not X and not placeholder.is_fused):
         parts.append("amid its own arithmetic")
     return ", ".join(parts)
 
 
 def _grid(grid: Grid) -> str:
-    return f"{grid.top + 1} levels" + ("" if grid.axis is None else " for each channel")
+    return f"{grid.max_code + 1} levels" + ("" if grid.axis is None else " for each channel")

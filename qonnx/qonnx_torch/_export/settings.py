@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from qonnx_runtime import QonnxError
-from qonnx_runtime._targets import DEFAULT, Target
-from qonnx_torch._validation import check_integer
+from qonnx_core.arguments import check_integer
+from qonnx_core.errors import QonnxError
+from qonnx_core.lowering.pipeline import LoweringOptions
+from qonnx_core.targets.registry import DEFAULT
+from qonnx_core.targets.target import Target
 
 _OLDEST_OPSET, _NEWEST_OPSET, _FIRST_WITH_4_BITS = 17, 23, 21
 _ALWAYS = "Leave it out: export always does that."
@@ -34,7 +36,7 @@ class Settings:
     exact: bool = False
 
     def __post_init__(self) -> None:
-        can_pack = self.opset >= _FIRST_WITH_4_BITS and not self.target.symmetric
+        can_pack = self.opset >= _FIRST_WITH_4_BITS and self.target.reads_packed_weights()
         if self.pack_weights and not can_pack:
             raise QonnxError(
                 f"pack_weights needs opset {_FIRST_WITH_4_BITS} or newer, and a target other "
@@ -44,8 +46,18 @@ class Settings:
     @property
     def opset(self) -> int:
         if self.opset_version is None:
-            return self.target.opset
+            return self.target.default_opset
         return check_integer("opset_version", self.opset_version, _OLDEST_OPSET, _NEWEST_OPSET)
+
+    @property
+    def lowering(self) -> LoweringOptions:
+        return LoweringOptions(
+            writer=self.target,
+            opset=self.opset,
+            exact=self.exact,
+            pack_weights=self.pack_weights,
+            inline_functions=self.inline_functions,
+        )
 
 
 class _UnknownOption(QonnxError, TypeError):

@@ -6,24 +6,24 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from qonnx_runtime._files.external_data import LARGE, weight_bytes
-from qonnx_runtime._inputs import describe, describe_inputs
-from qonnx_runtime._layers import FLOAT_LAYERS, INTEGER_LAYERS
-from qonnx_runtime._ort import optimize
-from qonnx_runtime._parity.report import ParityReport
-from qonnx_runtime._tables import listed
-from qonnx_runtime._targets import DEFAULT, target_named
-from qonnx_torch._capture.reference import Reference
+from qonnx_core.formats.external_data import LARGE, weight_bytes
+from qonnx_core.graph.interface import describe, describe_inputs
+from qonnx_core.graph.layers import FLOAT_LAYERS, INTEGER_LAYERS
+from qonnx_core.lowering.pipeline import Lowered
+from qonnx_core.parity.report import ParityReport
+from qonnx_core.targets.registry import DEFAULT, target_named
+from qonnx_core.text import listed
+from qonnx_runtime.internal import count_kernels
+from qonnx_torch._export.capture.reference import Reference
 from qonnx_torch._export.listing import list_quantizers
-from qonnx_torch._export.lower import Lowered
-from qonnx_torch._record.tracing import Traced
+from qonnx_torch._export.record.tracing import Traced
 
 
 class Summary:
     """It keeps no tensor of the model's."""
 
     def __init__(
-        self, lowered: Lowered, traced: Traced, reference: Reference, cautions: Sequence[str]
+        self, lowered: Lowered, traced: Traced, reference: Reference, messages: Sequence[str]
     ) -> None:
         graph, manifest = lowered.model.graph, lowered.manifest
         functions = Counter(node.op_type for node in graph if node.domain)
@@ -42,11 +42,11 @@ class Summary:
         self._tail = [
             *(("quantizer", row) for row in list_quantizers(lowered, reference.declared)),
             *(("in float", str(kept)) for kept in traced.findings.kept),
-            *(("warning", caution) for caution in cautions),
+            *(("warning", message) for message in messages),
             *(("note", note) for note in reference.notes + traced.notes),
         ]
         self._sizes = "".join(f"; also at {size}" for size in traced.resized)
-        self._moved = max((mark.moved for mark in lowered.activations), default=0)
+        self._moved = max((each.fusion_error or 0 for each in lowered.activations), default=0)
         self._unsigned = lowered.unsigned
 
     def text(self, model: ir.Model, parity: ParityReport, path: Path | None) -> str:
@@ -54,8 +54,8 @@ class Summary:
         layers = sum(
             node.op_type in (*FLOAT_LAYERS, *INTEGER_LAYERS) for node in model.graph.all_nodes()
         )
-        if self._target.fuses_layers:
-            kernels.update(node.op_type for node in optimize(model).graph.all_nodes())
+        if self._target.is_checked_on_its_own_kernels():
+            kernels = count_kernels(model)
         integer = sum(kernels[name] for name in INTEGER_LAYERS)
         rows = [
             *self._head,
@@ -89,7 +89,7 @@ class Summary:
                 "without VNNI. That takes 1.6 to 3 times as long, except in Session on a CPU with "
                 "VNNI. 7-bit inputs or weights avoid it."
             )
-        if not self._target.fuses_layers:
+        if not self._target.is_checked_on_its_own_kernels():
             yield f"Checked against the rules of {self._target.name}, and run in onnxruntime only."
 
 

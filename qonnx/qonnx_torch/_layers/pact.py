@@ -6,9 +6,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from qonnx_runtime import QonnxError
+from qonnx_core.arguments import check_integer
+from qonnx_core.errors import QonnxError
 from qonnx_torch._layers.functional import pact
-from qonnx_torch._validation import check_integer
 
 Bound = float | Sequence[float] | Tensor
 

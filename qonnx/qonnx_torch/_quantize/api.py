@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from qonnx_runtime._targets import strictest
-from qonnx_torch._copying import Model
+from qonnx_core.arguments import check_integer
+from qonnx_core.targets.registry import strictest
 from qonnx_torch._quantize import state
 from qonnx_torch._quantize.batches import Batches, Forward
 from qonnx_torch._quantize.calibration import (
@@ -22,7 +22,7 @@ from qonnx_torch._quantize.planning import Options, plan
 from qonnx_torch._quantize.rules import Rule, Rules, resolve
 from qonnx_torch._quantize.summary import summarize
 from qonnx_torch._quantize.wrapper import float_copy
-from qonnx_torch._validation import check_integer
+from qonnx_torch._support.copying import Model
 
 
 def quantize(

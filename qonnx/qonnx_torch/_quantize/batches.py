@@ -12,8 +12,7 @@ from rich.progress import track
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from qonnx_runtime import QonnxError
-from qonnx_runtime._errors import brief
+from qonnx_core.errors import QonnxError, brief
 from qonnx_torch._quantize.sites import Handler, handled_by
 
 Forward = Callable[[Any, Any], object]

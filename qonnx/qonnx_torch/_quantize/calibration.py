@@ -10,7 +10,7 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor, nn
 
-from qonnx_runtime import QonnxError
+from qonnx_core.errors import QonnxError
 from qonnx_torch._quantize import state
 from qonnx_torch._quantize.batches import Batches
 from qonnx_torch._quantize.bias_correction import correct_biases

@@ -8,12 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from qonnx_runtime import QonnxError
-from qonnx_runtime._errors import brief
-from qonnx_torch._copying import Model
-from qonnx_torch._example_inputs import remembered_inputs, restore_inputs
+from qonnx_core.errors import QonnxError, brief
 from qonnx_torch._quantize import state
 from qonnx_torch._quantize.wrapper import float_copy, wrap_method
+from qonnx_torch._support.copying import Model
+from qonnx_torch._support.example_inputs import remembered_inputs, restore_inputs
 
 KEY = f"{state.PREFIX}recipe"
 _LARGEST_RECIPE = 2**28

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from torch import Tensor, nn
 
-from qonnx_runtime import QonnxError
-from qonnx_torch._copying import describe_module
+from qonnx_core.errors import QonnxError
 from qonnx_torch._quantize import state
 from qonnx_torch._quantize.layer_call import LayerCall
 from qonnx_torch._quantize.wrapper import Quantizers
+from qonnx_torch._support.copying import describe_module
 
 # A module's path, and the name of an entry of its recipe.
 Address = tuple[str, str]

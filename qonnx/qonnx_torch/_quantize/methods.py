@@ -11,7 +11,7 @@ from typing import Any
 from torch import nn
 
 from qonnx_torch._quantize.operators import classify, has_site
-from qonnx_torch._stack import frames_below, is_users
+from qonnx_torch._support.stack import frames_below, is_users
 
 
 class MethodFinder:

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from qonnx_runtime import QonnxError
-from qonnx_runtime._targets import Target
-from qonnx_torch._copying import describe_module
-from qonnx_torch._example_inputs import remember_inputs
+from qonnx_core.errors import QonnxError
+from qonnx_core.targets.target import Target
 from qonnx_torch._layers.pact import PACT
 from qonnx_torch._quantize import state
 from qonnx_torch._quantize.batches import Batches
@@ -19,6 +17,8 @@ from qonnx_torch._quantize.operators import LAYERS, WITH_WEIGHT, Kind
 from qonnx_torch._quantize.placement import Activation, Placement
 from qonnx_torch._quantize.rules import Rule
 from qonnx_torch._quantize.wrapper import wrap_method
+from qonnx_torch._support.copying import describe_module
+from qonnx_torch._support.example_inputs import remember_inputs
 
 
 @dataclass(frozen=True)
@@ -34,15 +34,9 @@ class Options:
 
 def plan(model: nn.Module, batches: Batches, options: Options) -> None:
     for path, module in model.named_modules():
-        if (
-            options.target.symmetric
-            and isinstance(module, PACT)
-            and module.bits > 7 + module.signed
-        ):
-            raise QonnxError(
-                f"The codes of {describe_module(path, module)} do not fit int8, as "
-                f"{options.target.name} needs. Give it 7 bits, or 8 if it is signed."
-            )
+        if isinstance(module, PACT):
+            description = describe_module(path, module)
+            options.target.require_activation(description, module.bits, module.signed)
     methods = MethodFinder(model)
     with model.register_forward_pre_hook(remember_inputs, with_kwargs=True):
         batches.run_first(methods)
@@ -95,15 +89,8 @@ def _rules_of_layers(calls: list[Call], options: Options) -> dict[Call, Rule]:
 
 def _require_expressible(rule: Rule, target: Target) -> None:
     input_bits = 0 if rule.mode == "weight_only" else rule.activation_bits or 8
-    problem = None
-    if target.code_types is not None and max(rule.weight_bits or 8, input_bits) > 8:
-        problem = 'more than 8 bits. Use 8, or the mode "float" for that layer'
-    elif target.symmetric and rule.mode == "dynamic":
-        problem = 'a dynamic layer. Use the mode "static" or "precise"'
-    elif target.symmetric and rule.input_range is not None and input_bits == 8:
-        problem = "an input_range at 8 bits. Give that input 7, or leave its range to calibration"
-    if problem:
-        raise QonnxError(f"A model for {target.name} cannot have {problem}.")
+    is_dynamic, has_fixed_range = rule.mode == "dynamic", rule.input_range is not None
+    target.require_layer(rule.weight_bits or 8, input_bits, is_dynamic, has_fixed_range)
 
 
 class _Writer:
@@ -148,11 +135,11 @@ class _Writer:
             is_frozen=False,
             is_pinned=pinned is not None,
             positive_only=activation.positive_only,
-            is_symmetric=self._options.target.symmetric,
+            is_symmetric=self._options.target.needs_symmetric_codes(),
         )
         bounds = torch.tensor(pinned or (0, 1), dtype=torch.float32, device=call.device)
         state.add_tensor(module, name, "range", bounds)
-        if activation.bits == 8 and not pinned and self._options.target.saturates:
+        if activation.bits == 8 and not pinned and self._options.target.needs_reduced_range():
             state.add_tensor(module, name, "top", bounds.new_tensor(top))
         self._addresses[activation] = [self._paths[id(module)], name]
         return name
@@ -173,10 +160,8 @@ class _Writer:
         # A dynamic quantizer can give one code more than its range has.
         tops = [s if isinstance(s, int) else 2**s.bits - 1 for s in placed.sources]
         top = min(top + 1, 255) if rule.mode == "dynamic" else max(tops, default=0)
-        # onnxruntime gives a precise layer uint8 weights instead.
-        target = self._options.target
-        is_spared = call.is_depthwise or (rule.mode == "precise" and not target.plain_pairs)
-        if target.saturates and bits == 8 and 128 < top <= 255 and not is_spared:
+        can_saturate = self._options.target.needs_reduced_range(rule.mode == "precise")
+        if can_saturate and bits == 8 and 128 < top <= 255 and not call.is_depthwise:
             state.add_tensor(module, name, "headroom", torch.tensor(float(top), device=call.device))
         # A shared layer may be given codes at one call, and floats at another.
         own = self._placement.inputs.get(call.identity)

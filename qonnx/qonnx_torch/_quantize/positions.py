@@ -9,7 +9,7 @@ from types import CodeType, FrameType
 
 import torch
 
-from qonnx_torch._stack import is_users
+from qonnx_torch._support.stack import is_users
 
 _CHECKPOINT = str(Path(torch.__file__).parent / "utils" / "checkpoint.py")
 

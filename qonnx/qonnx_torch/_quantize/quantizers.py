@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qonnx_runtime._layers import INT16_MAX
-from qonnx_torch._capture.flows.dynamic import quantize_dynamically
+from qonnx_core.scheme.saturation import INT16_MAX
+from qonnx_torch._layers.dynamic import quantize_dynamically
 from qonnx_torch._layers.functional import SMALLEST_STEP, fake_quantize, pact
 
 # SAWB (Choi et al., arXiv 1807.06964) clips at `a * rms(w) - b * mean(|w|)`. With these a and b

@@ -8,8 +8,8 @@ from typing import Literal, get_args
 
 from torch import nn
 
-from qonnx_runtime import QonnxError
-from qonnx_torch._validation import check_integer
+from qonnx_core.arguments import check_integer
+from qonnx_core.errors import QonnxError
 
 Mode = Literal["static", "precise", "dynamic", "weight_only", "float"]
 

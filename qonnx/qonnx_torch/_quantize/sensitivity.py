@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from torch import Tensor, nn
 
-from qonnx_runtime import QonnxError
-from qonnx_runtime._tables import as_table
+from qonnx_core.errors import QonnxError
+from qonnx_core.text import as_table
 from qonnx_torch._quantize import state
 from qonnx_torch._quantize.batches import Batches, Forward
 from qonnx_torch._quantize.calibration import in_eval_mode

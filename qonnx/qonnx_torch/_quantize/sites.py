@@ -18,7 +18,7 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 
 from qonnx_torch._quantize.positions import is_checkpoint, position
 from qonnx_torch._quantize.state import PREFIX
-from qonnx_torch._stack import frames_below
+from qonnx_torch._support.stack import frames_below
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,8 @@ from typing import NotRequired, TypedDict
 
 from torch import Tensor, nn
 
-from qonnx_runtime import QonnxError
-from qonnx_torch._capture.torch_internals import unwrapped
+from qonnx_core.errors import QonnxError
+from qonnx_torch._support.torch_internals import unwrapped
 
 FORMAT_VERSION = 2
 RECIPE = "_qonnx_recipe"

@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from qonnx_runtime import QonnxError
-from qonnx_torch._copying import Model, private_copy
+from qonnx_core.errors import QonnxError
 from qonnx_torch._quantize import state
 from qonnx_torch._quantize.layer_call import LayerCall
 from qonnx_torch._quantize.operators import (
@@ -26,6 +25,7 @@ from qonnx_torch._quantize.quantizers import (
     quantize_weight,
 )
 from qonnx_torch._quantize.sites import Site, current_site, run_in_scope, running_modules
+from qonnx_torch._support.copying import Model, private_copy
 
 
 # Pickled models refer to this class by its module and name.

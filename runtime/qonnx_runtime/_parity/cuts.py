@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_runtime._graph import constant, is_op, operand, producer
-from qonnx_runtime._layers import layer_before
+from qonnx_core.graph.edits import constant, is_op, operand, producer
+from qonnx_core.graph.layers import layer_before
 from qonnx_runtime._parity.runners import Arrays, Runner, Runners
 
 
@@ -30,7 +30,7 @@ class CutGraph:
         tensors = {name: _every_step(owners[name], value) for name, value in tensors.items()}
         self._tensors = {name: str(value.name) for name, value in tensors.items()}
         graph.outputs.extend(value for value in tensors.values() if not value.is_graph_output())
-        self._runners, self._tapped = runners, runners.judged(model.clone())
+        self._runners, self._exposed = runners, runners.judged(model.clone())
         self._last: tuple[Arrays, Arrays] | None = None
         free = self.free_running_codes(example)
         self._dtypes = {name: codes.dtype for name, codes in free.items()}
@@ -50,7 +50,7 @@ class CutGraph:
 
     def free_running_codes(self, inputs: Arrays) -> Arrays:
         if self._last is None or self._last[0] is not inputs:
-            results = self._tapped(inputs)
+            results = self._exposed(inputs)
             self._last = inputs, {name: results[tensor] for name, tensor in self._tensors.items()}
         return self._last[1]
 
@@ -104,5 +104,9 @@ def bias_slack(codes: ir.Value, scale: np.ndarray) -> float:
         return 0.0
     # onnxruntime rounds a float bias by itself.
     stored = producer(bias, "DequantizeLinear")
-    unit = layer.unit if stored is None else constant(stored.inputs[1])
-    return 0.0 if unit is None else float(np.abs(unit).max() / (2 * scale.min()))
+    accumulator_scale = layer.accumulator_scale if stored is None else constant(stored.inputs[1])
+    return (
+        0.0
+        if accumulator_scale is None
+        else float(np.abs(accumulator_scale).max() / (2 * scale.min()))
+    )

@@ -7,23 +7,26 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_runtime._cuda import require_device
-from qonnx_runtime._errors import MALFORMED, QonnxError, brief
-from qonnx_runtime._files.loading import ModelSource, inline_functions, load_model, require_source
-from qonnx_runtime._inputs import bind, describe_inputs
-from qonnx_runtime._layers import layer_before
-from qonnx_runtime._manifest import Manifest
-from qonnx_runtime._ort import run_tapped
-from qonnx_runtime._parity.compare import compare_codes, compare_output, largest_error
+from qonnx_core.errors import MALFORMED, QonnxError, brief
+from qonnx_core.formats.loading import ModelSource, load_model, require_source
+from qonnx_core.formats.manifest import Manifest
+from qonnx_core.formats.record import Record
+from qonnx_core.graph.functions import inline_functions
+from qonnx_core.graph.interface import describe_inputs
+from qonnx_core.graph.layers import layer_before
+from qonnx_core.parity.compare import compare_codes, compare_output, largest_error
+from qonnx_core.parity.report import Cause, LayerParity, ParityReport, Verdict, merged
+from qonnx_core.targets.registry import DEFAULT, TARGETS
+from qonnx_core.targets.saturation import saturation_warnings
+from qonnx_runtime._backends.cpu.signed_weights import cpu_saturates
+from qonnx_runtime._backends.cuda.provider import require_device
 from qonnx_runtime._parity.cuts import CutGraph, bias_slack
 from qonnx_runtime._parity.links import Links, by_manifest
 from qonnx_runtime._parity.matching import by_values
-from qonnx_runtime._parity.record import Record
-from qonnx_runtime._parity.report import Cause, LayerParity, ParityReport, Verdict, merged
-from qonnx_runtime._parity.risks import saturation_warnings, training_findings
+from qonnx_runtime._parity.risks import training_findings
 from qonnx_runtime._parity.runners import Arrays, Runner, Runners
-from qonnx_runtime._rewrites.signed_weights import cpu_saturates
-from qonnx_runtime._targets import DEFAULT, TARGETS
+from qonnx_runtime._session.inputs import bind
+from qonnx_runtime._stock import run_exposing
 
 ON_THE_CPU = Runners()
 Rows = list[tuple[ir.Value, LayerParity]]
@@ -91,8 +94,8 @@ class _Checker:
         self._order = _execution_order(model.graph)
         self._findings = (*links.findings, *training_findings(model.graph))
         risks, target = saturation_warnings(model.graph), runners.target
-        self._warnings = (*links.warnings, *(risks if target.saturates else ()))
-        if target.plain_pairs:
+        self._warnings = (*links.warnings, *target.saturation_warnings(model.graph))
+        if not target.is_optimized_by_onnxruntime():
             self._warnings += (f"The file ran node by node in onnxruntime, not in {target.name}.",)
         if risks and cpu_saturates():
             # There Session is right to differ.
@@ -100,8 +103,12 @@ class _Checker:
 
     def check(self, record: Record, inputs: Arrays) -> ParityReport:
         free, links = self._cut.free_running_codes(inputs), self._links
-        if wrong := [name for name in free if free[name].shape != record.taps[name].codes.shape]:
-            return ParityReport(tuple(compare_codes(n, free[n], record.taps[n], 0) for n in wrong))
+        if wrong := [
+            name for name in free if free[name].shape != record.activations[name].codes.shape
+        ]:
+            return ParityReport(
+                tuple(compare_codes(n, free[n], record.activations[n], 0) for n in wrong)
+            )
         rows = self._rows(self._cut.optimized, record, inputs)
         if not all(row.ok for _, row in rows):
             unfused = self._rows(self._cut.unoptimized, record, inputs)
@@ -125,13 +132,16 @@ class _Checker:
 
     def _rows(self, runner: Runner, record: Record, inputs: Arrays) -> Rows:
         links, rows = self._links.activations, []
-        fed = {name: link.to_file(record.taps[name].codes) for name, link in links.items()}
+        fed = {name: link.to_file(record.activations[name].codes) for name, link in links.items()}
         codes, results = self._cut.run(runner, inputs, fed)
         for name, link in links.items():
-            tap = record.taps[name]
-            slack = 0.0 if tap.grid is None else bias_slack(link.codes, tap.grid.scale)
+            recorded = record.activations[name]
+            slack = 0.0 if recorded.grid is None else bias_slack(link.codes, recorded.grid.scale)
             rows.append(
-                (link.codes, compare_codes(name, link.to_record(codes[name], tap), tap, slack))
+                (
+                    link.codes,
+                    compare_codes(name, link.to_record(codes[name], recorded), recorded, slack),
+                )
             )
         for value, *pair in zip(self._model.graph.outputs, results, record.outputs, strict=True):
             rows.append((value, compare_output(str(value.name), *pair)))
@@ -174,8 +184,8 @@ class _Checker:
         names.sort(key=lambda name: -self._order[self._tensors[name]])
 
         def is_rewritten(count: int) -> bool:
-            taps = [self._tensors[name] for name in names[: len(names) - count]]
-            results = run_tapped(self._model, inputs, taps, optimized=True)
+            activations = [self._tensors[name] for name in names[: len(names) - count]]
+            results = run_exposing(self._model, inputs, activations, optimized=True)
             return not _agree([results[value] for value in graph.outputs], expected)
 
         count = bisect.bisect_left(range(len(names) + 1), True, key=is_rewritten)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_runtime._graph import constant, is_op
-from qonnx_runtime._manifest import Manifest, digest_constants
-from qonnx_runtime._parity.compare import compare_weight
-from qonnx_runtime._parity.record import Record, Tap
-from qonnx_runtime._parity.report import Cause, LayerParity, Verdict
+from qonnx_core.formats.manifest import Manifest, digest_constants
+from qonnx_core.formats.record import Record, RecordedActivation
+from qonnx_core.graph.edits import constant, is_op
+from qonnx_core.parity.compare import compare_weight
+from qonnx_core.parity.report import Cause, LayerParity, Verdict
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,11 @@ class Link:
     def to_file(self, codes: np.ndarray) -> np.ndarray:
         return codes if not self.shift else codes.astype(np.int32) + self.shift
 
-    def to_record(self, codes: np.ndarray, tap: Tap) -> np.ndarray:
-        if tap.grid is None or not (self.shift or self.is_wider):
+    def to_record(self, codes: np.ndarray, recorded: RecordedActivation) -> np.ndarray:
+        if recorded.grid is None or not (self.shift or self.is_wider):
             return codes
         codes = codes.astype(np.int32) - self.shift
-        return codes.clip(0, tap.grid.top) if self.is_wider else codes
+        return codes.clip(0, recorded.grid.max_code) if self.is_wider else codes
 
 
 @dataclass
@@ -47,7 +47,7 @@ def by_manifest(model: ir.Model, manifest: Manifest, record: Record) -> Links | 
     """None if another tool has rewritten the file, so that the metadata no longer holds."""
     values = ir.convenience.create_value_mapping(model.graph)
     # The reverse is no fault: export drops a quantizer on which no output depends.
-    foreign = [entry.name for entry in manifest.activations if entry.name not in record.taps]
+    foreign = [entry.name for entry in manifest.activations if entry.name not in record.activations]
     foreign += [entry.name for entry in manifest.weights if entry.name not in record.weights]
     if foreign:
         finding = f"the model has no quantizer {foreign[0]}; the file is another model's"
@@ -63,7 +63,7 @@ def by_manifest(model: ir.Model, manifest: Manifest, record: Record) -> Links | 
         row = compare_weight(weight, codes, record.weights[weight.name])
         links.weights.append((values[weight.tensor], row))
     for entry in manifest.activations:
-        grid = record.taps[entry.name].grid
+        grid = record.activations[entry.name].grid
         is_same = not (entry.grid and grid) or entry.grid.matches(grid)
         links.activations[entry.name] = Link(values[entry.tensor], is_same, entry.shift)
     _find_edits(model, manifest, links)

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_runtime._graph import constant, first_input, is_op, operand, scalar
-from qonnx_runtime._grid import Grid
-from qonnx_runtime._layers import find_layers
-from qonnx_runtime._ort import run_tapped
-from qonnx_runtime._parity.compare import changed_channels
+from qonnx_core.formats.record import Record, RecordedActivation, WeightCodes, as_rows, hash_rows
+from qonnx_core.graph.edits import constant, first_input, is_op, operand, scalar
+from qonnx_core.graph.layers import find_layers
+from qonnx_core.parity.compare import changed_channels
+from qonnx_core.parity.report import Cause, LayerParity, Verdict
+from qonnx_core.scheme.grid import Grid
+from qonnx_core.text import listed
 from qonnx_runtime._parity.links import Link, Links
-from qonnx_runtime._parity.record import Record, Tap, WeightCodes, as_rows, hash_rows
-from qonnx_runtime._parity.report import Cause, LayerParity, Verdict
-from qonnx_runtime._tables import listed
+from qonnx_runtime._stock import run_exposing
 
 # With less of the model's quantizers found, the rest of the check says too little.
 _ENOUGH = 0.8
@@ -49,16 +49,22 @@ def by_values(model: ir.Model, record: Record, inputs: dict[str, np.ndarray]) ->
         layer for layer in find_layers(model.graph) if layer.rows is not None and layer.weight
     ]
     weights = list(dict.fromkeys(layer.weight.outputs[0] for layer in layers if layer.weight))
-    arrays = run_tapped(model, inputs, [*(q.node.outputs[0] for q in quantizers), *weights])
+    arrays = run_exposing(model, inputs, [*(q.node.outputs[0] for q in quantizers), *weights])
 
     links, free = Links(), list(quantizers)
-    for name, tap in record.taps.items():
-        if tap.grid is not None and tap.grid.axis is None and tap.grid.zero_codes is not None:
-            scores = [_likeness(tap, tap.grid, q, arrays[q.node.outputs[0]]) for q in free]
+    for name, recorded in record.activations.items():
+        if (
+            recorded.grid is not None
+            and recorded.grid.axis is None
+            and recorded.grid.zero_codes is not None
+        ):
+            scores = [
+                _likeness(recorded, recorded.grid, q, arrays[q.node.outputs[0]]) for q in free
+            ]
             # A later quantizer on the same values must not win by a hair.
             near = [i for i, s in enumerate(scores) if s >= max(_ALIKE, max(scores) - 0.01)]
             if near:
-                links.activations[name] = _link(tap.grid, free.pop(near[0]))
+                links.activations[name] = _link(recorded.grid, free.pop(near[0]))
     for name, expected in record.weights.items():
         rows = {value: _weight_row(name, arrays[value], expected) for value in weights}
         ranked = [(row.differing or 0, value, row) for value, row in rows.items() if row]
@@ -68,9 +74,9 @@ def by_values(model: ir.Model, record: Record, inputs: dict[str, np.ndarray]) ->
 
     found, total = (
         len(links.activations) + len(links.weights),
-        len(record.taps) + len(record.weights),
+        len(record.activations) + len(record.weights),
     )
-    links.is_complete = len(links.activations) == len(record.taps)
+    links.is_complete = len(links.activations) == len(record.activations)
     if found < _ENOUGH * total:
         finding = (
             f"only {found} of the model's {total} quantizers were found in the file; check one "
@@ -79,7 +85,7 @@ def by_values(model: ir.Model, record: Record, inputs: dict[str, np.ndarray]) ->
         links.findings.append((Verdict.INCONCLUSIVE, finding))
     elif found < total:
         seen = {*links.activations, *(row.name for _, row in links.weights)}
-        missing = [name for name in (*record.taps, *record.weights) if name not in seen]
+        missing = [name for name in (*record.activations, *record.weights) if name not in seen]
         links.warnings.append(f"{listed(missing)} could not be found in the file.")
     return links
 
@@ -101,14 +107,16 @@ def _link(grid: Grid, quantizer: Quantizer) -> Link:
     return Link(quantizer.node.outputs[0], is_same, shift, is_wider=True)
 
 
-def _likeness(tap: Tap, grid: Grid, quantizer: Quantizer, codes: np.ndarray) -> float:
+def _likeness(
+    recorded: RecordedActivation, grid: Grid, quantizer: Quantizer, codes: np.ndarray
+) -> float:
     """1 less the squared difference over the variance, and a little more for the same scale."""
-    if codes.shape != tap.codes.shape or not codes.size:
+    if codes.shape != recorded.codes.shape or not codes.size:
         return 0.0
     picks = slice(None, None, 1 + 2 * (codes.size // (2 * _SAMPLE)))
     expected, (low, high) = (
-        grid.levels(tap.codes.ravel()[picks]),
-        grid.levels(np.array([0, grid.top])),
+        grid.levels(recorded.codes.ravel()[picks]),
+        grid.levels(np.array([0, grid.max_code])),
     )
     actual = (codes.ravel()[picks].astype(float) - quantizer.zero_point) * _level_scale(quantizer)
     error = np.mean((actual.clip(low, high) - expected) ** 2) / max(expected.var(), 1e-30)
@@ -128,7 +136,7 @@ def _weight_row(name: str, values: np.ndarray, expected: WeightCodes) -> LayerPa
         differs = hash_rows(as_rows(codes, axis)) != expected.row_hashes[axis]
         if differs.any():
             rows.append(changed_channels(row, differs))
-        elif np.abs(steps - codes).max() > 1e-6 * grid.top + 1e-4:
+        elif np.abs(steps - codes).max() > 1e-6 * grid.max_code + 1e-4:
             rows.append(row.failed(Cause.SCALE))
         else:
             rows.append(replace(row, differing=0.0, max_steps=0))

@@ -8,10 +8,11 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_runtime._cuda import gpu_of
-from qonnx_runtime._ort import NO_OPTIMIZATION, open_session, run_by_name
-from qonnx_runtime._session import Session
-from qonnx_runtime._targets import DEFAULT, Target
+from qonnx_core.targets.registry import DEFAULT
+from qonnx_core.targets.target import Target
+from qonnx_runtime._backends.cuda.provider import gpu_of
+from qonnx_runtime._session.session import Session
+from qonnx_runtime._stock import NO_OPTIMIZATION, open_session, run_by_name
 
 Arrays = dict[str, np.ndarray]
 Runner = Callable[[Arrays], Arrays]
@@ -28,13 +29,16 @@ class Runners:
 
     @property
     def judges_plain_onnxruntime(self) -> bool:
-        return gpu_of(self.device) is None and not (self.target.plain_pairs or self.assume_vnni)
+        return (
+            gpu_of(self.device) is None
+            and self.target.is_optimized_by_onnxruntime()
+            and not self.assume_vnni
+        )
 
     def judged(self, model: ir.Model) -> Runner:
         if self.judges_plain_onnxruntime:
             return self._kept(lambda: partial(run_by_name, open_session(model)))
-        # Another runtime's file: onnxruntime's optimizer has no say in what it means.
-        is_foreign = self.target.plain_pairs and gpu_of(self.device) is None
+        is_foreign = not self.target.is_optimized_by_onnxruntime() and gpu_of(self.device) is None
         return self.as_written(model) if is_foreign else self.ours(model)
 
     def as_written(self, model: ir.Model) -> Runner:

@@ -12,7 +12,7 @@ from torch import nn
 from helpers import Lambda, SmallResNet, calibrated, export, images, run_stock, with_constant
 from qonnx_runtime import QonnxError, Session
 from qonnx_torch import PACT, export_quantized
-from qonnx_torch._export import api, stages
+from qonnx_torch._export import api, pipeline
 
 
 def test_result_file_and_summary(tmp_path, capfd):
@@ -97,7 +97,7 @@ def spoil(monkeypatch, change):
     """Edit the graph on its way to the check."""
 
     def spoiled(*arguments):
-        draft = stages.translate_and_lower(*arguments)
+        draft = pipeline.translate_and_lower(*arguments)
         return dataclasses.replace(draft, model=ir.from_proto(change(ir.to_proto(draft.model))))
 
     monkeypatch.setattr(api, "translate_and_lower", spoiled)

@@ -20,9 +20,9 @@ from helpers import (
     optimized_operators,
     run_stock,
 )
+from qonnx_core.formats import external_data, saving
 from qonnx_runtime import QonnxError, Session
-from qonnx_runtime._files import external_data, saving
-from qonnx_runtime._tools.cli import main
+from qonnx_runtime._cli.main import main
 from qonnx_torch import PACT, HardSwish, Rule, validate_parity
 
 

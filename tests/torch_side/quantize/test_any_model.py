@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from flows import integer_layers
+from frontends import integer_layers
 from helpers import Lambda, calibrated, export, images, optimized_operators, relative_error, tops
 from qonnx_models.detector import Detector
 from qonnx_models.span import Span

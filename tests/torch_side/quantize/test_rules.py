@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch import nn
 
-from flows import integer_layers
+from frontends import integer_layers
 from helpers import (
     Lambda,
     SmallResNet,

@@ -1,0 +1,76 @@
+"""Read a model from wherever the user holds it."""
+
+import os
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from qonnx_core.errors import QonnxError, brief
+from qonnx_core.formats.external_data import map_external_data
+from qonnx_core.formats.soundness import check_functions, check_text
+
+ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto | ir.Model
+
+COMPILED, COMPILED_VERSION = "qonnx_compiled", 1
+
+
+def load_model(source: ModelSource) -> ir.Model:
+    """A private copy of the model, which the caller may edit."""
+    if isinstance(source, ir.Model):
+        return source.clone()
+    if not isinstance(source, str | os.PathLike | bytes | onnx.ModelProto):
+        raise QonnxError(
+            "Expected the path of an ONNX file, its bytes or an onnx.ModelProto, "
+            f"but got a {type(source).__name__}."
+        )
+    name = f"'{os.fspath(source)}'" if isinstance(source, str | os.PathLike) else "the given data"
+    path = Path("model.onnx")  # For the external data of a model in memory.
+    try:
+        if isinstance(source, onnx.ModelProto):
+            proto = source
+        elif isinstance(source, bytes):
+            proto = onnx.load_model_from_string(source)
+        else:
+            path = Path(source)
+            if path.exists() and not path.is_file() and not path.is_fifo():
+                raise OSError("it is no file")
+            proto = onnx.load(path, format="protobuf", load_external_data=False)
+        if not proto.ir_version or not proto.graph.output or not proto.opset_import:
+            raise ValueError("it lacks a version, an operator set or a graph with outputs")
+        model = ir.from_proto(proto)
+        map_external_data(model, path)
+        check_text(model)
+        check_functions(model)
+        # This fails if a node reads a value that nothing gives.
+        model.graph.sort()
+        model = model.clone()
+    except QonnxError:
+        raise
+    except OSError as error:
+        raise QonnxError(
+            f"Expected an ONNX file at {name}, but cannot read it: {error.strerror or error}. "
+            "Check the path and its permissions."
+        ) from error
+    except Exception as error:
+        raise QonnxError(
+            f"Expected an ONNX model in {name}, but it is corrupt, incomplete or of another "
+            f"format ({brief(error)}). Copy or export it again."
+        ) from error
+    if (version := model.metadata_props.get(COMPILED, "1")) not in map(
+        str, range(1, COMPILED_VERSION + 1)
+    ):
+        raise QonnxError(
+            f"The model in {name} is compiled in format version {version[:20]}, but this release "
+            f"reads up to {COMPILED_VERSION}. Upgrade qonnx-toolchain, or compile it again."
+        )
+    return model
+
+
+def require_source(model: ir.Model) -> ir.Model:
+    if COMPILED in model.metadata_props:
+        raise QonnxError(
+            "The file is compiled for the CPU, and can only be run there. Use the file that it was "
+            "compiled from."
+        )
+    return model

@@ -1,0 +1,82 @@
+"""What PyTorch computed on one set of inputs, as NumPy arrays."""
+
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from qonnx_core.scheme.grid import Grid, Rounding
+
+# How far float32 sums taken in another order may drift, as a share of a tensor's largest value.
+FLOAT_NOISE = 2.0**-15
+_BINS = 64
+
+
+@dataclass(frozen=True)
+class RecordedActivation:
+    """The result of one rounding step, and how close each value came to rounding otherwise."""
+
+    codes: np.ndarray
+    margins: np.ndarray  # distance to the nearest threshold, in steps
+    noise: float  # the margin, in steps, that float noise can cross
+    grid: Grid | None = None
+    largest_flip: int = 1
+    has_nan: bool = False
+    clipped: float | None = None
+    # Shares of the values, over twice the grid's range.
+    histogram: tuple[float, ...] = ()
+
+    @classmethod
+    def of_grid(cls, grid: Grid, x: np.ndarray) -> "RecordedActivation":
+        # Clipped values are far from every threshold, and outliers must not loosen the check.
+        reach = 16 * (grid.max_code + 1)
+        steps = np.asarray(grid.positions(x))
+        largest = max(float(steps.max(initial=0)), -float(steps.min(initial=0)))
+        if has_nan := bool(np.isnan(largest)):
+            largest, steps = reach, np.nan_to_num(steps)
+        noise = FLOAT_NOISE * max(min(largest, reach), grid.max_code)
+        codes, histogram = grid.codes_at(steps), _histogram(grid, steps)
+        if grid.rounding is not Rounding.FLOOR:
+            steps += np.float32(0.5)
+        clipped = np.count_nonzero(steps < grid.qmin) + np.count_nonzero(steps > grid.qmax + 1)
+        steps -= np.rint(steps).clip(grid.qmin + 1, grid.qmax)
+        margins = np.abs(steps, out=steps).clip(max=1).astype(np.float16)
+        return cls(codes, margins, noise, grid, 1, has_nan, clipped / max(x.size, 1), histogram)
+
+
+def _histogram(grid: Grid, steps: np.ndarray) -> tuple[float, ...]:
+    # An odd stride meets every channel and column.
+    sample = steps.flat[:: 1 + 2 * (steps.size // 2**15)]
+    bins = ((sample - grid.qmin) / max(grid.max_code, 1) + 0.5) * (_BINS / 2)
+    counts = np.bincount(bins.clip(0, _BINS - 1).astype(int), minlength=_BINS)
+    return tuple(np.round(counts / max(len(sample), 1), 6).tolist())
+
+
+@dataclass(frozen=True)
+class WeightCodes:
+    grid: Grid
+    shape: tuple[int, ...]
+    # For each axis that a file may scale along, a hash of each slice.
+    row_hashes: dict[int, np.ndarray]
+
+    @classmethod
+    def of(cls, grid: Grid, codes: np.ndarray) -> "WeightCodes":
+        axes = {0, grid.axis or 0, 1 if codes.ndim == 2 else 0}
+        return cls(grid, codes.shape, {axis: hash_rows(as_rows(codes, axis)) for axis in axes})
+
+
+@dataclass(frozen=True)
+class Record:
+    inputs: list[np.ndarray]
+    activations: dict[str, RecordedActivation]
+    weights: dict[str, WeightCodes]
+    outputs: list[np.ndarray]
+
+
+def as_rows(array: np.ndarray, axis: int) -> np.ndarray:
+    array = np.moveaxis(np.atleast_1d(array), axis, 0)
+    return array.reshape(len(array), -1)
+
+
+def hash_rows(rows: np.ndarray) -> np.ndarray:
+    return np.array([zlib.crc32(row) for row in rows.astype("<i4", order="C")], np.uint32)

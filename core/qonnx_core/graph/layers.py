@@ -1,0 +1,176 @@
+"""The one matcher for a layer, in any graph: float, QDQ, or as onnxruntime has fused it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from qonnx_core.graph.edits import (
+    constant,
+    first_input,
+    is_op,
+    only_consumer,
+    operand,
+    producer,
+    scalar,
+)
+from qonnx_core.graph.traits import Trait, origin
+from qonnx_core.scheme.saturation import INT16_MAX, largest_pairs
+
+FLOAT_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+INTEGER_LAYERS = (
+    *("QLinearConv", "QLinearMatMul", "QGemm"),
+    *("ConvInteger", "MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul"),
+)
+# The places of the weight and of its zero point, for the layers that can saturate.
+WEIGHT_PLACES = {
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QGemm"), (3, 5)),
+    **dict.fromkeys(("MatMulInteger", "DynamicQuantizeMatMul"), (1, 3)),
+    "MatMulIntegerToFloat": (1, 5),
+}
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A convolution or a matrix product, in float or in integers, and the quantizers around it."""
+
+    node: ir.Node
+    # The DQ nodes that give its operands, and the Q that takes its result.
+    source: ir.Node | None
+    weight: ir.Node | None
+    target: ir.Node | None
+
+    @property
+    def name(self) -> str:
+        return self.node.name or str(self.node.outputs[0].name)
+
+    @property
+    def transpose(self) -> ir.Node | None:
+        """The node through which it reads its weight, if there is one."""
+        return producer(self.node.inputs[1], "Transpose")
+
+    @property
+    def channel_axis(self) -> int:
+        """Where the output channels lie in the weight as it is stored, before any Transpose."""
+        outputs_first = "Conv" in self.node.op_type or bool(self.node.attributes.get_int("transB"))
+        return int(outputs_first == (self.transpose is not None))
+
+    @property
+    def rows(self) -> np.ndarray | None:
+        """The stored integers of its weight, with a row for each output channel."""
+        node = self.node
+        if node.op_type in WEIGHT_PLACES:
+            codes = constant(node.inputs[WEIGHT_PLACES[node.op_type][0]])
+        else:
+            codes = None if self.weight is None else _stored_codes(first_input(self.weight))
+        if codes is None or codes.ndim < 2:
+            return None
+        if self.channel_axis == 0:
+            return codes.reshape(len(codes), -1)
+        return codes.swapaxes(-1, -2).reshape(-1, codes.shape[-2])
+
+    @property
+    def accumulator_scale(self) -> np.ndarray | None:
+        """The real value of 1 in its int32 sums."""
+        if self.source is None or self.weight is None:
+            return None
+        x, weight = constant(self.source.inputs[1]), constant(self.weight.inputs[1])
+        return None if x is None or weight is None or x.size > 1 else np.abs(x * weight).ravel()
+
+    def could_saturate(self) -> bool:
+        """On x86 without VNNI, if it runs in integers."""
+        rows, groups = self.rows, self.node.attributes.get_int("group", 1)
+        is_depthwise = rows is not None and 1 < groups == len(rows)
+        if rows is None or rows.dtype != np.int8 or is_depthwise:
+            return False
+        return self._largest_input() * int(largest_pairs(rows).max(initial=0)) > INT16_MAX + 1
+
+    def bias_overflows(self) -> bool:
+        bias, accumulator_scale = operand(self.node, 2), self.accumulator_scale
+        if accumulator_scale is None or not is_op(self.node, "Conv", "Gemm"):
+            return False
+        if (stored := producer(bias, "DequantizeLinear")) is not None:
+            # Half of int32 belongs to the sum of products.
+            codes = constant(stored.inputs[0])
+            return codes is not None and bool((np.abs(codes.astype(float)) > 1.01 * 2**30).any())
+        floats = constant(bias)
+        return floats is not None and bool(
+            (np.abs(floats.ravel()) >= 2.0**31 * accumulator_scale).any()
+        )
+
+    def _largest_input(self) -> int:
+        codes = origin(first_input(self.source or self.node), Trait.SELECTS, "Cast")
+        while (node := _made_by(codes, "QuantizeLinear", "DequantizeLinear")) is not None:
+            if node.op_type == "QuantizeLinear" and not _repeats(node):
+                break
+            codes = origin(first_input(node), Trait.SELECTS, "Cast")
+        clip = producer(first_input(node) if node else codes, "Clip")
+        max_code = None if clip is None else scalar(operand(clip, 2))
+        if node is not None:
+            # Floats that are clipped to whole numbers before a Q with scale 1.
+            return int(max_code) if max_code and _parameters(node) == (1, 0) else 255
+        return 255 if max_code is None or codes.dtype == ir.DataType.INT8 else int(max_code)
+
+
+def _made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    """As `producer`, but onnxruntime's private operators count too."""
+    node = None if value is None else value.producer()
+    return node if node is not None and node.op_type in op_types else None
+
+
+def _parameters(node: ir.Node) -> tuple[float | None, float | None]:
+    return scalar(node.inputs[1]), 0 if operand(node, 2) is None else scalar(node.inputs[2])
+
+
+def _repeats(quantize: ir.Node) -> bool:
+    """Whether it only gives back the codes of a DQ before it."""
+    node = producer(origin(first_input(quantize), Trait.SELECTS, "Cast"), "DequantizeLinear")
+    return node is not None and _parameters(node) == _parameters(quantize)
+
+
+def _stored_codes(value: ir.Value) -> np.ndarray | None:
+    """Also where the file rounds float weights by itself."""
+    while (node := producer(value, "Clip", "Cast", "Identity")) is not None:
+        value = first_input(node)
+    if (flip := producer(value, "Transpose")) is not None:
+        tied = constant(flip.inputs[0])
+        return None if tied is None else tied.transpose(flip.attributes.get_ints("perm"))
+    if (quantize := producer(value, "QuantizeLinear")) is None:
+        return constant(value)
+    floats, scale, zero = (constant(operand(quantize, index)) for index in range(3))
+    if floats is None or scale is None or zero is None or zero.dtype.kind not in "iu":
+        return None
+    shape = -1, *[1] * (floats.ndim - 1 - quantize.attributes.get_int("axis", 1) % floats.ndim)
+    limits = np.iinfo(zero.dtype)
+    codes = np.rint(floats / scale.reshape(shape)) + zero.reshape(shape)
+    return codes.clip(limits.min, limits.max).astype(zero.dtype)
+
+
+def find_layers(graph: ir.Graph) -> list[Layer]:
+    return [layer for node in graph.all_nodes() if (layer := match_layer(node)) is not None]
+
+
+def match_layer(node: ir.Node) -> Layer | None:
+    if node.op_type not in FLOAT_LAYERS + INTEGER_LAYERS:
+        return None
+    weight = node.inputs[1]
+    if (transpose := producer(weight, "Transpose")) is not None:
+        weight = first_input(transpose)
+    after = only_consumer(node.outputs[0])
+    if after is not None and is_op(after, "Relu", "Clip"):
+        after = only_consumer(after.outputs[0])
+    target = after if after is not None and is_op(after, "QuantizeLinear") else None
+    source = producer(node.inputs[0], "DequantizeLinear")
+    return Layer(node, source, producer(weight, "DequantizeLinear"), target)
+
+
+def layer_before(value: ir.Value) -> Layer | None:
+    """The layer whose result `value` is, after any steps on that result alone."""
+    while (node := value.producer()) is not None:
+        if (layer := match_layer(node)) is not None:
+            return layer
+        data = [v for v in node.inputs if v is not None and constant(v) is None]
+        if len(data) != 1 or node.op_type == "DequantizeLinear":
+            break
+        value = data[0]
+    return None

@@ -1,0 +1,1 @@
+"""Turn a graph whose quantizers are placeholder ops into standard QDQ."""

@@ -1,0 +1,35 @@
+"""The places where onnxruntime's default optimizer would change a plain Q's results."""
+
+import onnx_ir as ir
+
+from qonnx_core.graph.edits import first_input, is_op, producer
+from qonnx_core.graph.layers import FLOAT_LAYERS
+from qonnx_core.graph.traits import Trait, origin
+from qonnx_core.lowering.placeholders import ActivationPlaceholder, get_placeholder
+
+
+def would_be_miscompiled(quantizer: ir.Node) -> bool:
+    placeholder = get_placeholder(quantizer, ActivationPlaceholder)
+    assert placeholder is not None
+    if placeholder.is_fused or placeholder.is_repeat:
+        return False
+    # The optimizer moves a Q up across these, or drops them.
+    x = origin(first_input(quantizer), Trait.PASSES_QDQ, "Clip")
+    if (node := x.producer()) is None:
+        return False
+    # It merges two Q/DQ pairs in a row.
+    if get_placeholder(node, ActivationPlaceholder) is not None:
+        return True
+    # It rounds a layer's float weights or bias, also where it first joins a MatMul and an Add.
+    if is_op(node, "Add"):
+        return any(producer(value, *FLOAT_LAYERS) for value in node.inputs)
+    # Its integer kernels for these give other codes.
+    if is_op(node, "AveragePool"):
+        # It adds the zero point before it rounds, which matters where ties are exact.
+        has_ties = (
+            placeholder.grid.scale.size == 1
+            and placeholder.grid.scale == 1
+            and placeholder.grid.qmin % 2
+        )
+        return bool(has_ties or node.attributes.get_int("ceil_mode", 0))
+    return is_op(node, *FLOAT_LAYERS, "Softmax", "Resize")

@@ -1,0 +1,40 @@
+"""Give a layer its stored weight and its bias."""
+
+import numpy as np
+import onnx_ir as ir
+
+from qonnx_core.graph.edits import Builder, remove_if_unused, replace
+from qonnx_core.lowering.folded_layer import FoldedLayer
+from qonnx_core.lowering.integer_weight import IntegerWeight
+from qonnx_core.lowering.placeholders import (
+    ActivationPlaceholder,
+)
+from qonnx_core.lowering.weight_store import Form, WeightStore
+
+
+def safe_weight(
+    layer: FoldedLayer, weight: IntegerWeight, source: ActivationPlaceholder, store: WeightStore
+) -> ir.Value:
+    quantizer, form = layer.quantized_weight, Form.DEQUANTIZE
+    assert quantizer is not None
+    if not layer.is_depthwise and store.needs_unsigned(quantizer, weight, source.grid.max_code):
+        form = Form.DEQUANTIZE_UNSIGNED
+    return store.add(layer.node, quantizer, weight, form, layer.transposed)
+
+
+def float_bias(layer: FoldedLayer) -> ir.Value | None:
+    builder = Builder(layer.node, str(layer.node.name))
+    return builder.constant("bias", layer.bias.astype(np.float32)) if layer.bias.any() else None
+
+
+def rewire(layer: FoldedLayer, weight: ir.Value, bias: ir.Value | None) -> None:
+    node = layer.node
+    makers = node.predecessors()
+    node.resize_inputs(2 if bias is None else 3)
+    node.replace_input_with(1, weight)
+    if bias is not None:
+        node.replace_input_with(2, bias)
+    if layer.result is not node.outputs[0]:
+        replace(layer.result, node.outputs[0])
+    for maker in makers:
+        remove_if_unused(maker)

@@ -1,0 +1,63 @@
+"""Write each dynamic quantizer as a Q and a DQ whose scale and zero point are computed.
+
+DynamicQuantizeLinear would not do: PyTorch mostly fits the range to 7 bits.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from qonnx_core.graph.edits import Builder, first_input, replace
+from qonnx_core.lowering.integer_sums import Codes
+from qonnx_core.lowering.passes.base import LoweringPass
+from qonnx_core.lowering.placeholders import DYNAMIC_CODES, Dynamic, Recurrence, placeholders
+from qonnx_core.scheme.quantizers import SMALLEST_SCALE
+
+
+class LowerDynamic(LoweringPass):
+    """Afterwards `codes` has each quantizer's name and its tensor of codes."""
+
+    def __init__(self) -> None:
+        self.codes: list[tuple[str, ir.Value]] = []
+
+    def requires(self, model: ir.Model) -> None:
+        # Each recurrence has a dynamic quantizer inside.
+        self.require_lowered(model, Recurrence)
+
+    def apply(self, graph: ir.Graph) -> None:
+        for node, placeholder in placeholders(graph, Dynamic):
+            self.codes.append((placeholder.name, _write(node, placeholder)))
+
+    def ensures(self, model: ir.Model) -> None:
+        self.require_lowered(model, Dynamic)
+
+
+def _write(node: ir.Node, placeholder: Dynamic) -> ir.Value:
+    builder, x = Builder(node, placeholder.name), first_input(node)
+    ranged = node.inputs[-1] or x
+
+    def op(op_type: str, *inputs: ir.Value | np.generic, **attributes: object) -> ir.Value:
+        values = [v if isinstance(v, ir.Value) else builder.constant("constant", v) for v in inputs]
+        return builder.node(op_type, op_type, values, "", **attributes)
+
+    low, high = (
+        op(
+            "Cast",
+            op(end, op(f"Reduce{end}", ranged, keepdims=0), np.float32(0)),
+            to=ir.DataType.DOUBLE,
+        )
+        for end in ("Min", "Max")
+    )
+    step = op("Div", op("Sub", high, low), np.float64(placeholder.max_code))
+    zero = op("Div", op("Neg", low), op("Max", step, np.finfo(np.float64).tiny))
+    zero_point = op("Cast", op("Round", zero), to=ir.DataType.UINT8)
+    scale = op("Max", op("Cast", step, to=ir.DataType.FLOAT), np.float32(SMALLEST_SCALE))
+    codes = op(
+        "QuantizeLinear", op("Mul", x, op("Div", np.float32(1), scale)), np.float32(1), zero_point
+    )
+    codes.type, codes.shape = ir.TensorType(ir.DataType.UINT8), x.shape
+    levels = op("DequantizeLinear", codes, scale, zero_point)
+    # Both the zero point and the largest value may round up.
+    max_code = min(placeholder.max_code + 1, 255) if ranged is x else 255
+    levels.meta[DYNAMIC_CODES] = Codes(codes, scale, zero_point, max_code)
+    replace(node.outputs[0], levels)
+    return codes

@@ -1,0 +1,90 @@
+"""Store as integers, and to the last bit, the quantized constants that no layer has taken.
+
+They may go straight into another quantizer.
+"""
+
+import dataclasses
+
+import numpy as np
+import onnx_ir as ir
+
+from qonnx_core.graph.edits import Builder, replace
+from qonnx_core.lowering.integer_weight import IntegerWeight
+from qonnx_core.lowering.passes.base import LoweringPass
+from qonnx_core.lowering.placeholders import placeholders
+from qonnx_core.lowering.weight_store import Form, WeightStore
+from qonnx_core.scheme.quantizers import WeightQuantizer
+
+
+class LowerWeights(LoweringPass):
+    def __init__(self, store: WeightStore) -> None:
+        self._store = store
+
+    def apply(self, graph: ir.Graph) -> None:
+        for node, quantizer in placeholders(graph, WeightQuantizer):
+            builder = Builder(node, quantizer.name)
+            result = _as_dequantized(builder, quantizer, self._store) or _as_scaled(
+                node, quantizer, self._store
+            )
+            replace(node.outputs[0], result)
+
+    def ensures(self, model: ir.Model) -> None:
+        self.require_lowered(model, WeightQuantizer)
+
+
+def _as_dequantized(
+    builder: Builder, quantizer: WeightQuantizer, store: WeightStore
+) -> ir.Value | None:
+    """`(codes - zero_point) * scale`, if the grid has that form and it gives the model's bits."""
+    grid = quantizer.grid
+    if grid.code_offset is None:
+        return None
+    if grid.block:
+        narrow = (ir.DataType.UINT4 if grid.max_code < 16 else ir.DataType.UINT8).numpy()
+        inputs = [
+            store.add_codes(builder, quantizer, narrow),
+            builder.constant("scale", grid.level_scale),
+            builder.constant("zero_point", grid.code_offset.astype(np.uint8).astype(narrow)),
+        ]
+        op_type = "DequantizeLinear"
+        return builder.node(op_type, op_type, inputs, axis=grid.axis, block_size=grid.block)
+    # Some of PyTorch's operators compute this in float64.
+    for dtype in (np.float32, np.float64):
+        scale, zero_point = (
+            grid.along_axis(array, quantizer.codes.ndim).astype(dtype)
+            for array in (grid.level_scale, grid.code_offset)
+        )
+        if (((quantizer.codes - zero_point) * scale).astype(np.float32) == quantizer.values).all():
+            result = store.add_codes(builder, quantizer, quantizer.codes.dtype)
+            result = builder.node("Cast", "Cast", [result], to=ir.DataType.from_numpy(scale.dtype))
+            result = builder.node(
+                "Sub", "Sub", [result, builder.constant("zero_point", zero_point)]
+            )
+            result = builder.node("Mul", "Mul", [result, builder.constant("scale", scale)])
+            return builder.node("Cast", "Cast", [result], to=ir.DataType.FLOAT)
+    return None
+
+
+def _as_scaled(node: ir.Node, quantizer: WeightQuantizer, store: WeightStore) -> ir.Value:
+    """`k * scale + offset`, and whatever that lacks of the model's values."""
+    grid = dataclasses.replace(quantizer.grid, code_offset=None)
+    weight = IntegerWeight.with_offset(grid, quantizer.codes, grid.axis or 0)
+    result = store.add(node, quantizer, weight, Form.ARITHMETIC)
+    builder = Builder(node, quantizer.name)
+    if quantizer.is_half:
+        for dtype in (ir.DataType.FLOAT16, ir.DataType.FLOAT):
+            result = builder.node("Cast", "Cast", [result], to=dtype)
+    elif (rest := quantizer.values - grid.levels(quantizer.codes)).any():
+        result = _add_rest(builder, result, rest)
+    return result
+
+
+def _add_rest(builder: Builder, levels: ir.Value, rest: np.ndarray) -> ir.Value:
+    """The model's own rounding errors are a few ulp, which bfloat16 mostly holds."""
+    narrow = rest.astype(ir.DataType.BFLOAT16.numpy())
+    if (narrow.astype(np.float32) == rest).all():
+        stored = builder.constant("rest", narrow)
+        value = builder.node("rest.Cast", "Cast", [stored], to=ir.DataType.FLOAT)
+    else:
+        value = builder.constant("rest", rest)
+    return builder.node("rest.Add", "Add", [levels, value])

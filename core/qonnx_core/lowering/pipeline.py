@@ -1,0 +1,126 @@
+"""From a graph with placeholder ops to standard ONNX with a manifest."""
+
+import importlib.metadata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from qonnx_core.errors import QonnxError
+from qonnx_core.formats.manifest import ActivationEntry, Manifest
+from qonnx_core.graph.functions import CODES, inline_functions
+from qonnx_core.lowering.interface import name_interface, strip_notes
+from qonnx_core.lowering.passes.absorb_clamps import AbsorbClamps
+from qonnx_core.lowering.passes.attach_functions import AttachFunctions, Bodies
+from qonnx_core.lowering.passes.choose_level_forms import ChooseLevelForms
+from qonnx_core.lowering.passes.drop_idle_quantizers import DropIdleQuantizers
+from qonnx_core.lowering.passes.fuse_operators import FuseOperators
+from qonnx_core.lowering.passes.lower_activations import LowerActivations
+from qonnx_core.lowering.passes.lower_dynamic import LowerDynamic
+from qonnx_core.lowering.passes.lower_integer_products import LowerIntegerProducts
+from qonnx_core.lowering.passes.lower_layers import LowerLayers
+from qonnx_core.lowering.passes.lower_recurrences import LowerRecurrences
+from qonnx_core.lowering.passes.lower_rounding_steps import LowerRoundingSteps
+from qonnx_core.lowering.passes.lower_weights import LowerWeights
+from qonnx_core.lowering.passes.repeat_quantizers import RepeatQuantizers
+from qonnx_core.lowering.passes.set_opset import SetOpset
+from qonnx_core.lowering.passes.simplify_pooling import SimplifyPooling
+from qonnx_core.lowering.placeholders import (
+    DOMAIN,
+    ActivationPlaceholder,
+    FunctionCall,
+    placeholders,
+)
+from qonnx_core.lowering.weight_store import WeightStore
+from qonnx_core.lowering.writer import Writer
+from qonnx_core.scheme.quantizers import WeightQuantizer
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoweringOptions:
+    """As `export_quantized` takes them."""
+
+    writer: Writer
+    opset: int
+    exact: bool = False
+    pack_weights: bool = False
+    inline_functions: bool = False
+
+
+@dataclass
+class Lowered:
+    model: ir.Model
+    manifest: Manifest
+    activations: list[ActivationPlaceholder]
+    weights: list[WeightQuantizer]
+    calls: list[FunctionCall]
+    # Weights stored as uint8, since int8 could saturate.
+    unsigned: list[str]
+    dynamic_quantizers: int
+
+
+def lower(
+    model: ir.Model,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    options: LoweringOptions,
+    bodies: Bodies,
+) -> Lowered:
+    """Edit `model`, and give its inputs and outputs these names."""
+    graph, writer, exact = model.graph, options.writer, options.exact
+    weights = [weight for _, weight in placeholders(graph, WeightQuantizer)]
+    calls = [call for _, call in placeholders(graph, FunctionCall)]
+    store, dynamic = WeightStore(writer, options.pack_weights), LowerDynamic()
+    activations, steps = LowerActivations(writer, exact), LowerRoundingSteps()
+    # Integer kernels round otherwise than the model, in the last bit.
+    for_integer_kernels = RepeatQuantizers(), LowerLayers(store), FuseOperators(writer)
+    _run(
+        model,
+        LowerRecurrences(),
+        dynamic,
+        SimplifyPooling(),
+        DropIdleQuantizers(),
+        AbsorbClamps(),
+        ChooseLevelForms(exact),
+        *(() if exact else for_integer_kernels),
+        LowerIntegerProducts(store),
+        LowerWeights(store),
+        activations,
+        steps,
+        SetOpset(options.opset),
+        AttachFunctions(bodies),
+    )
+    del model.opset_imports[DOMAIN]
+    _run(model, common.RemoveUnusedNodesPass(), common.RemoveUnusedOpsetsPass())
+    name_interface(graph, inputs, outputs)
+    _run(model, common.NameFixPass())
+
+    manifest = Manifest(weights=store.entries, exact=exact, target=writer.name)
+    for quantizer, (codes, _, shift) in activations.written:
+        # A function's codes get this name once it is inlined.
+        tensor = f"{codes.name}/{CODES}" if isinstance(codes, ir.Node) else str(codes.name)
+        manifest.activations.append(ActivationEntry(quantizer.name, tensor, quantizer.grid, shift))
+    if options.inline_functions or not writer.reads_functions():
+        inline_functions(model)
+        _run(model, common.RemoveUnusedOpsetsPass())
+    for name, value in dynamic.codes + steps.results:
+        manifest.activations.append(ActivationEntry(name, str(value.name), None))
+    strip_notes(model)
+    model.producer_name = "qonnx-toolchain"
+    model.producer_version = importlib.metadata.version(model.producer_name)
+    manifest.write(model)
+    quantizers = [quantizer for quantizer, _ in activations.written]
+    return Lowered(model, manifest, quantizers, weights, calls, store.slowed, len(dynamic.codes))
+
+
+def _run(model: ir.Model, *passes: ir.passes.PassBase) -> None:
+    """onnx_ir's `Sequential` would hide a target's refusal inside an error of its own."""
+    for each in passes:
+        try:
+            each(model)
+        except QonnxError:
+            raise
+        except Exception as error:
+            error.add_note(f"In the lowering pass {type(each).__name__}.")
+            raise

@@ -1,0 +1,1 @@
+"""Compare a file's tensors with PyTorch's, and report the outcome."""

@@ -1,0 +1,100 @@
+"""A parity report as HTML, with no script and nothing to fetch."""
+
+import math
+from html import escape
+from typing import Any
+
+from qonnx_core.text import percent
+
+Report = dict[str, Any]
+
+_COLOURS = {"pass": "#2a7fb8", "inconclusive": "#b8860b", "fail": "#d1342b"}
+_STYLE = """
+.qonnx-report { font: 14px/1.4 system-ui, sans-serif; max-width: 72em; margin: 1em auto; }
+.qonnx-report table { border-collapse: collapse; width: 100%; }
+.qonnx-report th, .qonnx-report td { padding: 2px 10px; text-align: left; overflow-wrap: anywhere; }
+.qonnx-report td:first-child { min-width: 16em; }
+.qonnx-report tr { border-bottom: 1px solid #8884; }
+.qonnx-report th, .qonnx-report .short { white-space: nowrap; overflow-wrap: normal; }
+.qonnx-report svg text { font-size: 11px; fill: currentColor; }
+"""
+_WIDTH, _HEIGHT, _MARGIN, _DECADES = 1000, 180, 60, 6
+
+
+def as_page(report: Report) -> str:
+    return (
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width">'
+        '<meta name="color-scheme" content="light dark">'
+        f"<title>Parity: {escape(report['verdict'])}</title></head>"
+        f"<body>{as_fragment(report)}</body></html>\n"
+    )
+
+
+def as_fragment(report: Report) -> str:
+    titles = "layer", "kind", "differ", "steps", "clipped", "verdict", "cause", "values and bounds"
+    return (
+        f'<div class="qonnx-report"><style>{_STYLE}</style>'
+        f'<h2 style="color:{_COLOURS[report["verdict"]]}">Parity: {escape(report["headline"])}</h2>'
+        + "".join(f"<p>{escape(line)}</p>" for line in report["remarks"])
+        + "<h3>Share that differs, by depth</h3>"
+        + _error_by_depth(
+            [row for row in report["layers"] if row["kind"] != "weight" or row["cause"]]
+        )
+        + f"<table><tr>{''.join(f'<th>{title}</th>' for title in titles)}</tr>"
+        + "".join(map(_table_row, report["layers"]))
+        + "</table></div>"
+    )
+
+
+def _error_by_depth(rows: list[Report]) -> str:
+    def height(share: float) -> float:
+        return _HEIGHT * max(0.0, 1 + math.log10(max(share, 1e-12)) / _DECADES)
+
+    parts = []
+    for share in (10.0**-decade for decade in range(_DECADES + 1)):
+        y = 10 + _HEIGHT - height(share)
+        parts.append(f'<path d="M{_MARGIN} {y:.1f}H{_WIDTH}" stroke="#8884"/>')
+        parts.append(
+            f'<text x="{_MARGIN - 6}" y="{y + 4:.1f}" text-anchor="end">{100 * share:g}%</text>'
+        )
+    step = (_WIDTH - _MARGIN) / max(len(rows), 1)
+    for index, row in enumerate(rows):
+        share = row["differing"] or (0 if row["verdict"] == "pass" else 1)
+        tall = max(height(share), 1)
+        parts.append(
+            f'<rect x="{_MARGIN + index * step:.1f}" y="{10 + _HEIGHT - tall:.1f}" '
+            f'width="{0.8 * step:.1f}" height="{tall:.1f}" fill="{_COLOURS[row["verdict"]]}">'
+            f"<title>{escape(row['name'])}: {percent(row['differing'])}</title></rect>"
+        )
+    box = f"0 0 {_WIDTH} {_HEIGHT + 20}"
+    return f'<svg viewBox="{box}" role="img" aria-label="Error by depth">{"".join(parts)}</svg>'
+
+
+def _table_row(row: Report) -> str:
+    steps = "" if row["max_steps"] is None else row["max_steps"]
+    short = row["kind"], percent(row["differing"]), steps, percent(row["clipped"])
+    cause = ": ".join(filter(None, (row["cause"], row["detail"])))
+    return (
+        f"<tr><td>{escape(row['name'])}</td>"
+        + "".join(f'<td class="short">{escape(str(text))}</td>' for text in short)
+        + f'<td class="short" style="color:{_COLOURS[row["verdict"]]}">{row["verdict"]}</td>'
+        f"<td>{escape(cause)}</td><td>{_histogram(row)}</td></tr>"
+    )
+
+
+def _histogram(row: Report) -> str:
+    """On a square-root scale, so that the tails show."""
+    if not any(shares := row["histogram"]):
+        return ""
+    step, peak = 200 / len(shares), max(shares)
+    outline = "".join(f"V{32 - 32 * math.sqrt(share / peak):.1f}h{step:g}" for share in shares)
+    labels = "".join(
+        f'<text x="{x}" y="44" text-anchor="middle">{bound:.3g}</text>'
+        for x, bound in zip((50, 150), row["bounds"] or (), strict=False)
+    )
+    return (
+        f'<svg width="200" height="46" role="img" aria-label="Histogram">'
+        f'<path d="M0 32{outline}V32Z" fill="#2a7fb8"/>'
+        f'<path d="M50 0V34M150 0V34" stroke="#d1342b"/>{labels}</svg>'
+    )

@@ -1,0 +1,1 @@
+"""What a quantizer computes, as plain numbers."""

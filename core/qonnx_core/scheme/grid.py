@@ -1,0 +1,139 @@
+"""A uniform quantizer, as plain numbers."""
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+_ARRAYS = ("scale", "offset", "level_scale", "level_offset")
+
+
+class Rounding(enum.StrEnum):
+    FLOOR = "floor"
+    HALF_UP = "half_up"
+    HALF_EVEN = "half_even"
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Thresholds and levels, computed in float32 in this order:
+
+        k = clip(rounding((x - offset) / scale), qmin, qmax)
+        y = k * level_scale + level_offset
+
+    A code is `k - qmin`, so codes start at 0. The arrays have shape `()`, or one value for each
+    channel along `axis`. With `block`, they have the tensor's rank, and each of their values serves
+    that many neighbours along `axis`.
+    """
+
+    scale: np.ndarray
+    offset: np.ndarray
+    rounding: Rounding
+    qmin: int
+    qmax: int
+    level_scale: np.ndarray
+    level_offset: np.ndarray
+    axis: int | None = None
+    block: int = 0
+    # If set, `y = (code - code_offset) * level_scale`, as in a DQ. Only the last bits differ.
+    code_offset: np.ndarray | None = None
+
+    @classmethod
+    def of_scale(
+        cls, scale: np.ndarray | float, qmin: int, qmax: int, axis: int | None = None
+    ) -> "Grid":
+        """ONNX's own quantizer: whole multiples of `scale`, with ties rounded to even."""
+        scale = np.asarray(scale, np.float32)
+        zero = np.zeros_like(scale)
+        return cls(scale, zero, Rounding.HALF_EVEN, qmin, qmax, scale, zero, axis)
+
+    @property
+    def max_code(self) -> int:
+        return self.qmax - self.qmin
+
+    @property
+    def code_type(self) -> type[np.unsignedinteger]:
+        return np.uint8 if self.max_code < 256 else np.uint16
+
+    @property
+    def zero_codes(self) -> np.ndarray | None:
+        """For each channel the code, whole or half, at which the level is 0, if all have one."""
+        steps = -self.level_offset.astype(np.float64) / self.level_scale
+        nearest = np.rint(2 * steps) / 2
+        # As far as the float32 roundings behind the scale and the offset can move it.
+        if (np.abs(steps - nearest) > 2.0**-22 * np.abs(nearest)).any():
+            return None
+        return np.asarray(nearest - self.qmin)
+
+    @property
+    def zero_point(self) -> int | None:
+        """The code whose level is 0 in every channel, if there is one."""
+        if (codes := self.zero_codes) is None or (codes != codes.flat[0]).any():
+            return None
+        code = float(codes.flat[0])
+        return int(code) if code % 1 == 0 and 0 <= code <= self.max_code else None
+
+    def along_axis(self, array: np.ndarray, rank: int) -> np.ndarray:
+        """One of the arrays, shaped to broadcast against a tensor of this rank."""
+        if self.block:
+            return array.repeat(self.block, self.axis)
+        if self.axis is None:
+            return array
+        return array.reshape(-1, *[1] * (rank - 1 - self.axis))
+
+    def positions(self, x: np.ndarray) -> np.ndarray:
+        """Where `x` lies, in steps, before rounding."""
+        with np.errstate(over="ignore"):
+            return (x - self.along_axis(self.offset, x.ndim)) / self.along_axis(self.scale, x.ndim)
+
+    def codes(self, x: np.ndarray) -> np.ndarray:
+        return self.codes_at(self.positions(x))
+
+    def codes_at(self, steps: np.ndarray) -> np.ndarray:
+        if self.rounding is Rounding.HALF_UP:
+            steps = steps + np.float32(0.5)
+        steps = np.rint(steps) if self.rounding is Rounding.HALF_EVEN else np.floor(steps)
+        return np.asarray(np.clip(steps, self.qmin, self.qmax) - self.qmin).astype(self.code_type)
+
+    def levels(self, codes: np.ndarray) -> np.ndarray:
+        if self.code_offset is not None:
+            shift, scale = (
+                self.along_axis(a, codes.ndim) for a in (self.code_offset, self.level_scale)
+            )
+            return np.asarray((codes.astype(np.float32) - shift) * scale)
+        k = codes.astype(np.float32) + np.float32(self.qmin)
+        scale, offset = (self.along_axis(a, k.ndim) for a in (self.level_scale, self.level_offset))
+        return np.asarray(k * scale + offset)
+
+    def matches(self, other: "Grid") -> bool:
+        mine, theirs = self.to_json(), other.to_json()
+        return mine == theirs
+
+    def to_json(self) -> dict[str, Any]:
+        if self.block:
+            # A number for each block would make the metadata as large as the weight.
+            return Grid.of_scale(1, 0, self.max_code).to_json()
+        fields = {"rounding": str(self.rounding), "qmin": self.qmin, "qmax": self.qmax}
+        arrays = {name: _to_numbers(getattr(self, name)) for name in _ARRAYS}
+        if arrays["level_scale"] == arrays["scale"]:
+            del arrays["level_scale"]
+        return {**fields, "axis": self.axis, **arrays}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Grid":
+        data = {"level_scale": data["scale"], **data}
+        arrays: Any = np.broadcast_arrays(*(np.array(data[name], np.float32) for name in _ARRAYS))
+        return cls(
+            rounding=Rounding(data["rounding"]),
+            qmin=int(data["qmin"]),
+            qmax=int(data["qmax"]),
+            axis=data["axis"],
+            **dict(zip(_ARRAYS, arrays, strict=True)),
+        )
+
+
+def _to_numbers(array: np.ndarray) -> float | list[float]:
+    # The shortest decimal that reads back as the same float32.
+    numbers = [float(str(number)) for number in array.flat]
+    return numbers[0] if len(set(numbers)) == 1 else numbers

@@ -1,0 +1,45 @@
+"""onnxruntime's CPU provider, whose integer kernels take an int32 bias."""
+
+import onnx_ir as ir
+
+from qonnx_core.lowering.folded_layer import FoldedLayer
+from qonnx_core.lowering.integer_layers import write_integer_layer
+from qonnx_core.lowering.integer_weight import IntegerWeight
+from qonnx_core.lowering.weight_store import WeightStore
+from qonnx_core.targets.saturation import saturation_warnings
+from qonnx_core.targets.target import Target
+
+
+class _OnnxRuntime(Target):
+    def write_layer(self, layer: FoldedLayer, weight: IntegerWeight, store: WeightStore) -> bool:
+        return write_integer_layer(layer, weight, store)
+
+    def is_checked_on_its_own_kernels(self) -> bool:
+        return True
+
+
+class AnyCpu(_OnnxRuntime):
+    name = "onnxruntime"
+
+    def needs_reduced_range(self, is_precise: bool = False) -> bool:
+        # A precise layer gets uint8 weights instead.
+        return not is_precise
+
+    def needs_unsigned(self, name: str, weight: IntegerWeight, max_input_code: int) -> bool:
+        return weight.saturates(max_input_code)
+
+    def saturation_warnings(self, graph: ir.Graph) -> tuple[str, ...]:
+        return saturation_warnings(graph)
+
+
+class Vnni(_OnnxRuntime):
+    """x86 CPUs that add their products in int32."""
+
+    name = "vnni"
+
+    def assumes_exact_sums(self) -> bool:
+        return True
+
+
+class Arm(Vnni):
+    name = "arm"

@@ -1,0 +1,41 @@
+"""OpenVINO's CPU plugin."""
+
+import onnx_ir as ir
+
+from qonnx_core.errors import QonnxError
+from qonnx_core.lowering.integer_weight import IntegerWeight
+from qonnx_core.scheme.grid import Grid
+from qonnx_core.targets.saturation import saturation_warnings
+from qonnx_core.targets.standard_qdq import StandardQdq
+
+
+class OpenVinoVnni(StandardQdq):
+    name = "openvino-vnni"
+
+    def require_grid(self, name: str, grid: Grid) -> None:
+        if grid.zero_codes is None:
+            raise QonnxError(
+                f"{self.name} would shift the levels of {name} until zero is one of them, and give "
+                "other results. Make its lower bound 0, or a whole number of steps from 0."
+            )
+
+
+class OpenVino(OpenVinoVnni):
+    """On any x86 CPU."""
+
+    name = "openvino"
+
+    def needs_reduced_range(self, is_precise: bool = False) -> bool:
+        return True
+
+    def needs_unsigned(self, name: str, weight: IntegerWeight, max_input_code: int) -> bool:
+        if weight.saturates(max_input_code):
+            raise QonnxError(
+                f"With the weight {name}, {self.name} can saturate on x86 without VNNI. Use "
+                f'quantize(..., target="{self.name}") or 7 bits on one side, or export for '
+                f'"{OpenVinoVnni.name}" if every CPU has VNNI.'
+            )
+        return False
+
+    def saturation_warnings(self, graph: ir.Graph) -> tuple[str, ...]:
+        return saturation_warnings(graph)

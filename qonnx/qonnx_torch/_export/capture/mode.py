@@ -1,0 +1,255 @@
+"""Trace only what depends on the model's inputs, and compute the rest for real.
+
+Quantized models branch on buffers and rewrite their state in `forward`, which `torch.export`
+alone cannot follow.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+import torch
+import torch.fx.traceback
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode, redispatch_function
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from qonnx_core.errors import QonnxError
+from qonnx_core.graph.names import Names
+from qonnx_core.memory import return_free_memory
+from qonnx_core.scheme.grid import Grid
+from qonnx_core.scheme.quantizers import ActivationQuantizer, Quantizer, WeightQuantizer
+from qonnx_torch._export.capture.aliases import Aliases
+from qonnx_torch._export.capture.placeholder import PLACEHOLDER
+from qonnx_torch._export.capture.provenance import Provenance
+from qonnx_torch._export.frontends.decompositions import DECOMPOSITIONS, DEQUANTIZE
+from qonnx_torch._export.frontends.known_grids import known_weight
+from qonnx_torch._export.frontends.own_grids import GRID_OF
+from qonnx_torch._layers.functional import pact
+from qonnx_torch._support.module_scope import ModuleScope, current_line
+from qonnx_torch._support.stack import is_users
+from qonnx_torch._support.torch_internals import (
+    SET_GRAD_ENABLED,
+    decomposition,
+    is_in_place,
+    is_traced,
+    operator_name,
+    outside_the_trace,
+)
+from qonnx_torch._support.trees import any_traced, map_tensors, tensors_in
+
+Function = Callable[..., Any]
+
+_GET_DATA, _SET_DATA = Tensor.data.__get__, Tensor.data.__set__  # type: ignore[attr-defined]
+
+
+class CaptureMode(TorchFunctionMode):
+    def __init__(self, model: nn.Module, scope: ModuleScope) -> None:
+        super().__init__()
+        self.quantizers: list[Quantizer] = []
+        self.names = Names()
+        # The model's name for each constant of the graph that has one, by address.
+        self.constant_names: dict[int, str] = {}
+        # Likewise the user's line that rounded it, for each that was rounded on its way.
+        self.rounded_constants: dict[int, str] = {}
+        self._provenance, self._aliases = Provenance(), Aliases()
+        self._is_tracing = False
+        self._scope = scope
+        self._state_names = {
+            id(t): n for n, t in (*model.named_buffers(), *model.named_parameters())
+        }
+        # Weak, so that a rounded weight is held once, as its snapshot.
+        self._snapshots, self._weights = WeakTensorKeyDictionary(), WeakTensorKeyDictionary()
+        # Held so that their addresses are not used again.
+        self._named: list[Tensor] = []
+        self._dequantized: dict[tuple[Any, ...], tuple[Tensor, Tensor]] = {}
+
+    def __torch_function__(
+        self, func: Function, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if not all(issubclass(kind, Tensor) for kind in types):
+            # A wrapper, such as a tuple of values and scales, first says what it means.
+            return NotImplemented
+        kwargs = kwargs or {}
+        if self._is_tracing:
+            return func(*args, **kwargs)
+        if self._aliases:
+            args, kwargs = map_tensors(self._aliases.current, (args, kwargs))
+        if isinstance(func, FunctionType) and is_users(func.__code__.co_filename):
+            # A library's own function that shows itself to modes. Its insides count.
+            with self:
+                return redispatch_function(func, types, args, kwargs)
+        if func in (Tensor.type_as, Tensor.to) and args[1:] and isinstance(args[1], Tensor):
+            # Only the type of the second tensor counts, so a constant stays one.
+            func, args, kwargs = Tensor.to, (args[0], args[1].dtype, *args[2:]), kwargs
+        if func is SET_GRAD_ENABLED or not any_traced((args, kwargs)):
+            return self._compute(func, args, kwargs)
+        if any(map(_has_parts, types)):
+            return NotImplemented
+        if any(_has_parts(type(tensor)) for tensor in tensors_in((args, kwargs))):
+            with self:
+                args, kwargs = map_tensors(_plain, (args, kwargs))
+        name = operator_name(func)
+        if name == DEQUANTIZE and not any_traced(args[1:]):
+            return self._dequantize_once(*args)
+        if name in DECOMPOSITIONS:
+            with self:
+                return DECOMPOSITIONS[name](*args, **kwargs)
+        if body := decomposition(func):
+            with self:
+                return redispatch_function(body, types, args, kwargs)
+        with self._tracing():
+            return self._trace(func, args, kwargs)
+
+    def dispatch(
+        self, func: Function, trace: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Sees each operator on its way to the tracer.
+
+        Compiled code, and code that switches such modes off, shows its calls only here.
+        """
+        # A new tensor stays traced, since it may be filled from the inputs later.
+        if self._is_tracing or not any(isinstance(arg, Tensor) for arg in args):
+            return trace(args, kwargs)
+        args, kwargs = map_tensors(self._aliases.current, (args, kwargs))
+        if not any_traced((args, kwargs)):
+            return self._compute(func, args, kwargs)
+        with self._tracing():
+            return trace(*self._entered(func, args, kwargs))
+
+    @contextmanager
+    def _tracing(self) -> Iterator[None]:
+        before, self._is_tracing = self._is_tracing, True
+        place = {"module": self._scope.path, "line": current_line()}
+        try:
+            with torch.fx.traceback.annotate(place):
+                yield
+        finally:
+            self._is_tracing = before
+
+    def _dequantize_once(self, codes: Tensor, scale: Any, zero_point: Any, *_: Any) -> Tensor:
+        """pt2e dequantizes once for each reader, but those are one quantizer."""
+        with self:
+            key = id(codes), float(scale), int(zero_point)
+            if key not in self._dequantized:
+                self._dequantized[key] = codes, DECOMPOSITIONS[DEQUANTIZE](codes, scale, zero_point)
+            return self._dequantized[key][1].clone()
+
+    def _compute(self, func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with outside_the_trace():
+            result, name = func(*args, **kwargs), operator_name(func)
+            if func in GRID_OF and result.dtype == torch.float32:
+                grid = self._grid(func, args)
+                # Handing the weight itself to NumPy would end its sharing with the user's.
+                codes = grid.codes(args[0].detach().clone().numpy())
+                own = WeightQuantizer("", None, grid, codes, grid.levels(codes))
+                self._weights[result] = own
+            elif weight := known_weight(name, args, kwargs, result):
+                self._weights[result] = weight
+            elif args and isinstance(args[0], Tensor):
+                view = Tensor.detach if func == _GET_DATA else func
+                self._aliases.note_views(view, args, kwargs, result)
+            self._provenance.note(name, args, args[0] if func == _SET_DATA else result)
+        return result
+
+    def _trace(self, func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if func == _GET_DATA:
+            func = Tensor.detach
+        elif func == _SET_DATA:
+            # The tensor gets new contents, and its aliases keep the old ones.
+            self._aliases.replace(args[0], self._enter(args[1]))
+            return None
+        if func in GRID_OF:
+            return self._activation_placeholder(func, args)
+        args, kwargs = self._entered(func, args, kwargs)
+        return func(*args, **kwargs)
+
+    def _entered(self, func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if isinstance(out := kwargs.get("out"), Tensor):
+            kwargs = {**kwargs, "out": self._writable(out)}
+        elif is_in_place(func) and isinstance(args[0], Tensor):
+            args = self._writable(args[0]), *args[1:]
+        return map_tensors(self._enter, (args, kwargs))
+
+    def _grid(self, func: Function, args: tuple[Any, ...]) -> Grid:
+        try:
+            return GRID_OF[func](*args)
+        except ValueError as error:
+            raise QonnxError(
+                f"The quantizer of {self._scope.module} is broken: {error}. Load a "
+                "checkpoint from before training diverged."
+            ) from error
+
+    def _activation_placeholder(self, func: Function, args: tuple[Any, ...]) -> Tensor:
+        x = args[0]
+        if x.dtype != torch.float32:
+            raise QonnxError(
+                f"The quantizer of {self._scope.module} gets {x.dtype}, but the file "
+                "computes in float32. Export model.float(), with no cast or autocast inside."
+            )
+        if any_traced(args[1:]):
+            raise QonnxError(
+                f"The range of {self._scope.module} is set from the inputs, but the file "
+                "needs a constant one. Freeze it before you export."
+            )
+        with outside_the_trace():
+            grid = self._grid(func, args)
+        path = self._scope.path
+        name = (
+            self.names.unique(path or "pact") if func is pact else self.names.unique(path, args[4])
+        )
+        return self._placeholder(x, ActivationQuantizer(name, None, grid, is_pact=func is pact))
+
+    def _placeholder(self, x: Tensor, quantizer: Quantizer) -> Tensor:
+        self.quantizers.append(quantizer)
+        return PLACEHOLDER(x, len(self.quantizers) - 1)
+
+    def _enter(self, tensor: Tensor) -> Tensor:
+        """What the graph holds for `tensor`: its contents now, safe from later writes."""
+        if is_traced(tensor):
+            return tensor
+        base = self._aliases.base_of(tensor)
+        if base is not tensor and base in self._weights and self._weights[base].grid.block:
+            # Its values alone would not give the blocks away.
+            return self._aliases.same_view(tensor, self._enter(base))
+        weight = None
+        with outside_the_trace():
+            snapshot = self._snapshots.get(tensor)
+            if snapshot is None or not _same(snapshot, tensor):
+                snapshot = tensor.detach().clone()
+                self._snapshots[tensor] = snapshot
+                self._named.append(snapshot)
+                return_free_memory(snapshot.nbytes)
+            if name := self._state_names.get(id(tensor)):
+                self.constant_names[snapshot.data_ptr()] = name
+            if (line := self._provenance.rounded_at(tensor)) is not None:
+                self.rounded_constants[snapshot.data_ptr()] = line
+            known = self._weights.get(tensor)
+            if known is not None and np.array_equal(known.values, snapshot.numpy()):
+                name = self.names.unique(self._scope.path, "weight")
+                weight = self._weights[tensor] = replace(known, name=name, values=snapshot.numpy())
+        return snapshot if weight is None else self._placeholder(snapshot, weight)
+
+    def _writable(self, tensor: Tensor) -> Tensor:
+        """Let a traced tensor stand in for a real one, and for its views, from here on."""
+        if is_traced(tensor):
+            return tensor
+        base = self._aliases.base_of(tensor)
+        self._aliases.replace(base, self._enter(base).clone())
+        return self._aliases.current(tensor)
+
+
+def _has_parts(kind: type) -> bool:
+    """Whether it is a tensor made of others, as torchao's quantized weights are."""
+    return hasattr(kind, "__tensor_flatten__")
+
+
+def _plain(tensor: Tensor) -> Tensor:
+    return tensor.dequantize() if _has_parts(type(tensor)) else tensor
+
+
+def _same(a: Tensor, b: Tensor) -> bool:
+    return a.dtype == b.dtype and torch.equal(a, b)

@@ -1,0 +1,18 @@
+"""The placeholder op that stands for a quantizer in a captured graph."""
+
+import torch
+from torch import Tensor
+
+
+@torch.library.custom_op("qonnx_toolchain::placeholder", mutates_args=())
+def _placeholder(x: Tensor, index: int) -> Tensor:
+    """Stands for the quantizer with this index. `record` gives it its meaning, not PyTorch."""
+    return x.clone()
+
+
+@_placeholder.register_fake
+def _(x: Tensor, index: int) -> Tensor:
+    return torch.empty_like(x)
+
+
+PLACEHOLDER = torch.ops.qonnx_toolchain.placeholder.default

@@ -1,0 +1,191 @@
+"""Capture a model as a graph without side effects."""
+
+import warnings
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.export import Dim, ExportedProgram
+
+from qonnx_core.errors import QonnxError, brief
+from qonnx_core.graph.names import Names
+from qonnx_core.scheme.quantizers import Quantizer
+from qonnx_torch._export.capture.mode import CaptureMode
+from qonnx_torch._export.capture.placeholder import PLACEHOLDER
+from qonnx_torch._export.capture.reference import Reference
+from qonnx_torch._export.capture.rounding import operator_of
+from qonnx_torch._export.capture.side_effects import remove_plain_side_effects
+from qonnx_torch._export.capture.simplify import simplify
+from qonnx_torch._support.module_scope import raising_line
+from qonnx_torch._support.torch_internals import BranchOnData, before_the_tracer
+
+# An input's index, and one of its axes.
+Dimension = tuple[int, int]
+# An operator and its arguments.
+Call = tuple[Any, tuple[Any, ...]]
+
+OPAQUE_REMEDY = (
+    "Write that step with other torch functions or, if it is a uniform quantizer, describe it "
+    "with qonnx_torch.declare_grid."
+)
+
+_RANDOM = [
+    getattr(torch.ops.aten, name)
+    for name in (
+        "rand",
+        "rand_like",
+        "randn",
+        "randn_like",
+        "randint",
+        "randint_like",
+        "bernoulli",
+        "uniform",
+        "normal",
+        "normal_functional",
+        "multinomial",
+        "poisson",
+    )
+]
+
+
+@dataclass
+class Capture:
+    program: ExportedProgram
+    # In the order of the index that each mark carries.
+    quantizers: list[Quantizer]
+    names: Names
+    # These two go by a constant's address: its name in the model, and the line that rounded it.
+    constant_names: dict[int, str]
+    rounded_constants: dict[int, str]
+
+    @property
+    def graph(self) -> fx.Graph:
+        return self.program.graph
+
+    @property
+    def inputs(self) -> list[fx.Node]:
+        names = self.program.graph_signature.user_inputs
+        return [node for node in self.graph.find_nodes(op="placeholder") if node.name in names]
+
+    @property
+    def constants(self) -> dict[fx.Node, Tensor]:
+        targets = self.program.graph_signature.inputs_to_lifted_tensor_constants
+        return {
+            node: self.program.constants[targets[node.name]]
+            for node in self.graph.find_nodes(op="placeholder")
+            if node.name in targets
+        }
+
+    def placeholder(self, source: fx.Node, quantizer: Quantizer) -> Call:
+        self.quantizers.append(quantizer)
+        return PLACEHOLDER, (source, len(self.quantizers) - 1)
+
+    def replace(self, node: fx.Node, call: Call, only_in: fx.Node | None = None) -> None:
+        """Let the users of `node`, or one of them, read the result of `call` instead."""
+        with self.graph.inserting_before(only_in or node.next):
+            new = self.graph.call_function(*call)
+        new.meta.update({**(only_in or node).meta, "val": node.meta["val"]})
+        node.replace_all_uses_with(new, lambda user: user is not new and only_in in (None, user))
+        if self.graph.output_node() in new.users:
+            self.program.graph_signature.replace_all_uses(node.name, new.name)
+
+
+def capture(
+    reference: Reference, tensors: Sequence[Tensor], dynamic: Collection[Dimension] = ()
+) -> Capture:
+    """Trace `reference` on `tensors`. Sizes in `dynamic` stay symbolic where the model allows."""
+    mode = CaptureMode(reference.model, reference.scope)
+
+    # A closure hides the model from torch.export, so that its tensors stay real.
+    class Closure(nn.Module):
+        def forward(self, inputs: list[Tensor]) -> list[Tensor]:
+            with fx.traceback.preserve_node_meta(), before_the_tracer(mode.dispatch), mode:
+                outputs = reference.call(inputs)
+                # Each output gets a node of its own, even one that is constant or written to.
+                return [output.clone() for output in outputs.values()]
+
+    shapes = [
+        {axis: Dim.AUTO for position, axis in dynamic if position == index}
+        for index in range(len(tensors))
+    ]
+    try:
+        with _attributes_restored(reference.model), reference.scope.watching(), quiet():
+            program = torch.export.export(
+                Closure(), (list(tensors),), dynamic_shapes=(shapes,), strict=False
+            )
+            if not remove_plain_side_effects(program.graph):
+                program.graph_module.recompile()
+                program = program.run_decompositions({})
+    except QonnxError:
+        raise
+    except Exception as error:
+        raise QonnxError(
+            f"Cannot capture {reference.scope.module}{raising_line(error)}: {_cause(error)}"
+        ) from error
+    simplify(program.graph)
+    _refuse_randomness(program.graph)
+    return Capture(
+        program, mode.quantizers, mode.names, mode.constant_names, mode.rounded_constants
+    )
+
+
+def module_of(node: fx.Node) -> str:
+    return node.meta.get("custom", {}).get("module", "")
+
+
+def line_of(node: fx.Node) -> str:
+    return node.meta.get("custom", {}).get("line", "")
+
+
+def place_of(node: fx.Node) -> str:
+    line = line_of(node)
+    return f"in '{module_of(node) or 'forward'}'" + (f", at {line}" if line else "")
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Hide warnings about PyTorch's own insides, on which the user cannot act."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+def _refuse_randomness(graph: fx.Graph) -> None:
+    """On some example inputs, such as zeros, noise does not reach the outputs."""
+    for node in graph.nodes:
+        if node.users and operator_of(node) in _RANDOM:
+            raise QonnxError(
+                f"The model draws random numbers {place_of(node)}, even in eval mode, so no file "
+                "can match it. Turn off random rounding or noise."
+            )
+
+
+@contextmanager
+def _attributes_restored(model: nn.Module) -> Iterator[None]:
+    """A `forward` that keeps a tensor would otherwise leave a traced one behind."""
+    tables: list[dict[str, Any]] = [
+        t for m in model.modules() for t in (vars(m), m._buffers, m._parameters)
+    ]
+    saved = [dict(table) for table in tables]
+    try:
+        yield
+    finally:
+        for table, contents in zip(tables, saved, strict=True):
+            table.clear()
+            table.update(contents)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, BranchOnData):
+        return (
+            "it branches on the values of its input, and a graph has one path. Use torch.where, "
+            "or decide from constants."
+        )
+    if "numpy" in str(error).lower():
+        return f"it hands its input to NumPy, whose calls cannot be traced. {OPAQUE_REMEDY}"
+    if "data pointer" in str(error) or "data is not allocated" in str(error):
+        return f"it hands its input to compiled code, which cannot be traced. {OPAQUE_REMEDY}"
+    return f"{brief(error)} Rewrite that line with operators that torch.export supports."

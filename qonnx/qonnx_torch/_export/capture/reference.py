@@ -1,0 +1,144 @@
+"""The user's model as the reference: a private copy, in eval mode, on the CPU."""
+
+import contextlib
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.overrides import TorchFunctionMode
+
+from qonnx_core.errors import QonnxError, brief
+from qonnx_torch._export.capture.signature import Inputs, is_cache, result_parts
+from qonnx_torch._export.frontends.converted import QuantizedTensors
+from qonnx_torch._export.frontends.declared import adopt_declarations
+from qonnx_torch._export.frontends.exported import as_module, switch_to_eval
+from qonnx_torch._export.frontends.observers import freeze_observers
+from qonnx_torch._export.frontends.precision import widen
+from qonnx_torch._export.frontends.warning_log import WarningLog
+from qonnx_torch._support.copying import moved_to_cpu, private_copy
+from qonnx_torch._support.module_scope import ModuleScope, current_line, raising_line
+from qonnx_torch._support.torch_internals import unwrapped
+
+Exportable = nn.Module | ExportedProgram
+
+
+@contextlib.contextmanager
+def plain_settings() -> Iterator[None]:
+    """Undo whatever the caller has switched on that changes PyTorch's arithmetic."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(
+            torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
+        )
+        torch.backends.mha.set_fastpath_enabled(False)
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.no_grad())
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(torch.autocast("cpu", enabled=False))
+        yield
+
+
+class Reference:
+    def __init__(
+        self,
+        model: Exportable,
+        args: Any,
+        kwargs: Mapping[str, Any] | None,
+        copies: dict[int, Any] | None = None,
+    ) -> None:
+        if isinstance(model, ExportedProgram) and args is None and kwargs is None:
+            args, kwargs = model.example_inputs or (None, None)
+        self.model = moved_to_cpu(private_copy(unwrapped(as_module(model)), copies)).requires_grad_(
+            False
+        )
+        switch_to_eval(self.model)
+        for module in self.model.modules():
+            if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+                module.forward = module.module.__call__  # type: ignore[method-assign]
+        self.inputs = Inputs(self.model, args, kwargs)
+        self.notes = freeze_observers(self.model)
+        self.scope = ModuleScope(self.model)
+        for name, tensor in self.model.named_parameters():
+            if type(tensor) is nn.Parameter and tensor.is_floating_point() and tensor.isnan().any():
+                raise QonnxError(f"The parameter '{name}' holds NaN. Load a checkpoint without it.")
+        on_the_example = partial(self.run, self.inputs.tensors)
+        # Where the file's numbers are not simply PyTorch's.
+        self.warnings = widen(self.model, self.inputs.given, on_the_example)
+        self.declared = adopt_declarations(self.model, on_the_example)
+        log = WarningLog(self.scope)
+        self.outputs = self.run(self.inputs.tensors, log)
+        self.warnings += log.texts()
+        if any(map(is_cache, result_parts(self.inputs.first_result))):
+            self.notes.append("The file takes and gives no key-value cache.")
+        self._require_same_answer_twice()
+
+    def call(self, tensors: Sequence[Tensor], log: WarningLog | None = None) -> dict[str, Tensor]:
+        with QuantizedTensors(log) as mode:
+            outputs = self.inputs.call(self.model, tensors)
+        if log and (
+            any(map(mode.stands_for_quantized, outputs.values()))
+            or any(x.is_quantized for x in self.inputs.given)
+        ):
+            self.notes.append("For quantized inputs and outputs, the file has float ones.")
+        return outputs
+
+    def run(self, tensors: Sequence[Tensor], log: WarningLog | None = None) -> dict[str, Tensor]:
+        try:
+            with self.scope.watching():
+                return {k: v.clone() for k, v in self.call(tensors, log).items()}
+        except QonnxError:
+            raise
+        except Exception as error:
+            given = "; ".join(f"{str(t.dtype)[6:]}{list(t.shape)}" for t in tensors)
+            raise QonnxError(
+                f"PyTorch itself fails on the example inputs ({given}), in "
+                f"{self.scope.module}{raising_line(error)}: {brief(error)} "
+                "Pass inputs that the model takes in eval mode."
+            ) from error
+
+    def _require_same_answer_twice(self) -> None:
+        self._disturb(2)
+        again = self.run(self.inputs.tensors)
+        if list(map(_digest, again.values())) == list(map(_digest, self.outputs.values())):
+            return
+        with _CallLog(self.scope) as first:
+            self.run(self.inputs.tensors)
+        self._disturb(4)
+        with _CallLog(self.scope) as second:
+            self.run(self.inputs.tensors)
+        where = next((a for a, b in zip(first.calls, second.calls, strict=False) if a != b), None)
+        raise QonnxError(
+            "The model gives other outputs each time it sees the same inputs, even in eval mode, "
+            f"so no file can match it. It starts in {where[0] if where else 'its first calls'}. "
+            "Turn off random rounding or noise, and freeze any range that still follows the data."
+        )
+
+    def _disturb(self, factor: int) -> None:
+        """Show the model larger values, which move any range that is still being observed."""
+        tensors = [x * factor if x.is_floating_point() else x for x in self.inputs.tensors]
+        with contextlib.suppress(QonnxError):
+            self.run(tensors)
+
+
+class _CallLog(TorchFunctionMode):
+    def __init__(self, scope: ModuleScope) -> None:
+        super().__init__()
+        self.calls: list[tuple[str, bytes]] = []
+        self._scope = scope
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if type(result) is Tensor and not result.is_quantized and "empty" not in func.__name__:
+            place = ", at ".join(filter(None, (self._scope.module, current_line())))
+            self.calls.append((place, _digest(result)))
+        return result
+
+
+def _digest(tensor: Tensor) -> bytes:
+    return hashlib.sha256(tensor.contiguous().flatten().view(torch.uint8).numpy().data).digest()

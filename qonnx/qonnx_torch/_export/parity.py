@@ -1,0 +1,105 @@
+"""`validate_parity`: record what PyTorch computes, and judge a file against it."""
+
+import itertools
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from qonnx_core.errors import QonnxError
+from qonnx_core.formats.loading import ModelSource, load_model
+from qonnx_core.formats.manifest import Manifest
+from qonnx_core.formats.record import Record
+from qonnx_core.graph.interface import TensorInfo, describe_inputs
+from qonnx_core.parity.report import ParityReport
+from qonnx_runtime.internal import judge_file, require_device, require_inputs
+from qonnx_torch._export.capture.axes import Axis
+from qonnx_torch._export.capture.reference import Exportable, Reference, plain_settings
+from qonnx_torch._export.capture.signature import Inputs
+from qonnx_torch._export.record.recorder import record
+from qonnx_torch._export.record.tracing import Traced, trace
+from qonnx_torch._export.record.unsteadiness import own_noise, training_rows
+
+Arguments = tuple[Any, Mapping[str, Any] | None]
+
+
+def validate_parity(
+    model: Exportable,
+    f: ModelSource,
+    args: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    batches: Iterable[Any] | None = None,
+    device: str = "cpu",
+) -> ParityReport:
+    """Check an ONNX file against `model`, layer by layer.
+
+    Each layer is fed PyTorch's own values. Its codes may then differ by one step at most, and
+    only where a value lay next to a rounding boundary.
+
+    Args:
+        model: The model that was exported, in eval mode. It is not changed.
+        f: The path of the file, its bytes, or an `onnx.ModelProto`, from any exporter.
+        args: Inputs, as a tuple.
+        kwargs: Inputs by keyword.
+        batches: In place of those two, any iterable of tensors, tuples of positional arguments
+            or dicts of keywords. One is in memory at a time.
+        device: Where the file runs, as for `Session`. PyTorch's side always runs on the CPU.
+
+    Returns:
+        `.ok`, and `.layers` with a row for each quantized tensor and output. It prints as a table.
+    """
+    require_device(device)
+    exported = load_model(f)
+    declared, manifest = describe_inputs(exported), Manifest.read(exported) or Manifest()
+    del exported
+    calls = _calls(args, kwargs, batches)
+    if (first := next(calls, None)) is None:
+        raise QonnxError("batches is empty. Pass at least one batch of inputs.")
+    with plain_settings():
+        reference = Reference(model, *first)
+        require_inputs(declared, reference.inputs.tensors)
+        traced = trace(reference, _axes(declared), exact=manifest.exact, other_sizes=False)
+        training, noise = training_rows(model, reference), own_noise(reference)
+    for message in reference.warnings:
+        warnings.warn(message, stacklevel=2)
+    rest = (_record(reference, traced, declared, call) for call in calls)
+    report = judge_file(f, itertools.chain([traced.example], rest), device)
+    return replace(report, layers=(*training, *report.layers), pytorch_noise=noise)
+
+
+def _calls(args: Any, kwargs: Any, batches: Iterable[Any] | None) -> Iterator[Arguments]:
+    if batches is None:
+        return iter([(args, kwargs)])
+    if args is not None or kwargs or not isinstance(batches, Iterable) or hasattr(batches, "shape"):
+        raise QonnxError("Expected either args and kwargs, or a list or other iterable as batches.")
+    return (
+        ((), batch)
+        if isinstance(batch, Mapping)
+        else (tuple(batch) if isinstance(batch, list) else batch, None)
+        for batch in batches
+    )
+
+
+def _axes(declared: tuple[TensorInfo, ...]) -> list[Axis]:
+    """What is constant, and so what counts as a weight, depends on which sizes are fixed."""
+    axes: dict[str, Axis] = {}
+    for index, info in enumerate(declared):
+        for number, size in enumerate(info.shape or ()):
+            if not isinstance(size, int):
+                name = size or f"{index}.{number}"
+                axes.setdefault(name, Axis(name)).dimensions.append((index, number))
+    return list(axes.values())
+
+
+def _record(
+    reference: Reference, traced: Traced, declared: tuple[TensorInfo, ...], call: Arguments
+) -> Record:
+    with plain_settings():
+        inputs = Inputs(reference.model, *call)
+        by_name = dict(zip(inputs.names, inputs.tensors, strict=True))
+        if set(by_name) != set(reference.inputs.names):
+            raise QonnxError(f"Expected each batch to have the inputs {reference.inputs.names}.")
+        tensors = [by_name[name] for name in reference.inputs.names]
+        require_inputs(declared, tensors)
+        return record(traced.capture, traced.findings, tensors, reference.run(tensors))

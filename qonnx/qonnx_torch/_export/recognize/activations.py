@@ -1,0 +1,117 @@
+"""Go through the rounding steps of a graph, and recognize the quantizer of each or say why not."""
+
+from torch import fx
+
+from qonnx_core.scheme.arithmetic import Arithmetic
+from qonnx_core.scheme.grid import Rounding
+from qonnx_core.scheme.term import Term
+from qonnx_torch._export.capture.program import Capture, line_of, module_of
+from qonnx_torch._export.capture.rounding import is_comparison, is_rounding
+from qonnx_torch._export.recognize import surroundings
+from qonnx_torch._export.recognize.analysis import analyse
+from qonnx_torch._export.recognize.findings import Findings, KeptInFloat, RecognizedQuantizer
+from qonnx_torch._export.recognize.formulas import Formulas
+from qonnx_torch._export.recognize.levels import UNEVEN
+from qonnx_torch._export.recognize.regions import depends_only_on, owner, possible_ends
+from qonnx_torch._export.recognize.step_function import NoGrid, Unbounded
+
+_NO_FORMULA = (
+    "it is not float32 arithmetic from one tensor to one float tensor, with constants for the "
+    "tensor or along one axis. Write it as `clamp(round(x / scale), low, high) * scale`."
+)
+_OTHER_BITS = (
+    "no scale gives its levels to the last bit, and those bits count here. Clamp the rounded "
+    "integers, and scale them afterwards."
+)
+
+
+class QuantizerSearch:
+    def __init__(
+        self,
+        capture: Capture,
+        formulas: Formulas,
+        findings: Findings,
+        data: set[fx.Node],
+        bits_count: set[fx.Node],
+    ) -> None:
+        """`data` depends on the inputs' values. The last bits of `bits_count` must be kept."""
+        self._capture, self._formulas, self._findings = capture, formulas, findings
+        self._data, self._bits_count = data, bits_count
+        self._barriers = {hard.source for hard in findings.hard_activations.values()}
+        self._settled: set[fx.Node] = set()
+
+    def visit(self, node: fx.Node) -> None:
+        if surroundings.is_codebook(node, self._data):
+            self._keep(node, "it looks its levels up in a table. Use a uniform quantizer.")
+        elif is_rounding(node) and node not in self._settled:
+            try:
+                self._recognize(node)
+            except NoGrid as refusal:
+                self._keep(node, str(refusal))
+
+    def _recognize(self, step: fx.Node) -> None:
+        formulas = self._formulas
+        has_formula = formulas.of(step).source is not step
+        ends = possible_ends(step, formulas, self._barriers) if has_formula else []
+        if not ends and is_comparison(step):
+            return
+        try:
+            self._take_first(step, ends)
+        except NoGrid:
+            if ends:
+                self._settled.update(formulas.before(max(ends)), [max(ends)])
+                formulas.cut(max(ends))
+            raise
+
+    def _take_first(self, step: fx.Node, ends: list[fx.Node]) -> None:
+        formulas = self._formulas
+        if surroundings.follows_the_input(step, self._data):
+            raise NoGrid(surroundings.FOLLOWS_THE_INPUT)
+        if not is_comparison(step) and surroundings.is_companded(step):
+            raise NoGrid(UNEVEN)
+        refusals: dict[fx.Node, NoGrid] = {}
+        for end in ends:
+            # One branch of an uneven quantizer is no quantizer of its own.
+            terms = [formulas.of(later).term for later in refusals if end < later]
+            if not all(depends_only_on(term, formulas.of(end).term) for term in terms):
+                continue
+            try:
+                source, term, arithmetic = analyse(end, formulas)
+                if arithmetic.tail is None and end in self._bits_count:
+                    raise NoGrid(_OTHER_BITS)
+            except NoGrid as refusal:
+                refusals[end] = refusal
+                continue
+            name = self._capture.names.unique(owner(step, end, formulas) or "quantizer")
+            self._findings.quantizers[end] = RecognizedQuantizer(
+                name,
+                line_of(step),
+                arithmetic.grid,
+                _is_pact(term, arithmetic),
+                source,
+                term,
+                arithmetic,
+            )
+            self._settled.update(formulas.before(end), [end])
+            formulas.cut(end)
+            return
+        first = next(iter(refusals.values()), NoGrid(_NO_FORMULA))
+        if isinstance(first, Unbounded) and surroundings.statistics_before(step, self._data):
+            raise NoGrid(surroundings.FOLLOWS_THE_INPUT)
+        raise first
+
+    def _keep(self, node: fx.Node, reason: str) -> None:
+        name = self._capture.names.unique(module_of(node) or "quantizer")
+        self._findings.kept.append(KeptInFloat(name, line_of(node), reason))
+
+
+def _is_pact(term: Term, arithmetic: Arithmetic) -> bool:
+    """PACT rounds down or half up, or else clips its input from above before it scales it."""
+    if arithmetic.entry.rounding is not Rounding.HALF_EVEN:
+        return True
+    clips = (
+        not part.args[0].has("Mul", "Div")
+        for part in term.parts
+        if part.op in ("Min", "Where", "Ideally") and not part.is_discrete
+    )
+    return arithmetic.is_even and arithmetic.grid.max_code > 1 and any(clips)

@@ -1,0 +1,47 @@
+"""Recognize the quantizers and hard activations of a captured graph."""
+
+from qonnx_core.scheme.quantizers import RoundingStep
+from qonnx_torch._export.capture.program import Capture, module_of
+from qonnx_torch._export.capture.rounding import data_nodes, is_rounding
+from qonnx_torch._export.recognize.activations import QuantizerSearch
+from qonnx_torch._export.recognize.constants import find_constants
+from qonnx_torch._export.recognize.findings import Findings
+from qonnx_torch._export.recognize.flow import beside_rounding
+from qonnx_torch._export.recognize.formulas import Formulas
+from qonnx_torch._export.recognize.hard_activations import find_hard_activations
+from qonnx_torch._export.recognize.weights import find_weights
+from qonnx_torch._layers.dynamic import QUANTIZE_DYNAMICALLY, RECUR
+
+
+def recognize(capture: Capture, exact: bool) -> Findings:
+    """This marks the weights, which changes no value. The rest is left to `Findings.apply`."""
+    graph = capture.graph
+    constants = find_constants(capture)
+    findings = Findings(kept=find_weights(capture, constants))
+    formulas, data = Formulas(constants.values), data_nodes(graph, capture.inputs)
+    nodes = [node for node in graph.nodes if node in data]
+    bits_count = data if exact else beside_rounding(graph, after=False)
+    on_grid = data if exact else beside_rounding(graph, after=True)
+
+    for node, hard in find_hard_activations(nodes, formulas).items():
+        # Between two quantizers, another last bit would move every value of one level.
+        if hard.same_bits or node not in bits_count or node not in on_grid:
+            findings.hard_activations[node] = hard
+    for node in findings.hard_activations:
+        formulas.cut(node)
+
+    search = QuantizerSearch(capture, formulas, findings, data, bits_count)
+    needed = findings.needed_nodes(graph)
+    for node in filter(needed.__contains__, nodes):
+        search.visit(node)
+
+    needed = findings.needed_nodes(graph) - {*findings.quantizers, *findings.hard_activations}
+    for node in filter(is_rounding, filter(needed.__contains__, nodes)):
+        name = capture.names.unique(module_of(node), node.target.overloadpacket.__name__)
+        findings.steps[node] = RoundingStep(name)
+    for node in graph.nodes:
+        if node.target in (QUANTIZE_DYNAMICALLY, RECUR):
+            is_input = node.args[0] is node.args[1]
+            role = "state" if node.target is RECUR else "input" if is_input else "output"
+            node.args = *node.args[:-1], capture.names.unique(module_of(node), role)
+    return findings

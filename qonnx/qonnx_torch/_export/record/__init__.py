@@ -1,0 +1,1 @@
+"""Run a captured graph, and record what it computes at each quantizer."""

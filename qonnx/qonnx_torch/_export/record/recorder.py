@@ -1,0 +1,125 @@
+"""Record what PyTorch computes at each quantizer, by running the captured graph."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, fx
+
+from qonnx_core.errors import QonnxError, brief
+from qonnx_core.formats.record import Record, RecordedActivation, WeightCodes
+from qonnx_core.parity.compare import compare_output
+from qonnx_core.scheme.quantizers import ActivationQuantizer, WeightQuantizer
+from qonnx_torch._export.capture.placeholder import PLACEHOLDER
+from qonnx_torch._export.capture.program import Capture
+from qonnx_torch._export.capture.rounding import operator_of, record_rounding
+from qonnx_torch._export.recognize.findings import Findings
+from qonnx_torch._export.record.dynamic import record_dynamic
+from qonnx_torch._export.record.recognized import record_recognized
+from qonnx_torch._layers.dynamic import QUANTIZE_DYNAMICALLY, RECUR
+
+aten = torch.ops.aten
+# The file has none of these either.
+_ASSERTIONS = (aten._assert_scalar, aten.sym_constrain_range_for_size)
+
+
+class CaptureMismatch(QonnxError):
+    """The graph does not compute what the model does."""
+
+
+def record(
+    capture: Capture, findings: Findings, inputs: Sequence[Tensor], expected: Mapping[str, Tensor]
+) -> Record:
+    """`expected` is what the user's own model gave. The graph has to agree with it."""
+    recorder = _Recorder(capture, findings)
+    outputs = [_to_numpy(name, tensor) for name, tensor in expected.items()]
+    shapes = [list(x.shape) for x in inputs]
+    try:
+        results = recorder.run_on(inputs)
+    except QonnxError:
+        raise
+    except Exception as error:
+        raise CaptureMismatch(
+            f"The captured graph fails on inputs of shape {shapes} ({brief(error)})."
+        ) from error
+    for name, result, output in zip(expected, results, outputs, strict=True):
+        if not np.array_equal(result.numpy(), output, equal_nan=output.dtype.kind == "f"):
+            row = compare_output(name, result.numpy(), output)
+            # Parity reports a NaN at its first quantizer, which makes a code of it.
+            if not row.ok and not any(
+                recorded.has_nan for recorded in recorder.activations.values()
+            ):
+                raise CaptureMismatch(
+                    f"On inputs of shape {shapes}, '{name}' of the captured graph is not the "
+                    f"model's: {row.detail}. Look for code that depends on a size, or that runs "
+                    "differently while it is being exported."
+                )
+    weights = {
+        q.name: WeightCodes.of(q.grid, q.codes)
+        for q in capture.quantizers
+        if isinstance(q, WeightQuantizer)
+    }
+    arrays = [_to_numpy(f"input {index}", x) for index, x in enumerate(inputs)]
+    return Record(arrays, recorder.activations, weights, outputs)
+
+
+def _to_numpy(name: str, tensor: Tensor) -> np.ndarray:
+    try:
+        return tensor.numpy()
+    except TypeError as error:
+        raise QonnxError(
+            f"'{name}' is {tensor.dtype}, which onnxruntime cannot exchange with NumPy. Export "
+            "model.float(), with float32 inputs."
+        ) from error
+
+
+class _Recorder(fx.Interpreter):
+    def __init__(self, capture: Capture, findings: Findings) -> None:
+        super().__init__(capture.program.graph_module)
+        self.extra_traceback = False
+        self.activations: dict[str, RecordedActivation] = {}
+        self._capture, self._findings = capture, findings
+        # The interpreter frees a value after its last use, which may be early in a quantizer.
+        self._sources: dict[fx.Node, Tensor] = {}
+        self._readers = Counter(quantizer.source for quantizer in findings.quantizers.values())
+
+    def run_on(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        values: dict[fx.Node, Any] = dict(zip(self._capture.inputs, inputs, strict=True))
+        self._sources = {node: x for node, x in values.items() if node in self._readers}
+        return self.run(initial_env=values | self._capture.constants, enable_io_processing=False)
+
+    def run_node(self, node: fx.Node) -> Any:
+        result = self._compute(node)
+        if node in self._readers:
+            self._sources[node] = result
+        if step := self._findings.steps.get(node):
+            operands = list(self.fetch_args_kwargs_from_env(node)[0])
+            self.activations[step.name] = record_rounding(node, operands, result)
+        if node.target in (QUANTIZE_DYNAMICALLY, RECUR):
+            *args, name = self.fetch_args_kwargs_from_env(node)[0]
+            if recorded := record_dynamic(node.target, args, result):
+                self.activations[name] = recorded
+        if quantizer := self._findings.quantizers.get(node):
+            source = quantizer.source
+            self._readers[source] -= 1
+            x = self._sources[source] if self._readers[source] else self._sources.pop(source)
+            self.activations[quantizer.name] = record_recognized(
+                quantizer, x.numpy(), result.numpy()
+            )
+        return result
+
+    def _compute(self, node: fx.Node) -> Any:
+        if operator_of(node) in _ASSERTIONS:
+            return None
+        if node.target is PLACEHOLDER:
+            x, index = self.fetch_args_kwargs_from_env(node)[0]
+            if isinstance(quantizer := self._capture.quantizers[index], ActivationQuantizer):
+                self.activations[quantizer.name] = recorded = RecordedActivation.of_grid(
+                    quantizer.grid, x.numpy()
+                )
+                levels = torch.from_numpy(quantizer.grid.levels(recorded.codes))
+                return torch.empty_like(x).copy_(levels)
+            return x
+        return super().run_node(node)

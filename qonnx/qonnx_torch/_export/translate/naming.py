@@ -1,0 +1,62 @@
+"""Name the graph's parts after the model's."""
+
+import re
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from qonnx_core.errors import QonnxError
+from qonnx_core.graph.names import Names
+from qonnx_core.lowering import placeholders
+from qonnx_torch._export.capture.axes import Axis
+from qonnx_torch._export.capture.program import Capture, module_of
+
+
+def interface_names(option: str, given: Sequence[str] | None, default: Sequence[str]) -> list[str]:
+    """The user's names for the first inputs or outputs, and the default ones for the rest."""
+    if given is None:
+        return list(default)
+    if isinstance(given, str) or not all(isinstance(name, str) and name for name in given):
+        raise QonnxError(f"Expected {option} to be a list of names, but got {given!r}.")
+    if len(given) > len(default):
+        raise QonnxError(f"Expected at most {len(default)} {option}, but got {list(given)}.")
+    return [*given, *default[len(given) :]]
+
+
+def name_constants(graph: ir.Graph, capture: Capture) -> None:
+    taken = Names()
+    for node, tensor in capture.constants.items():
+        name = capture.constant_names.get(tensor.data_ptr())
+        if name and node.name in graph.initializers:
+            graph.initializers[node.name].meta["model_name"] = taken.unique(name)
+
+
+def name_axes(graph: ir.Graph, axes: Sequence[Axis]) -> None:
+    names: dict[str, str] = {}
+    for axis in axes:
+        for index, number in axis.dimensions:
+            shape = graph.inputs[index].shape
+            assert shape is not None
+            names.setdefault(str(shape[number]), axis.name)
+
+    def renamed(size: int | ir.SymbolicDim) -> int | str | None:
+        if isinstance(size, int) or size.value is None:
+            return size if isinstance(size, int) else None
+        return names.get(size.value) or re.sub(r"\w+", lambda m: names.get(m[0], m[0]), size.value)
+
+    for value in (*graph.inputs, *(v for node in graph.all_nodes() for v in node.outputs)):
+        if value.shape is not None:
+            value.shape = ir.Shape([renamed(size) for size in value.shape])
+
+
+def name_nodes(graph: ir.Graph, names: Names) -> None:
+    for node in graph:
+        if node.domain != placeholders.DOMAIN:
+            source = node.meta.get("node")
+            node.name = names.unique(module_of(source) if source else "", node.op_type)
+        for index, value in enumerate(node.outputs):
+            if value.name:
+                value.name = f"{node.name}.output{index or ''}"
+    for value in list(graph.initializers.values()):
+        if name := value.meta.get("model_name"):
+            value.name = f"model.{name}"

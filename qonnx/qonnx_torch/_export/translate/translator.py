@@ -1,0 +1,163 @@
+"""Translate a captured graph with PyTorch's own ONNX exporter, keeping the marks."""
+
+import functools
+import logging
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import onnx_ir as ir
+import torch
+from onnx_ir.passes import common
+from onnxscript import opset18 as op
+from onnxscript import optimizer
+from torch.export import ExportedProgram
+
+from qonnx_core.errors import QonnxError, brief
+from qonnx_core.lowering import placeholders
+from qonnx_core.scheme.quantizers import ActivationQuantizer
+from qonnx_torch._export.capture.placeholder import PLACEHOLDER
+from qonnx_torch._export.capture.program import OPAQUE_REMEDY, Capture, module_of, place_of, quiet
+from qonnx_torch._export.recognize.findings import HAND_MADE, RecognizedQuantizer
+from qonnx_torch._export.record.tracing import Traced
+from qonnx_torch._export.translate.functions import OPSET
+from qonnx_torch._export.translate.naming import name_axes, name_constants, name_nodes
+from qonnx_torch._layers.dynamic import QUANTIZE_DYNAMICALLY, RECUR
+from qonnx_torch._support.torch_internals import onnx_translator
+
+aten = torch.ops.aten
+_PENDING = "qonnx_pending"
+# PyTorch translates to none before this. `set_opset` goes on from there.
+_OLDEST_TRANSLATED = 18
+
+# The index of a quantizer, the name of a function, or the mark itself.
+_Pending = int | str | placeholders.Dynamic | placeholders.Recurrence
+
+
+def translate(traced: Traced, opset: int) -> ir.Model:
+    """This uses up the captured graph."""
+    capture = traced.capture
+    traced.findings.apply(capture)
+    _make_clamp_bounds_alike(capture)
+    capture.program.graph_module.recompile()
+    try:
+        with quiet(), _no_exporter_logs():
+            model = _translator(min(max(opset, _OLDEST_TRANSLATED), OPSET))(capture.program)
+    except Exception as error:
+        raise QonnxError(_explain(error)) from error
+    model.opset_imports[placeholders.DOMAIN] = 1
+    for node in model.graph:
+        if (pending := node.meta.get(_PENDING)) is not None:
+            placeholders.set_placeholder(node, _placeholder_for(node, pending, capture))
+    name_constants(model.graph, capture)
+    name_axes(model.graph, traced.axes)
+    # onnxscript's full optimizer would merge BatchNorm into weights, and lose their grid.
+    optimizer.fold_constants(model, onnx_shape_inference=True, should_fold=_keeps_ties)
+    common.IdentityEliminationPass()(model)
+    common.RemoveUnusedNodesPass()(model)
+    name_nodes(model.graph, capture.names)
+    return model
+
+
+def _keeps_ties(node: ir.Node) -> bool | None:
+    """The Transpose of a weight that is also read as it is would store it a second time."""
+    x = node.inputs[0] if node.op_type == "Transpose" else None
+    is_tied = (
+        x is not None and x.is_initializer() and {n.op_type for n in x.consumers()} != {"Transpose"}
+    )
+    return False if is_tied else None
+
+
+def _placeholder_for(
+    node: ir.Node, pending: _Pending, capture: Capture
+) -> placeholders.Placeholder:
+    if isinstance(pending, placeholders.Dynamic | placeholders.Recurrence):
+        return pending
+    if isinstance(pending, str):
+        source = node.meta["node"]
+        name = capture.names.unique(module_of(source) or pending.lower())
+        return placeholders.FunctionCall(name, pending, source.meta.get(HAND_MADE))
+    quantizer = capture.quantizers[pending]
+    if isinstance(quantizer, ActivationQuantizer):
+        own = quantizer.arithmetic if isinstance(quantizer, RecognizedQuantizer) else None
+        return placeholders.ActivationPlaceholder(
+            quantizer.name, quantizer.grid, quantizer.line, quantizer.is_pact, own
+        )
+    return quantizer
+
+
+@functools.cache
+def _translator(opset: int) -> Callable[[ExportedProgram], ir.Model]:
+    def pending_op(x: Any, pending: _Pending, *others: Any) -> Any:
+        y = op.Sum(x, *others)
+        y.producer().meta[_PENDING] = pending
+        return y
+
+    def placeholder(x: Any, index: int) -> Any:
+        return pending_op(x, index)
+
+    def hardsigmoid(self: Any) -> Any:
+        is_float32 = self.dtype == ir.DataType.FLOAT
+        return pending_op(self, "HardSigmoid") if is_float32 else op.HardSigmoid(self, alpha=1 / 6)
+
+    def hardswish(self: Any) -> Any:
+        is_float32 = self.dtype == ir.DataType.FLOAT
+        return pending_op(self, "HardSwish") if is_float32 else op.HardSwish(self)
+
+    def quantize_dynamically(x: Any, ranged: Any, max_code: int, name: str) -> Any:
+        return pending_op(x, placeholders.Dynamic(name, max_code), ranged)
+
+    def recur(
+        from_x: Any, state: Any, weight: Any, bias: Any, cell: str, max_code: int, name: str
+    ) -> Any:
+        return pending_op(
+            from_x, placeholders.Recurrence(name, cell, max_code), state, weight, bias
+        )
+
+    def integer_product(self: Any, mat2: Any) -> Any:
+        return op.MatMulInteger(self, mat2)
+
+    ours: dict[Any, Callable[..., Any]] = {
+        PLACEHOLDER: placeholder,
+        QUANTIZE_DYNAMICALLY: quantize_dynamically,
+        RECUR: recur,
+        aten._int_mm.default: integer_product,
+        aten.hardsigmoid.default: hardsigmoid,
+        aten.hardswish.default: hardswish,
+    }
+    return onnx_translator(opset, ours)
+
+
+def _make_clamp_bounds_alike(capture: Capture) -> None:
+    """The exporter rejects `clamp(x, 0, 3.05)`."""
+    for node in capture.graph.find_nodes(op="call_function", target=aten.clamp.default):
+        if node.meta["val"].is_floating_point():
+            node.args = tuple(float(a) if isinstance(a, int) else a for a in node.args)
+            node.kwargs = {k: float(a) if isinstance(a, int) else a for k, a in node.kwargs.items()}
+
+
+@contextmanager
+def _no_exporter_logs() -> Iterator[None]:
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _explain(error: BaseException) -> str:
+    where = "the model"
+    while True:
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            if (
+                isinstance(node := frame.f_locals.get("node"), torch.fx.Node)
+                and node.op != "output"
+            ):
+                where = f"{node.target} {place_of(node)}"
+        if error.__cause__ is None:
+            break
+        error = error.__cause__
+    return f"PyTorch cannot translate {where} to ONNX ({brief(error)}). {OPAQUE_REMEDY}"

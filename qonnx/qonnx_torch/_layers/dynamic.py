@@ -1,0 +1,78 @@
+"""The two operators that stand for dynamic quantization in a captured graph."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from qonnx_core.scheme.quantizers import SMALLEST_SCALE
+
+
+def dynamic_steps(x: Tensor, ranged: Tensor, max_code: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Where `x` lies, in steps, and the scale and zero point that fit `ranged` to the codes."""
+    low, high = (end.double() for end in torch.cat([ranged.flatten(), torch.zeros(1)]).aminmax())
+    step = (high - low) / max_code
+    zero_point = (-low / step.clamp(min=torch.finfo(torch.float64).tiny)).round().float()
+    scale = step.float().clamp(min=SMALLEST_SCALE)
+    return x * (1 / scale), scale, zero_point
+
+
+@torch.library.custom_op("qonnx_toolchain::quantize_dynamically", mutates_args=())
+def quantize_dynamically(x: Tensor, ranged: Tensor, max_code: int, name: str) -> Tensor:
+    """Recognition fills in the name, here and in `recur`."""
+    steps, scale, zero_point = dynamic_steps(x, ranged, max_code)
+    return (steps.round().clamp(-zero_point, 255 - zero_point) * scale).contiguous()
+
+
+@quantize_dynamically.register_fake
+def _(x: Tensor, *_: object) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+def dynamic_linear(x: Tensor, weight: Tensor, bias: Tensor | None, max_code: int) -> Tensor:
+    """A `top` of 0 leaves `x` as it is, as layers with float16 weights do."""
+    return torch.nn.functional.linear(
+        quantize_dynamically(x, x, max_code, "") if max_code else x, weight, bias
+    )
+
+
+def _lstm(from_x: Tensor, from_h: Tensor, state: Tensor) -> Tensor:
+    admit, forget, candidate, emit = (from_x + from_h).chunk(4, -1)
+    cell = forget.sigmoid() * state.chunk(2, -1)[1] + admit.sigmoid() * candidate.tanh()
+    return torch.cat([emit.sigmoid() * cell.tanh(), cell], -1)
+
+
+def _gru(from_x: Tensor, from_h: Tensor, state: Tensor) -> Tensor:
+    (reset_x, keep_x, new_x), (reset_h, keep_h, new_h) = from_x.chunk(3, -1), from_h.chunk(3, -1)
+    new = (new_x + new_h * (reset_x + reset_h).sigmoid()).tanh()
+    return (state - new) * (keep_x + keep_h).sigmoid() + new
+
+
+# From both products and the state to the next state. An LSTM's state is h, followed by c.
+CELLS: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
+    "lstm": _lstm,
+    "gru": _gru,
+    "rnn_tanh": lambda from_x, from_h, _: (from_x + from_h).tanh(),
+    "rnn_relu": lambda from_x, from_h, _: (from_x + from_h).relu(),
+}
+
+
+@torch.library.custom_op("qonnx_toolchain::recur", mutates_args=())
+def recur(
+    from_x: Tensor, state: Tensor, weight: Tensor, bias: Tensor, cell: str, max_code: int, name: str
+) -> Tensor:
+    """The state after each step along the first axis. Each step quantizes h anew."""
+    states = []
+    for step in from_x:
+        from_h = dynamic_linear(state[:, : weight.shape[1]], weight, bias, max_code)
+        states.append(state := CELLS[cell](step, from_h, state))
+    return torch.stack(states)
+
+
+@recur.register_fake
+def _(from_x: Tensor, state: Tensor, *_: object) -> Tensor:
+    return state.new_empty(from_x.shape[0], *state.shape)
+
+
+QUANTIZE_DYNAMICALLY = torch.ops.qonnx_toolchain.quantize_dynamically.default
+RECUR = torch.ops.qonnx_toolchain.recur.default

@@ -1,1 +1,0 @@
-"""Capture and recognize a model, and record what it computes at each quantizer."""

@@ -1,0 +1,1 @@
+"""What quantize and export both need of PyTorch."""

@@ -1,0 +1,34 @@
+"""Look at the tensors among a call's arguments, faster than PyTorch's general pytrees do."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch import Tensor
+
+from qonnx_torch._support.torch_internals import is_traced
+
+
+def any_traced(tree: Any) -> bool:
+    if isinstance(tree, slice):
+        tree = tree.start, tree.stop, tree.step
+    elif isinstance(tree, dict):
+        tree = list(tree.values())
+    return any(map(any_traced, tree)) if isinstance(tree, tuple | list) else is_traced(tree)
+
+
+def tensors_in(tree: Any) -> Iterator[Tensor]:
+    if isinstance(tree, Tensor):
+        yield tree
+    elif isinstance(tree, dict | tuple | list):
+        for item in tree.values() if isinstance(tree, dict) else tree:
+            yield from tensors_in(item)
+
+
+def map_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
+    if isinstance(tree, Tensor):
+        return function(tree)
+    if isinstance(tree, dict):
+        return {key: map_tensors(function, item) for key, item in tree.items()}
+    if type(tree) in (tuple, list):
+        return type(tree)(map_tensors(function, item) for item in tree)
+    return tree

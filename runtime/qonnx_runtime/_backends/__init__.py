@@ -1,0 +1,1 @@
+"""Rewrite a graph for our kernels, on each device."""

@@ -1,0 +1,1 @@
+"""The rewrites for our CPU kernels."""

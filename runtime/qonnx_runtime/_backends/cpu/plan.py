@@ -1,0 +1,46 @@
+"""Which rewrites a model gets on the CPU, and in what order."""
+
+import onnx_ir as ir
+import onnxruntime as ort
+
+from qonnx_runtime._backends.cpu import signed_weights
+from qonnx_runtime._backends.cpu.convolutions import substitute_convolutions
+from qonnx_runtime._backends.cpu.means import substitute_means
+from qonnx_runtime._backends.cpu.transformers import substitute_transformer_steps
+from qonnx_runtime._backends.library import instruction_set
+from qonnx_runtime._backends.rewrites.code_arithmetic import substitute_code_arithmetic
+from qonnx_runtime._backends.rewrites.plan import (
+    Rewritten,
+    begin,
+    finish,
+    flatten,
+    substitute_pointwise,
+)
+from qonnx_runtime._stock import optimize
+
+# Plain C++ loses to onnxruntime's assembly, and NEON has never been timed against it.
+_UNTUNED = ("portable", "neon")
+_WITHOUT_VNNI = ("avx2", "avx512")
+
+
+def rewrite_for_cpu(
+    model: ir.Model, options: ort.SessionOptions, any_cpu: bool = False
+) -> Rewritten:
+    """With `any_cpu`, the result holds nothing that is right on this CPU alone."""
+    calls = flatten(model)
+    # onnxruntime fuses and picks layouts first, so our nodes can disturb neither.
+    model = optimize(model, options, without=["NchwcTransformer"] * any_cpu)
+    begin(model, calls)
+    corrected, signed = [], 0
+    if any_cpu or signed_weights.cpu_saturates():
+        corrected = signed_weights.unsign_risky_weights(model.graph)
+    else:
+        signed = signed_weights.sign_weights(model.graph)
+    substitute_pointwise(model)
+    if (name := instruction_set()) not in _UNTUNED:
+        substitute_code_arithmetic(model, must_match=True)
+        substitute_convolutions(model.graph, has_vnni=name not in _WITHOUT_VNNI)
+        substitute_means(model.graph)
+        substitute_transformer_steps(model.graph)
+    kernels = finish(model)
+    return Rewritten(model, kernels, corrected, bool(kernels or corrected or signed))

@@ -1,0 +1,1 @@
+"""The rewrites for onnxruntime's CUDA provider."""

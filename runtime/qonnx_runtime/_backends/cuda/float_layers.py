@@ -1,0 +1,107 @@
+"""Fit a QDQ graph to the CUDA provider, which computes layers in float and fuses no Q or DQ."""
+
+import numpy as np
+import onnx_ir as ir
+
+from qonnx_core.graph.edits import (
+    Builder,
+    constant,
+    first_input,
+    is_op,
+    only_consumer,
+    operand,
+    producer,
+    replace,
+)
+from qonnx_core.graph.traits import MICROSOFT
+from qonnx_runtime._backends.rewrites.code_arithmetic import kernel_attributes
+from qonnx_runtime._stock import NO_OPTIMIZATION, run_once
+
+_FLOAT_TWINS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
+_FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+_FOLDED = ("DequantizeLinear", "Cast", "Add", "Sub", "Mul", "Reshape", "Transpose")
+
+
+def fuse_code_arithmetic(model: ir.Model) -> None:
+    """DQ, DQ -> Add or Mul -> Q becomes the node that it is on the CPU, for our kernels to take."""
+    for node in model.graph:
+        if not is_op(node, "Add", "Mul") or (target := only_consumer(node.outputs[0])) is None:
+            continue
+        a, b = (producer(value, "DequantizeLinear") for value in node.inputs)
+        if a is None or b is None or not is_op(target, "QuantizeLinear"):
+            continue
+        types = {first_input(a).dtype, first_input(b).dtype, target.outputs[0].dtype}
+        if types != {ir.DataType.UINT8} or node.outputs[0].dtype != ir.DataType.FLOAT:
+            continue
+        op_type = f"QLinear{node.op_type}"
+        inputs = [operand(each, i) for each in (a, b) for i in range(3)] + [
+            target.inputs[1],
+            operand(target, 2),
+        ]
+        if kernel_attributes(op_type, inputs):
+            model.opset_imports[MICROSOFT] = 1
+            builder = Builder(target, str(node.name))
+            replace(target.outputs[0], builder.node(op_type, op_type, inputs, MICROSOFT))
+
+
+def compute_sums_in_float(graph: ir.Graph) -> None:
+    """The provider has no integer layer on uint8. As floats, whole numbers are exact to 2^24."""
+    for node in graph.all_nodes():
+        if not is_op(node, *_FLOAT_TWINS) or (cast := only_consumer(node.outputs[0])) is None:
+            continue
+        if not is_op(cast, "Cast") or cast.attributes.get_int("to") != ir.DataType.FLOAT:
+            continue
+        zeros = [constant(operand(node, place)) for place in (2, 3)]
+        # A vector of zero points runs along an axis that Sub would not follow.
+        if any(zero is not None and zero.size > 1 for zero in zeros):
+            continue
+        builder, operands = Builder(cast, str(node.name)), []
+        for place, role in enumerate("xw"):
+            value = _as_float(builder, role, node.inputs[place])
+            if (zero := operand(node, 2 + place)) is not None:
+                value = builder.node(
+                    f"{role}.Sub", "Sub", [value, _as_float(builder, f"{role}_zero", zero)]
+                )
+                value.type = ir.TensorType(ir.DataType.FLOAT)
+            operands.append(value)
+        twin = _FLOAT_TWINS[node.op_type]
+        replace(cast.outputs[0], builder.node(twin, twin, operands, "", **node.attributes))
+
+
+def _as_float(builder: Builder, role: str, value: ir.Value | None) -> ir.Value:
+    result = builder.node(role, "Cast", [value], to=ir.DataType.FLOAT)
+    result.type = ir.TensorType(ir.DataType.FLOAT)
+    return result
+
+
+def fold_weights(model: ir.Model) -> None:
+    """Dequantize constants now. The provider would at every run, and has no DQ for int32."""
+    for node in model.graph:
+        arrays = [constant(value) for value in node.inputs if value is not None]
+        if node.domain or not arrays or any(array is None for array in arrays):
+            continue
+        result = node.outputs[0]
+        if node.op_type in _FOLDED and result.dtype in _FLOATS and not result.is_graph_output():
+            builder = Builder(node, str(result.name))
+            replace(result, builder.constant("folded", _evaluate(model, node)))
+
+
+def _evaluate(model: ir.Model, node: ir.Node) -> np.ndarray:
+    inputs = [
+        value and ir.val(f"input_{index}", const_value=ir.convenience.get_const_tensor(value))
+        for index, value in enumerate(node.inputs)
+    ]
+    twin = ir.Node("", node.op_type, inputs, node.attributes)
+    graph = ir.Graph(
+        [],
+        twin.outputs,
+        nodes=[twin],
+        initializers=[v for v in inputs if v],
+        opset_imports={"": model.opset_imports[""]},
+        name="fold",
+    )
+    single = ir.Model(graph, ir_version=max(model.ir_version, 4))
+    (result,) = run_once(
+        single, {}, graph_optimization_level=NO_OPTIMIZATION, intra_op_num_threads=1
+    ).values()
+    return result

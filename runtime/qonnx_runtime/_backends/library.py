@@ -1,0 +1,55 @@
+"""The shared library that holds our onnxruntime kernels."""
+
+import ctypes
+from pathlib import Path
+
+import onnxruntime as ort
+
+import qonnx_runtime
+from qonnx_core.errors import QonnxError, brief
+
+KERNEL_DOMAIN = "qonnx_kernels"
+_FILE_NAME = "libqonnx_kernels.so"
+
+
+def library_path() -> str:
+    """The path of the kernel library, for `SessionOptions.register_custom_ops_library`."""
+    # An editable install spreads the package over the checkout and site-packages.
+    for folder in qonnx_runtime.__path__:
+        if (path := Path(folder, _FILE_NAME)).is_file():
+            return str(path)
+    raise QonnxError(
+        f"{_FILE_NAME} is missing from the qonnx_runtime package. "
+        "Build it by installing the project: run `pip install .` in its checkout."
+    )
+
+
+def options_with_kernels() -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.register_custom_ops_library(library_path())
+    return options
+
+
+def _library() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(library_path())
+    except OSError as error:
+        raise QonnxError(
+            f"The kernel library does not load ({brief(error)}). "
+            "Reinstall qonnx-toolchain from source on this machine."
+        ) from error
+
+
+def cuda_obstacle(gpu: int) -> str:
+    """Why our kernels cannot run on that GPU, or nothing if they can."""
+    text = ctypes.create_string_buffer(512)
+    _library().QonnxCudaObstacle(gpu, text, ctypes.c_size_t(len(text)))
+    return text.value.decode(errors="replace")
+
+
+def instruction_set() -> str:
+    """The instruction set that kernels created now will use."""
+    text = ctypes.create_string_buffer(512)
+    if _library().QonnxInstructionSet(text, ctypes.c_size_t(len(text))):
+        raise QonnxError(text.value.decode(errors="replace"))
+    return text.value.decode()

@@ -1,0 +1,31 @@
+"""Give `clip(x + 3, 0, 6) / 6` and `x * clip(x + 3, 0, 6) / 6` on floats to one kernel each."""
+
+import onnx_ir as ir
+
+from qonnx_core.graph.edits import first_input, is_op, operand, producer, scalar
+from qonnx_runtime._backends.rewrites.substitute import substitute, undo
+
+
+def substitute_hard_activations(graph: ir.Graph) -> None:
+    for node in graph:
+        if not is_op(node, "Div") or (sixfold := _without(node.outputs[0], "Div", 6)) is None:
+            continue
+        if (x := _without_shifted_relu6(sixfold)) is not None:
+            substitute(node.outputs[0], "HardSigmoid", [x])
+        elif (product := producer(sixfold, "Mul")) is not None:
+            for x, gate in (product.inputs, product.inputs[::-1]):
+                if x is not None and _without_shifted_relu6(gate) is x:
+                    substitute(node.outputs[0], "HardSwish", [x])
+                    break
+
+
+def _without(value: ir.Value, op_type: str, number: float) -> ir.Value | None:
+    match = undo(value, op_type)
+    return match[0] if match is not None and (match[1] == number).all() else None
+
+
+def _without_shifted_relu6(value: ir.Value | None) -> ir.Value | None:
+    clip = producer(value, "Clip")
+    if clip is None or (scalar(operand(clip, 1)), scalar(operand(clip, 2))) != (0, 6):
+        return None
+    return _without(first_input(clip), "Add", 3)

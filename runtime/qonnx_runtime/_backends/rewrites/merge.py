@@ -1,0 +1,102 @@
+"""Merge neighbouring nodes of ours, so that the tensor between them is never written."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from qonnx_core.graph.edits import constant, first_input, is_op, only_consumer, producer, replace
+from qonnx_runtime._backends.rewrites.substitute import IDENTITY, is_kernel, substitute
+
+# The last input of each is a table for its result.
+_WITH_TABLE = (
+    "IntegerConv",
+    "IntegerAdd",
+    "IntegerMul",
+    "IntegerMulAdd",
+    "IntegerAddMul",
+    "ScaledCodes",
+)
+
+
+def merge_kernels(graph: ir.Graph) -> None:
+    for node in graph:
+        if is_kernel(node, "IntegerAdd"):
+            _merge_product_into(node)
+        elif is_kernel(node, "IntegerMul"):
+            _merge_sum_into(node)
+    for node in graph:
+        if is_kernel(node, "Table"):
+            _merge_table(node)
+        elif is_kernel(node, "HardSigmoid", "HardSwish", "Pact", "PactCodes"):
+            _merge_casts(node)
+
+
+def _only_for(value: ir.Value | None, *kernels: str) -> ir.Node | None:
+    """The kernel that makes `value`, if it is used once and has no table of its own yet."""
+    if value is None or len(value.uses()) != 1 or only_consumer(value) is None:
+        return None
+    node = value.producer()
+    is_bare = is_kernel(node, *kernels) and np.array_equal(_table(node), IDENTITY)
+    return node if is_bare else None
+
+
+def _table(node: ir.Node) -> np.ndarray:
+    table = constant(node.inputs[-1])
+    return np.empty(0) if table is None else table
+
+
+def _values(node: ir.Node) -> dict[str, Any]:
+    return {name: attribute.value for name, attribute in node.attributes.items()}
+
+
+def _merge_product_into(add: ir.Node) -> None:
+    for place in (0, 1):
+        if (product := _only_for(add.inputs[place], "IntegerMul")) is not None:
+            operands = [*product.inputs[:2], add.inputs[1 - place], add.inputs[2]]
+            attributes = _values(product) | _values(add) | {"product_second": place}
+            return substitute(add.outputs[0], "IntegerMulAdd", operands, {}, [], **attributes)
+
+
+def _merge_sum_into(product: ir.Node) -> None:
+    for place in (0, 1):
+        if (add := _only_for(product.inputs[place], "IntegerAdd")) is None:
+            continue
+        attributes = _values(add) | _values(product)
+        for role in ("scale", "zero") if place else ():
+            a, b = f"mul_a_{role}", f"mul_b_{role}"
+            attributes[a], attributes[b] = attributes[b], attributes[a]
+        gate, table = product.inputs[1 - place], IDENTITY
+        lookup = None if gate is None else gate.producer()
+        if is_kernel(lookup, "Table") and _is_unsigned(lookup):
+            gate, table = first_input(lookup), _table(lookup)
+        constants = {"gate": table, "table": _table(product)}
+        operands = [*add.inputs[:2], gate]
+        return substitute(product.outputs[0], "IntegerAddMul", operands, constants, **attributes)
+
+
+def _is_unsigned(lookup: ir.Node) -> bool:
+    return first_input(lookup).dtype == ir.DataType.UINT8 and _table(lookup).dtype == np.uint8
+
+
+def _merge_table(lookup: ir.Node) -> None:
+    node = _only_for(first_input(lookup), *_WITH_TABLE)
+    if node is not None and _is_unsigned(lookup):
+        node.replace_input_with(len(node.inputs) - 1, lookup.inputs[1])
+        replace(lookup.outputs[0], node.outputs[0])
+
+
+def _merge_casts(node: ir.Node) -> None:
+    """The kernels take and give float16 by themselves, and compute in float32."""
+    widen, narrow = producer(node.inputs[0], "Cast"), only_consumer(node.outputs[0])
+    if widen is None or first_input(widen).dtype != ir.DataType.FLOAT16:
+        return
+    if node.op_type != "PactCodes":
+        if (
+            narrow is None
+            or not is_op(narrow, "Cast")
+            or narrow.outputs[0].dtype != ir.DataType.FLOAT16
+        ):
+            return
+        replace(narrow.outputs[0], node.outputs[0])
+    node.replace_input_with(0, first_input(widen))

@@ -1,0 +1,55 @@
+"""The steps that the plans for all devices share."""
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass, ShapeInferencePass
+
+from qonnx_core.formats.soundness import check_numbers
+from qonnx_core.graph.functions import inline_functions
+from qonnx_runtime._backends.library import KERNEL_DOMAIN
+from qonnx_runtime._backends.rewrites.hard_activations import substitute_hard_activations
+from qonnx_runtime._backends.rewrites.merge import merge_kernels
+from qonnx_runtime._backends.rewrites.pact import substitute_pact
+from qonnx_runtime._backends.rewrites.substitute import CALLS
+from qonnx_runtime._backends.rewrites.tables import substitute_tables
+from qonnx_runtime._backends.rewrites.types import restore_types
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    model: ir.Model
+    # For each node of ours, its kernel.
+    kernels: dict[str, str]
+    # The layers that could saturate as they were written.
+    corrected: list[str]
+    is_changed: bool
+
+
+def flatten(model: ir.Model) -> set[str]:
+    calls = inline_functions(model)
+    check_numbers(model)
+    ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    return calls
+
+
+def begin(model: ir.Model, calls: set[str]) -> None:
+    # A node that replaces part of one of the inlined calls takes its name.
+    model.graph.meta[CALLS] = calls
+    model.opset_imports[KERNEL_DOMAIN] = 1
+    restore_types(model.graph)
+
+
+def substitute_pointwise(model: ir.Model) -> None:
+    # Tables go first: between two 8-bit tensors they beat any other kernel.
+    substitute_tables(model)
+    substitute_pact(model.graph)
+    substitute_hard_activations(model.graph)
+
+
+def finish(model: ir.Model) -> dict[str, str]:
+    merge_kernels(model.graph)
+    RemoveUnusedNodesPass()(model)
+    NameFixPass()(model)
+    nodes = model.graph.all_nodes()
+    return {str(node.name): node.op_type for node in nodes if node.domain == KERNEL_DOMAIN}

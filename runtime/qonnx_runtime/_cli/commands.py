@@ -1,0 +1,175 @@
+"""Each subcommand gives its result as data and as text, and whether its check passed."""
+
+import io
+import zipfile
+from argparse import Namespace
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnxruntime as ort
+
+from qonnx_core.errors import QonnxError
+from qonnx_core.formats import reference_file
+from qonnx_core.formats.loading import load_model, require_source
+from qonnx_core.formats.saving import check_destination, save, save_model
+from qonnx_core.formats.soundness import check_numbers
+from qonnx_core.graph.functions import inline_functions
+from qonnx_core.graph.interface import describe_inputs
+from qonnx_core.targets.registry import target_named
+from qonnx_core.text import as_table
+from qonnx_core.timing import median_times
+from qonnx_runtime._backends.cpu.compiling import compile_model
+from qonnx_runtime._backends.cuda.provider import cuda_providers, gpu_of
+from qonnx_runtime._backends.library import library_path, options_with_kernels
+from qonnx_runtime._cli.arrays import as_inputs, inputs_from, read_arrays
+from qonnx_runtime._cli.comparison import compare_models
+from qonnx_runtime._cli.inspection import inspect_model
+from qonnx_runtime._parity.engine import judge
+from qonnx_runtime._parity.runners import Runners
+from qonnx_runtime._parity.self_check import judge_against_itself
+from qonnx_runtime._session.session import Session
+from qonnx_runtime._stock import CPU, open_session, run_by_name
+
+# For an open axis. Nets of five halvings divide it.
+_PROBE_SIZE = 64
+
+
+class Result(NamedTuple):
+    data: dict[str, Any]
+    text: str
+    ok: bool = True
+
+
+def verify(args: Namespace) -> Result:
+    if args.html is not None:
+        _check_output(args.html, args.model, args.reference)
+    model, arrays = require_source(load_model(args.model)), read_arrays(args.reference)
+    # A file that does not load is bad input, and not a failed check.
+    inline_functions(flat := load_model(model))
+    check_numbers(flat)
+    open_session(model)
+    if reference_file.HEADER in arrays:
+        report = judge(
+            model, reference_file.from_arrays(arrays, args.reference), Runners(args.device)
+        )
+    else:
+        report = judge_against_itself(model, as_inputs(describe_inputs(model), arrays), args.device)
+    if args.html is not None:
+        report.save_html(args.html)
+    return Result(report.to_dict(), str(report), report.ok)
+
+
+def run(args: Namespace) -> Result:
+    _check_output(args.output, args.model, args.inputs)
+    session = Session(args.model, device=args.device, threads=args.threads)
+    outputs = session.run(*inputs_from(session.inputs, args.inputs))
+    if not all(isinstance(y, np.ndarray) and y.dtype != object for y in outputs):
+        raise QonnxError("The model gives sequences or text, which no .npz holds. Use Session.")
+    arrays = {info.name: y for info, y in zip(session.outputs, outputs, strict=True)}
+    save({args.output: _as_npz(arrays)})
+    rows = [{"name": n, "dtype": str(y.dtype), "shape": list(y.shape)} for n, y in arrays.items()]
+    listed = "; ".join("{name}: {dtype}{shape}".format(**row) for row in rows)
+    return Result({"path": str(args.output), "outputs": rows}, f"Wrote {args.output} ({listed})")
+
+
+def inspect(args: Namespace) -> Result:
+    data = inspect_model(args.model, target := target_named(args.target))
+    layers, broken = data["layers"], [(row["node"], row["reason"]) for row in data["violations"]]
+    warnings = [f"warning: {text}" for text in data["warnings"]]
+    if not target.is_checked_on_its_own_kernels():
+        count = len(broken) or "No"
+        verdict = f"{count} nodes break the known rules of {target.name}, which was not run."
+        table = [as_table(("node", "why"), broken)] if broken else []
+        return Result(data, "\n".join([verdict, *table, *warnings]), not broken)
+    rows = [(row["name"], row["kernel"], row["reason"]) for row in layers]
+    lines = [f"{sum(row['integer'] for row in layers)} of {len(layers)} layers run in integers."]
+    lines += [as_table(("layer", "runs as", "why not in integers"), rows)] if rows else []
+    return Result(data, "\n".join(lines + warnings))
+
+
+def bench(args: Namespace) -> Result:
+    model, gpu = require_source(load_model(args.model)), gpu_of(args.device)
+    ours = Session(model, device=args.device, threads=args.threads)
+    providers = [CPU] if gpu is None else cuda_providers(gpu, None)
+    stock = open_session(model, providers=providers, intra_op_num_threads=args.threads)
+    inputs = inputs_from(ours.inputs, args.inputs)
+    feeds = {info.name: x for info, x in zip(ours.inputs, inputs, strict=True)}
+    is_same = _same_bits(ours.run(feeds), stock.run(None, feeds))
+    runs = {"stock": lambda: stock.run(None, feeds), "session": lambda: ours.run(feeds)}
+    times = median_times(runs, args.seconds)
+    data: dict[str, Any] = {
+        **{f"{name}_ms": 1e3 * seconds for name, seconds in times.items()},
+        "speedup": times["stock"] / times["session"],
+        "same_bits": is_same,
+        "device": args.device,
+        "threads": args.threads,
+        "kernels": len(ours.kernels),
+        "instruction_set": ours.instruction_set if gpu is None else "cuda",
+        "onnxruntime": ort.__version__,
+    }
+    text = (
+        "onnxruntime {onnxruntime}: {stock_ms:.3f} ms\n"
+        "Session: {session_ms:.3f} ms, {speedup:.2f}x, "
+        "with {kernels} nodes on our kernels ({instruction_set}, threads: {threads})"
+    ).format(**data)
+    if is_same:
+        return Result(data, text)
+    excuse = ""
+    if gpu is not None:
+        excuse = ", as they can on CUDA, where Session keeps the CPU's rounding. See qonnx verify"
+    elif ours._corrected:
+        excuse = ", since onnxruntime saturates on this CPU"
+    return Result(data, f"{text}\nThe two give different bits{excuse}.", bool(excuse))
+
+
+def compile(args: Namespace) -> Result:
+    _check_output(args.output, args.model, args.inputs or args.model)
+    source = load_model(args.model)
+    compiled, ours = compile_model(load_model(source)), Session(source)
+    # onnxruntime optimizes the compiled graph once more when a program loads it.
+    plain = open_session(compiled.model, options_with_kernels())
+    inputs = inputs_from(ours.inputs, args.inputs, open_size=_PROBE_SIZE)
+    feeds = {info.name: x for info, x in zip(ours.inputs, inputs, strict=True)}
+    try:
+        expected = ours.run(feeds)
+    except QonnxError as error:
+        raise QonnxError(f"Cannot check the result. Pass real --inputs. {error}") from error
+    data = {"path": str(args.output), "kernels": compiled.kernels, "library": library_path()}
+    if not _same_bits(expected, list(run_by_name(plain, feeds).values())):
+        return Result(data, "The compiled graph gives other bits, so it was not saved.", ok=False)
+    save_model(compiled.model, args.output)
+    count = len(compiled.kernels)
+    return Result(
+        data, f"Wrote {args.output}, with {count} nodes on our kernels. It needs {library_path()}"
+    )
+
+
+def _same_bits(outputs: list[Any], others: list[Any]) -> bool:
+    pairs = zip(outputs, others, strict=True)
+    return all(np.asarray(a).tobytes() == np.asarray(b).tobytes() for a, b in pairs)
+
+
+def compare(args: Namespace) -> Result:
+    inputs = inputs_from(describe_inputs(load_model(args.float_model)), args.inputs)
+    rows = compare_models(args.float_model, args.model, inputs)
+    cells = [
+        (str(r["name"]), "" if r["decibels"] is None else f"{r['decibels']:.1f}") for r in rows
+    ]
+    lines = [as_table(("layer", "signal to noise, dB"), cells)]
+    if args.inputs is None:
+        lines.append("This is on noise. Real data, with --inputs, tells more.")
+    return Result({"layers": rows}, "\n".join(lines))
+
+
+def _check_output(path: Any, *inputs: Any) -> None:
+    if check_destination(path).resolve() in [each.resolve() for each in inputs]:
+        raise QonnxError(f"'{path}' is one of the inputs. Choose another file to write.")
+
+
+def _as_npz(arrays: dict[str, np.ndarray]) -> bytes:
+    """`numpy.savez` would take an output named "file" for its own argument."""
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, array, allow_pickle=False)
+    return data.getvalue()

@@ -1,0 +1,80 @@
+"""The `qonnx` command. It exits with 0 if all is well, 1 if a check fails, and 2 on bad input."""
+
+import argparse
+import json
+import math
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import onnxruntime as ort
+
+from qonnx_core.errors import QonnxError
+from qonnx_core.targets.registry import DEFAULT, TARGETS
+from qonnx_runtime._cli import commands
+
+_INPUTS = "an .npy file, or an .npz with an array for each input"
+_FATAL_ONLY = 4
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, warning: str) -> NoReturn:
+        raise QonnxError(f"{warning}. See {self.prog} --help.")
+
+
+def _seconds(text: str) -> float:
+    if not 0 < (seconds := float(text)) < math.inf:
+        raise argparse.ArgumentTypeError("expected a time above 0")
+    return seconds
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="qonnx", description="Check, run and measure quantized ONNX files.")
+    choices = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, purpose: str) -> _Parser:
+        own = choices.add_parser(name, help=purpose, description=purpose)
+        own.add_argument("--json", action="store_true", help="print the result as JSON")
+        if name == "compare":
+            own.add_argument("float_model", type=Path, help="the float ONNX file")
+        own.add_argument("model", type=Path, help="the quantized ONNX file")
+        if name in ("verify", "run", "bench"):
+            own.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
+        if name in ("bench", "compare", "compile"):
+            own.add_argument("--inputs", type=Path, help=f"{_INPUTS}; by default noise")
+        return own
+
+    verify = command("verify", "check a file layer by layer, on this machine")
+    verify.add_argument("reference", type=Path, help=f"a reference from export, or {_INPUTS}")
+    verify.add_argument("--html", type=Path, help="also write the report as a page")
+    run = command("run", "run a file, and save its outputs")
+    run.add_argument("inputs", type=Path, help=_INPUTS)
+    run.add_argument("-o", "--output", type=Path, required=True, help="the .npz file to write")
+    run.add_argument("--threads", type=int, help="by default onnxruntime chooses")
+    inspect = command("inspect", "say which layers run in integers, and why the others do not")
+    inspect.add_argument("--target", choices=TARGETS, default=DEFAULT.name, help="check its rules")
+    bench = command("bench", "time stock onnxruntime beside Session")
+    bench.add_argument("--threads", type=int, default=1, help="by default 1")
+    bench.add_argument("--seconds", type=_seconds, default=3.0, help="by default 3")
+    command("compare", "give each layer's signal to noise against a float file")
+    compiled = command("compile", "save the graph that Session runs, for programs without Python")
+    compiled.add_argument("output", type=Path, help="the ONNX file to write")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        args = _parser().parse_args(arguments)
+        # It would print each error that it also raises.
+        ort.set_default_logger_severity(_FATAL_ONLY)
+        with warnings.catch_warnings(record=True) as caught:
+            result = getattr(commands, args.command)(args)
+    except QonnxError as error:
+        print(f"qonnx: {' '.join(str(error).split())}", file=sys.stderr)
+        return 2
+    for warning in caught:
+        print(f"qonnx: warning: {warning.message}", file=sys.stderr)
+    print(json.dumps(result.data) if args.json else result.text)
+    return 0 if result.ok else 1

@@ -1,1 +1,0 @@
-"""Read and write ONNX files of any size, safely."""

@@ -1,0 +1,1 @@
+"""`Session`, and the tensors that it takes and gives."""

@@ -1,0 +1,49 @@
+"""What qonnx_torch needs of onnxruntime. It is not public, and may change in any release."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from qonnx_core.formats.loading import ModelSource
+from qonnx_core.formats.record import Record
+from qonnx_core.graph.interface import TensorInfo
+from qonnx_core.parity.report import ParityReport
+from qonnx_core.targets.target import Target
+from qonnx_runtime._backends.cpu import signed_weights
+from qonnx_runtime._backends.cuda.provider import require_device
+from qonnx_runtime._parity.engine import judge, judge_all
+from qonnx_runtime._parity.runners import Runners
+from qonnx_runtime._session.inputs import bind
+from qonnx_runtime._stock import kernels_of, optimize
+
+__all__ = [
+    "count_kernels",
+    "judge_export",
+    "judge_file",
+    "kernels_of",
+    "require_device",
+    "require_inputs",
+]
+
+
+def judge_export(model: ir.Model, record: Record, target: Target, is_large: bool) -> ParityReport:
+    """As the file will run on its target, which need not be a CPU like this one."""
+    assume_vnni = target.assumes_exact_sums() and signed_weights.cpu_saturates()
+    return judge(model, record, Runners(assume_vnni=assume_vnni, frugal=is_large))
+
+
+def judge_file(source: ModelSource, records: Iterable[Record], device: str) -> ParityReport:
+    """As the file runs on this machine."""
+    return judge_all(source, records, Runners(device))
+
+
+def require_inputs(declared: Sequence[TensorInfo], tensors: Sequence[Any]) -> None:
+    """Refuse tensors that a session on the file would refuse."""
+    bind(declared, tensors, {})
+
+
+def count_kernels(model: ir.Model) -> Counter[str]:
+    """The operators of the graph that a plain session runs."""
+    return Counter(node.op_type for node in optimize(model).graph.all_nodes())

@@ -1,0 +1,170 @@
+"""The `qonnx` command."""
+
+import json
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnxruntime import quantization
+from torch import nn
+
+from helpers import SmallResNet, calibrated, export, images, run_stock, with_constant
+from qonnx_runtime._cli.main import main
+from qonnx_torch import Rule
+
+
+class Reader(quantization.CalibrationDataReader):
+    def __init__(self, x):
+        self.feeds = [{"x": x}]
+
+    def get_next(self):
+        return self.feeds.pop() if self.feeds else None
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    torch.manual_seed(0)
+    folder, model, x = tmp_path_factory.mktemp("files"), SmallResNet().eval(), images(8)
+    export(model, x, f=folder / "float.onnx")
+    export(calibrated(model, x), x, f=folder / "ours.onnx", reference=folder / "reference.npz")
+    rules = {"block.conv2": Rule(weight_bits=2)}
+    export(calibrated(model, x, rules=rules), x, f=folder / "coarse.onnx")
+    options = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8}
+    quantization.quantize_static(
+        folder / "float.onnx", folder / "peer.onnx", Reader(x.numpy()), **options
+    )
+    np.save(folder / "x.npy", x.numpy())
+    return folder
+
+
+@pytest.fixture
+def qonnx(folder, monkeypatch, capfd):
+    monkeypatch.chdir(folder)
+
+    def run(line, code=0):
+        """Its JSON result. The plain form must work too."""
+        assert main(line.split()) == code
+        plain = capfd.readouterr()
+        if code == 2:
+            assert (plain.out, plain.err.count("\n")) == ("", 1)
+            return plain.err
+        assert plain.out
+        assert main([*line.split(), "--json"]) == code
+        return json.loads(capfd.readouterr().out)
+
+    return run
+
+
+def test_verify_repeats_the_check_of_export(qonnx, folder):
+    report = qonnx("verify ours.onnx reference.npz --html report.html")
+    assert (report["verdict"], len(report["layers"]), report["warnings"]) == ("pass", 11, [])
+    assert "block.conv1.weight" in (folder / "report.html").read_text()
+    edited = with_constant(onnx.load("ours.onnx"), "block.conv1.weight.codes", np.negative)
+    onnx.save(edited, "edited.onnx")
+    assert (
+        "block.conv1.weight: changed weights"
+        in qonnx("verify edited.onnx reference.npz", 1)["headline"]
+    )
+
+
+def test_verify_needs_no_torch(folder):
+    script = "import sys, runpy; sys.modules['torch'] = None; runpy.run_module('qonnx_runtime')"
+    command = [sys.executable, "-c", script, "verify", "ours.onnx", "reference.npz"]
+    assert (
+        b"Parity: pass"
+        in subprocess.run(command, cwd=folder, check=True, capture_output=True).stdout
+    )
+
+
+MERGED = """<ir_version: 10, opset_import: ["" : 21]>
+twice (float[8, 3, 12, 12] x) => (float[8, 3, 12, 12] y)
+<float a = {0.03}, float b = {0.047}, uint8 za = {128}, uint8 zb = {100}> {
+    first = QuantizeLinear (x, a, za)
+    between = DequantizeLinear (first, a, za)
+    second = QuantizeLinear (between, b, zb)
+    y = DequantizeLinear (second, b, zb)
+}"""
+
+
+def test_verify_with_inputs_alone(qonnx, folder):
+    assert qonnx("verify ours.onnx x.npy")["warnings"] == []
+    onnx.save(onnx.parser.parse_model(MERGED), "merged.onnx")
+    assert "optimizer rewrite" in qonnx("verify merged.onnx x.npy", 1)["headline"]
+    main(["verify", "peer.onnx", "x.npy", "--html", "peer.html"])
+    assert "can saturate on x86 without VNNI" in (folder / "peer.html").read_text()
+
+
+def test_run(qonnx):
+    x = np.load("x.npy")
+    np.savez("named.npz", x=np.asfortranarray(x))
+    np.savez_compressed("unnamed.npz", x.astype(">f4"))
+    for inputs in ("x.npy", "named.npz", "unnamed.npz"):
+        assert qonnx(f"run ours.onnx {inputs} -o out.npz")["outputs"][0]["shape"] == [8, 5]
+        np.testing.assert_array_equal(
+            np.load("out.npz")["output"], run_stock(onnx.load("ours.onnx"), x)[0]
+        )
+
+
+def test_inspect(qonnx):
+    for name in ("ours", "peer"):
+        assert [row["integer"] for row in qonnx(f"inspect {name}.onnx")["layers"]] == [True] * 4
+    layers = nn.Conv2d(3, 4, 1), nn.Conv2d(4, 4, 1), nn.Conv2d(4, 4, 1), nn.ConvTranspose2d(4, 4, 1)
+    rules = {"0": "float", "1": Rule(activation_bits=12)}
+    export(calibrated(nn.Sequential(*layers), images(), rules=rules), images(), f="mixed.onnx")
+    assert [row["reason"] for row in qonnx("inspect mixed.onnx")["layers"]] == [
+        "its input is float, from the model's input, and not from a DQ",
+        "its input is uint16, and the kernels take 8 bits",
+        "",
+        "onnxruntime has no integer kernel for it",
+    ]
+
+
+def test_bench(qonnx):
+    result = qonnx("bench ours.onnx --seconds 0.05")
+    assert result["same_bits"]
+    assert result["speedup"] == pytest.approx(result["stock_ms"] / result["session_ms"])
+
+
+def test_compare_shows_where_the_noise_begins(qonnx):
+    rows = qonnx("compare float.onnx coarse.onnx --inputs x.npy")["layers"]
+    decibels = {row["name"]: row["decibels"] for row in rows}
+    assert decibels["block.conv1.Conv"] > 35 > 25 > decibels["block.conv2.Conv"]
+    assert min(row["decibels"] for row in qonnx("compare float.onnx peer.onnx")["layers"]) > 10
+
+
+BAD = {
+    "": "required",
+    "verify ours.onnx": "required",
+    "inspect missing.onnx": "cannot read",
+    "inspect x.npy": "corrupt",
+    "verify ours.onnx ours.onnx": "numpy.save",
+    "verify ours.onnx cut.npz": "numpy.save",
+    "verify ours.onnx newer.npz": "Upgrade",
+    "verify ours.onnx hollow.npz": "corrupt",
+    "run ours.onnx pickled.npy -o out.npz": "without pickles",
+    "run ours.onnx double.npy -o out.npz": "astype",
+    "run ours.onnx other.npz -o out.npz": "named 'image'",
+    "run ours.onnx text.npz -o out.npz": "other things",
+    "run ours.onnx x.npy -o nowhere/out.npz": "folder does not exist",
+    "run ours.onnx x.npy -o ours.onnx": "one of the inputs",
+    "bench ours.onnx --threads -1": "threads",
+    "bench ours.onnx --seconds 0": "above 0",
+}
+
+
+@pytest.mark.parametrize("line", BAD)
+def test_bad_input_gets_one_line(line, qonnx, folder):
+    x = np.load("x.npy")
+    (folder / "cut.npz").write_bytes((folder / "reference.npz").read_bytes()[:999])
+    for name, version in (("newer", 2), ("hollow", 1)):
+        np.savez(name, qonnx_reference=np.frombuffer(b'{"version": %d}' % version, np.uint8))
+    np.save("pickled.npy", np.array([{}]))
+    np.save("double.npy", x.astype(float))
+    np.savez("other.npz", image=x)
+    with zipfile.ZipFile("text.npz", "w") as archive:
+        archive.writestr("x.txt", "1, 2")
+    assert BAD[line] in qonnx(line, 2)
