@@ -1,51 +1,63 @@
 cmake_minimum_required(VERSION 3.18)
 project(qonnx_kernels LANGUAGES CXX)
 
-add_library(qonnx_kernels MODULE
-  cpu/code_arithmetic.cc
-  cpu/conv/dense.cc
-  cpu/conv/depthwise.cc
-  cpu/dispatch.cc
-  cpu/isa/portable.cc
-  ops/register.cc
-)
-target_include_directories(qonnx_kernels PRIVATE .)
-target_compile_features(qonnx_kernels PRIVATE cxx_std_17)
-set_target_properties(qonnx_kernels PROPERTIES
-  CXX_VISIBILITY_PRESET hidden
-  VISIBILITY_INLINES_HIDDEN ON
-)
+# A kernel family is a folder of cpu/. Its microkernels.cc is compiled once for each target below,
+# and its other sources once.
+set(QONNX_FAMILIES gemm conv pointwise)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+include_directories(.)
 # A fused multiply-add rounds once where the ONNX graph rounds twice, which changes bits.
 # Without trapping math the compiler may vectorize the portable comparisons; no value changes.
 set(QONNX_FLAGS -Wall -Wextra -ffp-contract=off -fno-trapping-math)
-target_compile_options(qonnx_kernels PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${QONNX_FLAGS}>")
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${QONNX_FLAGS}>")
 
-function(add_instruction_set name)
-  target_sources(qonnx_kernels PRIVATE cpu/isa/${name}.cc)
-  set_source_files_properties(cpu/isa/${name}.cc PROPERTIES COMPILE_OPTIONS "${ARGN}")
+add_library(qonnx_kernels MODULE cpu/isa/instruction_set.cc ops/register.cc)
+foreach(family ${QONNX_FAMILIES})
+  file(GLOB sources CONFIGURE_DEPENDS cpu/${family}/*.cc)
+  list(FILTER sources EXCLUDE REGEX "/microkernels.cc$")
+  target_sources(qonnx_kernels PRIVATE ${sources})
+  list(APPEND microkernels cpu/${family}/microkernels.cc)
+endforeach()
+
+# The arguments after the name are compiler flags.
+function(add_cpu_target name)
+  add_library(microkernels_${name} OBJECT ${microkernels})
+  target_compile_definitions(microkernels_${name} PRIVATE QONNX_COMPILE_${name})
+  target_compile_options(microkernels_${name} PRIVATE ${ARGN})
+  target_link_libraries(qonnx_kernels PRIVATE microkernels_${name})
+  target_compile_definitions(qonnx_kernels PRIVATE QONNX_TARGET_${name})
 endfunction()
 
+function(add_table_loop name)
+  target_sources(qonnx_kernels PRIVATE cpu/isa/${name}_table.cc)
+  set_source_files_properties(cpu/isa/${name}_table.cc PROPERTIES COMPILE_OPTIONS "${ARGN}")
+endfunction()
+
+add_cpu_target(PORTABLE)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  target_compile_definitions(qonnx_kernels PRIVATE QONNX_X86)
-  set(AVX2 -mavx2 -mfma)
+  set(avx2_flags -mavx2 -mfma)
   # GCC 12 warns about the deliberately undefined operands inside its own AVX-512 intrinsics.
-  set(AVX512 -mavx512f -mavx512bw -mavx512vl -Wno-uninitialized
+  set(avx512_flags -mavx512f -mavx512bw -mavx512vl -Wno-uninitialized
       $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
-  add_instruction_set(avx2 ${AVX2})
-  add_instruction_set(avx2_table ${AVX2})
-  add_instruction_set(avx512 ${AVX512})
-  add_instruction_set(avx512_table ${AVX512})
-  add_instruction_set(avx512vnni ${AVX512} -mavx512vnni)
-  add_instruction_set(avx512vbmi_table ${AVX512} -mavx512vbmi)
+  add_cpu_target(AVX2 ${avx2_flags})
+  add_cpu_target(AVX512 ${avx512_flags})
+  add_cpu_target(AVX512VNNI ${avx512_flags} -mavx512vnni)
+  add_table_loop(avx2 ${avx2_flags})
+  add_table_loop(avx512 ${avx512_flags})
+  add_table_loop(avx512vbmi ${avx512_flags} -mavx512vbmi)
   include(CheckCXXSourceCompiles)
   check_cxx_source_compiles(
     "int main() { asm(\"{vex} vpdpbusd %ymm0, %ymm0, %ymm0\"); }" QONNX_ASSEMBLES_AVXVNNI)
   if(QONNX_ASSEMBLES_AVXVNNI)
-    target_compile_definitions(qonnx_kernels PRIVATE QONNX_AVXVNNI)
-    add_instruction_set(avxvnni ${AVX2})
+    add_cpu_target(AVXVNNI ${avx2_flags})
   endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
-  add_instruction_set(neon)
+  add_cpu_target(NEON)
+  add_table_loop(neon)
 endif()
 
 option(QONNX_EMULATE_CUDA "For tests: run the CUDA kernels' bodies on the host" OFF)
@@ -58,8 +70,6 @@ endif()
 # Built only when asked for by name.
 find_package(Threads REQUIRED)
 add_executable(qonnx_host EXCLUDE_FROM_ALL tests/host/main.cc)
-target_include_directories(qonnx_host PRIVATE .)
-target_compile_features(qonnx_host PRIVATE cxx_std_17)
 target_link_libraries(qonnx_host PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 install(TARGETS qonnx_kernels LIBRARY DESTINATION qonnx_runtime)

@@ -33,7 +33,7 @@ QONNX_INLINE float Truncate(float a) { return static_cast<float>(static_cast<int
 #endif
 QONNX_INLINE float Fma(float a, float b, float c) { return fmaf(a, b, c); }
 
-// NaN gives code 0, as it does in onnxruntime's QuantizeLinear.
+// `top` is the largest code. NaN gives code 0, as it does in onnxruntime's QuantizeLinear.
 template <typename F>
 QONNX_INLINE F PactCode(F x, F low, F step, F half, F top) {
   // Clamping first is exact since `top` is whole, and lets truncation stand in for floor.

@@ -21,6 +21,7 @@ struct PactParameters {
   const float* step;
   const float* scale;
   const float* offset;
+  // What is added before rounding down, the largest code, and the zero point.
   float half, top, zero;
 };
 
@@ -42,6 +43,7 @@ struct TableJob {
   const uint8_t* table;
 };
 
+// Which of the four expressions an ArithmeticJob computes.
 enum class Form { kMul, kAdd, kMulAdd, kAddMul };
 
 // The output's axes, innermost first, merged wherever all operands allow it.

@@ -19,27 +19,22 @@ from torch import nn
 
 from qonnx_runtime import QonnxError
 from qonnx_runtime._backends.cuda import provider
-from qonnx_runtime._backends.library import instruction_set
+from qonnx_runtime._backends.library import cpu_support
 from qonnx_torch import export_quantized, quantize
 from qonnx_torch._layers.functional import fake_quantize
 from qonnx_torch._quantize.state import get_top, recipes
 
-INSTRUCTION_SETS = ("portable", "neon", "avx2", "avxvnni", "avx512", "avx512vnni", "avx512vbmi")
+INSTRUCTION_SETS = cpu_support().runnable
 
 
 needs_tuned_kernels = pytest.mark.skipif(
-    not instruction_set().startswith("avx"), reason="Session leaves these nodes to onnxruntime here"
+    not cpu_support().is_tuned, reason="Session leaves these nodes to onnxruntime here"
 )
 
 
 def force_instruction_set(name, monkeypatch):
     monkeypatch.setenv("QONNX_ISA", name)
-    try:
-        assert instruction_set() == name
-    except QonnxError:
-        if name == "portable":
-            raise
-        pytest.skip(f"this CPU has no {name}")
+    assert cpu_support().instruction_set == name
 
 
 def require_gpu():

@@ -23,16 +23,9 @@ def build(folder, *settings):
 def build_for_gpu(folder, architecture="native"):
     """With nvcc alone, and so with the portable CPU kernels."""
     host, library = folder / "qonnx_host", folder / "libqonnx_kernels.so"
-    patterns = (
-        "cpu/*.cc",
-        "cpu/conv/*.cc",
-        "cpu/isa/portable.cc",
-        "cpu/isa/neon.cc",
-        "ops/*.cc",
-        "cuda/*.cu",
-    )
+    patterns = ("cpu/*/*.cc", "ops/*.cc", "cuda/*.cu")
     sources = [path for pattern in patterns for path in SOURCE.glob(pattern)]
-    sources = [path for path in sources if path.stem != "neon" or os.uname().machine == "aarch64"]
+    sources = [path for path in sources if not path.stem.endswith("_table")]
     nvcc = [*NVCC, f"-arch={architecture}"]
     subprocess.run([*nvcc, "-shared", "-Xcompiler=-fPIC", *sources, "-o", library], check=True)
     sources = [SOURCE / "tests/host" / name for name in ("main.cc", "gpu_memory.cu")]

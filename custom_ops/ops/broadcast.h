@@ -39,7 +39,7 @@ inline Broadcast PlanBroadcast(const Shape& result, const Shape* const (&operand
     plan.extents[plan.axes - 1] *= extent;
     for (int i = 0; i < 3; ++i) sizes[i] *= varying >> i & 1 ? extent : 1;
   }
-  // Devices count on two axes.
+  // Devices rely on at least two axes.
   while (plan.axes < 2) plan.extents[plan.axes++] = 1;
   return plan;
 }

@@ -11,8 +11,8 @@
 #include <cmath>
 
 #include "abi/op.h"
-#include "cpu/conv/convolution.h"
-#include "cpu/device.h"
+#include "cpu/conv/conv.h"
+#include "cpu/pointwise/device.h"
 #include "ops/table.h"
 
 namespace qonnx {
@@ -39,9 +39,9 @@ class IntegerConv {
     Require(static_cast<size_t>(x.shape[channel_axis]) == layer_.inputs,
             "the input's channels do not match the weights");
     const int64_t* extents = &x.shape[layer_.channels_first ? 2 : 1];
-    const cpu::Images images{x.data, static_cast<size_t>(x.shape[0]),
-                             Fit(layer_.vertical, rank_ == 4 ? extents[0] : 1),
-                             Fit(layer_.horizontal, extents[rank_ - 3])};
+    const Images images{x.data, static_cast<size_t>(x.shape[0]),
+                        Fit(layer_.vertical, rank_ == 4 ? extents[0] : 1),
+                        Fit(layer_.horizontal, extents[rank_ - 3])};
     Shape shape{x.shape[0], static_cast<int64_t>(images.columns.output)};
     if (rank_ == 4) shape.insert(shape.begin() + 1, images.rows.output);
     shape.insert(kGivesCodes ? shape.end() : shape.begin() + 1, layer_.outputs);
@@ -50,12 +50,11 @@ class IntegerConv {
   }
 
  private:
-  cpu::Layer ReadLayer(const Attributes& attributes) const {
+  ConvLayer ReadLayer(const Attributes& attributes) const {
     const auto weights = attributes.Constant<int8_t>(1);
     Require((rank_ == 3 || rank_ == 4) && weights.size > 0,
             "the weights must have 3 or 4 axes, and not be empty");
-    cpu::Layer layer{};
-    layer.weights = weights.data;
+    ConvLayer layer{};
     layer.outputs = static_cast<size_t>(weights.shape[0]);
     const auto groups = static_cast<size_t>(attributes.Int("group", 1));
     layer.is_depthwise = groups > 1;
@@ -64,8 +63,10 @@ class IntegerConv {
                             weights.shape[1] == 1),
             "group must be 1, or the count of channels for codes with the channels last");
     layer.inputs = groups * static_cast<size_t>(weights.shape[1]);
-    layer.x_zero = static_cast<uint8_t>(attributes.Int("x_zero", 0, 255));
-    layer.w_zero = static_cast<int>(attributes.Int("w_zero", -128, 127));
+    layer.stage.x_zero = static_cast<uint8_t>(attributes.Int("x_zero", 0, 255));
+    const auto w_zero = static_cast<int>(attributes.Int("w_zero", -128, 127));
+    const size_t depth = weights.size / layer.outputs, inputs = layer.inputs / groups;
+    layer.weights = {weights.data, w_zero, layer.outputs, inputs, depth / inputs, depth, 1};
 
     const size_t axes = rank_ - 2;
     const auto strides = attributes.Ints("strides", axes, 1, kMostStep);
@@ -74,35 +75,35 @@ class IntegerConv {
     const auto window = [&](size_t axis) {
       Require(weights.shape[2 + axis] <= kMostStep, "the kernel is too large");
       const auto at = [](const Shape& values, size_t i) { return static_cast<size_t>(values[i]); };
-      return cpu::Window{at(weights.shape, 2 + axis), at(strides, axis), at(dilations, axis),
-                         at(pads, axis), at(pads, axes + axis)};
+      return Window{at(weights.shape, 2 + axis), at(strides, axis), at(dilations, axis),
+                    at(pads, axis), at(pads, axes + axis)};
     };
-    layer.vertical = axes == 2 ? window(0) : cpu::Window{1, 1, 1, 0, 0};
+    layer.vertical = axes == 2 ? window(0) : Window{1, 1, 1, 0, 0};
     layer.horizontal = window(axes - 1);
 
-    layer.scale = PerChannel<float>(attributes, 2, layer);
+    layer.stage.scale = PerChannel<float>(attributes, 2, layer);
     if constexpr (kGivesCodes) {
       const auto is_finite = [](float scale) { return std::isfinite(scale); };
-      Require(std::all_of(layer.scale, layer.scale + layer.outputs, is_finite),
+      Require(std::all_of(layer.stage.scale, layer.stage.scale + layer.outputs, is_finite),
               "the scales must be finite");
-      layer.bias = PerChannel<int32_t>(attributes, 3, layer);
+      layer.stage.bias = PerChannel<int32_t>(attributes, 3, layer);
       layer.table = Entries(attributes.Constant<uint8_t>(4));
-      layer.y_zero = static_cast<int32_t>(attributes.Int("y_zero", 0, 255));
+      layer.stage.y_zero = static_cast<int32_t>(attributes.Int("y_zero", 0, 255));
     } else {
-      layer.float_bias = PerChannel<float>(attributes, 3, layer);
+      layer.stage.float_bias = PerChannel<float>(attributes, 3, layer);
     }
     return layer;
   }
 
   template <typename T>
-  static const T* PerChannel(const Attributes& attributes, size_t index, const cpu::Layer& layer) {
+  static const T* PerChannel(const Attributes& attributes, size_t index, const ConvLayer& layer) {
     const auto tensor = attributes.Constant<T>(index);
     Require(tensor.size == layer.outputs, "scale and bias must have one value for each channel");
     return tensor.data;
   }
 
   // `same_padding` is 1 for ONNX's SAME_UPPER, and 2 for SAME_LOWER.
-  cpu::Extent Fit(cpu::Window window, int64_t extent) const {
+  Extent Fit(Window window, int64_t extent) const {
     Require(0 < extent && extent <= kMostExtent, "the image is empty, or too large");
     const auto input = static_cast<size_t>(extent);
     if (same_) {
@@ -117,7 +118,7 @@ class IntegerConv {
 
   size_t rank_;
   int64_t same_;
-  cpu::Layer layer_;
+  ConvLayer layer_;
   std::unique_ptr<const cpu::Convolution> convolution_;
 };
 

@@ -2,7 +2,7 @@
 // mean of (x - zero) * scale. It sums in the order of the pixels.
 #pragma once
 
-#include "cpu/device.h"
+#include "cpu/pointwise/device.h"
 
 namespace qonnx {
 
@@ -34,7 +34,7 @@ class ImageMean {
   }
 
  private:
-  cpu::Kernels kernels_ = cpu::SelectKernels();
+  cpu::PointwiseKernels kernels_;
   float zero_, scale_;
 };
 

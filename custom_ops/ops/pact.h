@@ -1,5 +1,6 @@
 // Pact(x, low, step, scale, offset) gives float levels; PactCodes(x, low, step) gives uint8 codes.
-// The parameters hold one value each, or one for each channel along `axis`.
+// The parameters hold one value each, or one for each channel along `axis`. The attribute `top` is
+// the largest code, and `half` is 0.5 to round to nearest or 0 to round down.
 #pragma once
 
 #include <cmath>

@@ -1,7 +1,7 @@
 // The library's entry points.
 #include <cstdio>
 
-#include "cpu/device.h"
+#include "cpu/pointwise/device.h"
 #include "cuda/ops.h"
 #include "ops/convolution.h"
 #include "ops/image_mean.h"
@@ -49,11 +49,19 @@ QONNX_EXPORT abi::Status* RegisterCustomOps(abi::SessionOptions* options,
   });
 }
 
-// Writes the name of the instruction set that new kernels will use and returns 0, or writes why
-// there is none and returns 1.
-QONNX_EXPORT int QonnxInstructionSet(char* text, size_t capacity) noexcept {
+// Writes, as JSON, what new kernels will use on this CPU and returns 0. Or writes why there can be
+// none and returns 1.
+QONNX_EXPORT int QonnxCpuSupport(char* text, size_t capacity) noexcept {
   try {
-    std::snprintf(text, capacity, "%s", cpu::SelectKernels().name);
+    const cpu::InstructionSet selected = cpu::SelectInstructionSet();
+    std::string runnable;
+    for (const cpu::InstructionSet& set : cpu::RunnableInstructionSets()) {
+      runnable += (runnable.empty() ? "\"" : ", \"") + std::string(set.name) + '"';
+    }
+    std::snprintf(text, capacity,
+                  R"({"instruction_set": "%s", "is_tuned": %s, "has_vnni": %s, "runnable": [%s]})",
+                  selected.name, selected.is_tuned ? "true" : "false",
+                  selected.HasVnni() ? "true" : "false", runnable.c_str());
     return 0;
   } catch (const std::exception& error) {
     std::snprintf(text, capacity, "%s", error.what());

@@ -2,7 +2,7 @@
 // with one factor for each place of the last axis.
 #pragma once
 
-#include "cpu/device.h"
+#include "cpu/pointwise/device.h"
 #include "ops/table.h"
 
 namespace qonnx {
@@ -33,7 +33,7 @@ class ScaledCodes {
   }
 
  private:
-  cpu::Kernels kernels_ = cpu::SelectKernels();
+  cpu::PointwiseKernels kernels_;
   float step_;
   int32_t zero_;
 };

@@ -1,6 +1,7 @@
 """Each instruction set against stock onnxruntime or NumPy, bit for bit."""
 
 import functools
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ from onnx import helper
 from helpers import INSTRUCTION_SETS, export, force_instruction_set, run_stock
 from kernel_cases import ALL, SIZES, SPECIAL, Case, cases_of
 from qonnx_runtime import QonnxError, Session, library_path
+from qonnx_runtime._backends.library import cpu_support
 from qonnx_torch import PACT, HardSigmoid, HardSwish
 
 
@@ -124,6 +126,16 @@ def test_a_malformed_node_is_an_error_and_no_crash(op, change, message):
     attributes = {k: v for k, v in changed if isinstance(k, str) and v is not None}
     with pytest.raises(Exception, match=message):
         bare_kernel(Case(op, inputs, case.expected, attributes))
+
+
+def test_the_library_reports_this_cpus_features():
+    flags, support = set(Path("/proc/cpuinfo").read_text().split()), cpu_support()
+    assert support.runnable[0] == "portable"
+    assert ("avx2" in support.runnable) == ({"avx2", "fma"} <= flags)
+    assert ("avx512vnni" in support.runnable) == ("avx512_vnni" in flags)
+    name = support.instruction_set
+    assert support.has_vnni == ("vnni" in name or ("vbmi" in name and "avx512_vnni" in flags))
+    assert support.is_tuned == name.startswith("avx")
 
 
 def test_an_unknown_instruction_set_is_refused(monkeypatch):

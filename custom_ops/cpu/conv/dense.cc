@@ -1,21 +1,22 @@
-// Dense convolution. Each task pads its own input rows, and reads its windows in place.
+// Dense convolution as an indirect GEMM. Each task pads its own input rows, and points the GEMM at
+// each output pixel's window in them.
 #include <optional>
 
-#include "cpu/conv/dense_weights.h"
 #include "cpu/conv/layouts.h"
 #include "cpu/conv/tasks.h"
+#include "cpu/gemm/gemm.h"
 
 namespace qonnx::cpu {
 namespace {
 
 class Dense final : public Convolution {
  public:
-  explicit Dense(const Layer& layer)
-      : layer_(layer), layout_(layer, kernels_), channels_(layer, kernels_.lanes) {
-    if (layer.table) lookup_.emplace(kernels_, layer.table);
-    if (kernels_.convolution[kQuads].dense && channels_.weights_fit_bytes()) {
-      quads_.emplace(layer, layout_, kQuads);
-    }
+  // Without dilation, a whole row of the kernel reads consecutive bytes.
+  explicit Dense(const ConvLayer& layer)
+      : layer_(layer),
+        gemm_(layer.weights, layer.stage,
+              layer.horizontal.dilation == 1 ? layer.horizontal.kernel : 1) {
+    if (layer.table) lookup_.emplace(pointwise_, layer.table);
   }
 
   void Run(const Context& context, const Images& given, void* y) const override {
@@ -47,19 +48,6 @@ class Dense final : public Convolution {
            is_plain(layer_.vertical, images.rows) && is_plain(layer_.horizontal, images.columns);
   }
 
-  // The faster packing wherever it is exact for these very codes.
-  Packing Choose(const uint8_t* x, size_t count) const {
-    if (!quads_) return kPairs;
-    const int safe = kernels_.quads_saturate ? quads_->LargestSafeCode() : 255;
-    return safe >= 255 || kernels_.largest(x, count) <= safe ? kQuads : kPairs;
-  }
-
-  const DenseWeights& WeightsFor(Packing packing) const {
-    if (packing == kQuads) return *quads_;
-    std::call_once(pairs_made_, [&] { pairs_.emplace(layer_, layout_, kPairs); });
-    return *pairs_;
-  }
-
   void RunTask(const Images& images, const Task& task, bool in_place, void* y) const {
     const Window &vertical = layer_.vertical, &horizontal = layer_.horizontal;
     const size_t inputs = layer_.inputs, outputs = layer_.outputs, columns = images.columns.output;
@@ -73,7 +61,7 @@ class Dense final : public Convolution {
       constexpr size_t kSlack = 3;
       padded = Buffer<uint8_t>({height, width, inputs}, kSlack);
       std::memset(&padded[padded.size() - kSlack], 0, kSlack);
-      CopyPadded(kernels_, layer_, images, task.image, task.first_row * vertical.stride, height,
+      CopyPadded(config_, layer_, images, task.image, task.first_row * vertical.stride, height,
                  width, padded.data());
     }
     const uint8_t* x =
@@ -92,53 +80,35 @@ class Dense final : public Convolution {
       run_starts[run] = (row * vertical.dilation * width + column * horizontal.dilation) * inputs;
     }
 
-    const Packing packing = Choose(x, height * width * inputs);
-    const ConvolutionLoops& loops = kernels_.convolution[packing];
-    const DenseWeights& weights = WeightsFor(packing);
-    const size_t panel_width = kernels_.dense_vectors * layout_.lanes;
+    const GemmRows rows{windows.data(), pixels, run_starts.data(),
+                        gemm_.PackingFor(x, height * width * inputs)};
+    const size_t panel_width = layout_.most_panel_channels;
     const Buffer<float> floats = lookup_ ? Buffer<float>() : Buffer<float>({pixels, panel_width});
-    DenseBlock block{windows.data(),
-                     pixels,
-                     run_starts.data(),
-                     layout_.runs,
-                     layout_.run_bytes,
-                     nullptr,
-                     0,
-                     0,
-                     channels_.requantization(),
-                     floats.data(),
-                     panel_width};
     for (size_t panel = task.first_part; panel < task.end_part; ++panel) {
-      const size_t vector = layout_.FirstVector(panel), first = vector * layout_.lanes;
-      block.weights = weights.From(vector);
-      block.first_channel = first;
-      block.channels = std::min(layout_.FirstVector(panel + 1) * layout_.lanes, outputs) - first;
+      const size_t first = layout_.FirstChannel(panel);
       if (lookup_) {
-        block.y = static_cast<uint8_t*>(y) + (task.image * plane + first_pixel) * outputs + first;
-        block.y_stride = outputs;
-        loops.dense(block);
+        const size_t at = (task.image * plane + first_pixel) * outputs + first;
+        gemm_.Multiply(rows, panel, static_cast<uint8_t*>(y) + at, outputs);
       } else {
-        loops.dense_to_floats(block);
+        gemm_.Multiply(rows, panel, floats.data(), panel_width);
         float* to = static_cast<float*>(y) + (task.image * outputs + first) * plane + first_pixel;
-        ToPlanes(floats.data(), panel_width, pixels, block.channels, to, plane);
+        ToPlanes(floats.data(), panel_width, pixels, layout_.Channels(panel), to, plane);
       }
     }
   }
 
-  const Kernels kernels_ = SelectKernels();
-  const Layer layer_;
-  const DenseLayout layout_;
-  const Channels channels_;
+  const ConvConfig config_ = SelectConfig<ConvConfig>();
+  const PointwiseKernels pointwise_;
+  const ConvLayer layer_;
+  const Gemm gemm_;
+  const GemmLayout& layout_ = gemm_.layout();
   // Empty for a float result.
   std::optional<Lookup> lookup_;
-  std::optional<DenseWeights> quads_;
-  mutable std::optional<DenseWeights> pairs_;
-  mutable std::once_flag pairs_made_;
 };
 
 }  // namespace
 
-std::unique_ptr<Convolution> MakeDense(const Layer& layer) {
+std::unique_ptr<Convolution> MakeDense(const ConvLayer& layer) {
   return std::make_unique<Dense>(layer);
 }
 

@@ -1,27 +1,27 @@
 // Depthwise convolution: one vector of channels at a time, over a ring of spread input rows.
+#include <cstring>
 #include <utility>
 
-#include "cpu/conv/channels.h"
+#include "cpu/conv/config.h"
 #include "cpu/conv/tasks.h"
+#include "cpu/gemm/channel_parameters.h"
 
 namespace qonnx::cpu {
 namespace {
 
 class Depthwise final : public Convolution {
  public:
-  explicit Depthwise(const Layer& layer)
+  explicit Depthwise(const ConvLayer& layer)
       : layer_(layer),
-        channels_(layer, kernels_.lanes),
-        lookup_(kernels_, layer.table),
-        packing_(kernels_.convolution[kQuads].depthwise && !kernels_.quads_saturate &&
-                         channels_.weights_fit_bytes()
-                     ? kQuads
-                     : kPairs),
+        channels_(layer.weights, layer.stage, config_.lanes),
+        lookup_(pointwise_, layer.table),
+        packing_(config_.depthwise[kQuads].convolve && channels_.weights_fit_bytes() ? kQuads
+                                                                                     : kPairs),
         per_lane_(packing_ == kQuads ? 4 : 2),
         groups_(DivideUp(layer.horizontal.kernel, per_lane_)),
         tap_count_(layer.vertical.kernel * groups_),
-        vectors_(DivideUp(layer.outputs, kernels_.lanes)),
-        weights_({vectors_, tap_count_, kernels_.lanes}) {
+        vectors_(DivideUp(layer.outputs, config_.lanes)),
+        weights_({vectors_, tap_count_, config_.lanes}) {
     Pack();
   }
 
@@ -37,23 +37,22 @@ class Depthwise final : public Convolution {
   }
 
  private:
-  // The last tap of the kernel's row that a group holds. Only the first group can be short, since
-  // what it then reads before the window exists.
+  // A row of the kernel is cut into groups of as many taps as fit a lane. This is a group's last
+  // tap. Only the first group can be short: the pixels before the window get weights of 0.
   size_t LastTap(size_t group) const {
     return layer_.horizontal.kernel - 1 - (groups_ - 1 - group) * per_lane_;
   }
 
   void Pack() {
-    const size_t lanes = kernels_.lanes, width = layer_.horizontal.kernel;
+    const size_t lanes = config_.lanes, width = layer_.horizontal.kernel;
     std::fill_n(weights_.data(), weights_.size(), 0);
     for (size_t channel = 0; channel < layer_.outputs; ++channel) {
       for (size_t tap = 0; tap < tap_count_; ++tap) {
-        const int8_t* row =
-            layer_.weights + (channel * layer_.vertical.kernel + tap / groups_) * width;
+        const size_t row = tap / groups_ * width;
         const size_t last = LastTap(tap % groups_);
         int w[4] = {};
         for (size_t back = 0; back < per_lane_ && back <= last; ++back) {
-          w[per_lane_ - 1 - back] = row[last - back] - layer_.w_zero;
+          w[per_lane_ - 1 - back] = layer_.weights.At(channel, row + last - back);
         }
         weights_[(channel / lanes * tap_count_ + tap) * lanes + channel % lanes] =
             packing_ == kQuads ? PackQuad(w) : PackPair(w[0], w[1]);
@@ -62,9 +61,9 @@ class Depthwise final : public Convolution {
   }
 
   void RunTask(const Images& images, const Task& task, uint8_t* y) const {
-    const ConvolutionLoops& loops = kernels_.convolution[packing_];
+    const DepthwiseLoops& loops = config_.depthwise[packing_];
     const Window &vertical = layer_.vertical, &horizontal = layer_.horizontal;
-    const size_t lanes = kernels_.lanes, channels = layer_.outputs;
+    const size_t lanes = config_.lanes, channels = layer_.outputs;
     const size_t height = images.rows.input, row_bytes = images.columns.input * channels;
     const size_t positions = horizontal.Reach(images.columns.output), slot_size = positions * lanes;
     // A power of two, so that finding a slot takes no division. One more holds the padding.
@@ -76,8 +75,8 @@ class Depthwise final : public Convolution {
     std::vector<uint8_t> last_row;
 
     int32_t* const padding = &ring[slots * slot_size];
-    DepthwiseInput input{nullptr,       channels, 0, 0, positions, horizontal.dilation,
-                         layer_.x_zero, padding};
+    DepthwiseInput input{
+        nullptr, channels, 0, 0, positions, horizontal.dilation, layer_.stage.x_zero, padding};
     loops.spread(input);
     input.before = images.columns.before, input.width = images.columns.input;
     DepthwiseOutput output{taps.data(),
@@ -125,14 +124,15 @@ class Depthwise final : public Convolution {
           }
         }
         output.y = y + (task.image * images.rows.output + row) * output.width * channels;
-        loops.depthwise(output);
+        loops.convolve(output);
       }
     }
   }
 
-  const Kernels kernels_ = SelectKernels();
-  const Layer layer_;
-  const Channels channels_;
+  const ConvConfig config_ = SelectConfig<ConvConfig>();
+  const PointwiseKernels pointwise_;
+  const ConvLayer layer_;
+  const ChannelParameters channels_;
   const Lookup lookup_;
   const Packing packing_;
   const size_t per_lane_, groups_, tap_count_, vectors_;
@@ -141,7 +141,7 @@ class Depthwise final : public Convolution {
 
 }  // namespace
 
-std::unique_ptr<Convolution> MakeDepthwise(const Layer& layer) {
+std::unique_ptr<Convolution> MakeDepthwise(const ConvLayer& layer) {
   return std::make_unique<Depthwise>(layer);
 }
 

@@ -1,10 +1,11 @@
 // Copies between the layouts that a dense convolution takes and gives.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 
-#include "cpu/conv/convolution.h"
-#include "cpu/kernels.h"
+#include "convolution.h"
+#include "cpu/conv/config.h"
 
 namespace qonnx::cpu {
 
@@ -16,7 +17,7 @@ inline void Interleave(const uint8_t* from, size_t plane, size_t pixels, uint8_t
 }
 
 // Writes `rows` rows of `width` pixels of a padded image, with the channels last.
-inline void CopyPadded(const Kernels& kernels, const Layer& layer, const Images& images,
+inline void CopyPadded(const ConvConfig& config, const ConvLayer& layer, const Images& images,
                        size_t image, size_t first_row, size_t rows, size_t width, uint8_t* to) {
   const size_t channels = layer.inputs, plane = images.rows.input * images.columns.input;
   const size_t before = std::min(images.columns.before, width);
@@ -25,17 +26,18 @@ inline void CopyPadded(const Kernels& kernels, const Layer& layer, const Images&
   for (size_t i = 0; i < rows; ++i, to += width * channels) {
     const size_t row = first_row + i - images.rows.before;  // Wraps round above the image.
     if (row >= images.rows.input) {
-      std::memset(to, layer.x_zero, width * channels);
+      std::memset(to, layer.stage.x_zero, width * channels);
       continue;
     }
     uint8_t* inside = to + before * channels;
-    std::memset(to, layer.x_zero, before * channels);
-    std::memset(inside + pixels * channels, layer.x_zero, (width - before - pixels) * channels);
+    std::memset(to, layer.stage.x_zero, before * channels);
+    std::memset(inside + pixels * channels, layer.stage.x_zero,
+                (width - before - pixels) * channels);
     const size_t first = row * images.columns.input;
     if (!layer.channels_first || channels == 1) {
       std::memcpy(inside, from + first * channels, pixels * channels);
     } else if (channels == 3) {
-      kernels.interleave(from + first, plane, pixels, inside);
+      config.interleave(from + first, plane, pixels, inside);
     } else {
       Interleave(from + first, plane, pixels, inside, channels);
     }

@@ -1,15 +1,15 @@
 // Cuts a convolution into tasks: runs of output rows, and if those are few, ranges of channels too.
 #pragma once
 
-#include "cpu/conv/buffer.h"
-#include "cpu/conv/convolution.h"
-#include "cpu/lookup.h"
+#include "cpu/buffer.h"
+#include "cpu/conv/conv.h"
+#include "cpu/pointwise/lookup.h"
 
 namespace qonnx::cpu {
 
 struct Task {
   size_t image, first_row, rows;
-  // In the convolution's own unit of channels.
+  // A part is a group of output channels: a GEMM's panel, or a depthwise layer's vector.
   size_t first_part, end_part;
 };
 
@@ -45,7 +45,7 @@ void RunTasks(const Context& context, const Images& images, const TaskPlan& plan
   if (lookup && splits > 1) (*lookup)(codes, codes, images.count * height * width * channels);
 }
 
-// About `wanted` rows, such that the tasks of an image are alike.
+// About `wanted` rows, such that an image's tasks are of nearly equal size.
 inline size_t EvenRows(size_t height, size_t wanted) {
   return DivideUp(height, DivideUp(height, std::max<size_t>(wanted, 1)));
 }

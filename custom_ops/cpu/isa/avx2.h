@@ -1,9 +1,12 @@
+// The vector primitives for AVX2, with or without AVX-VNNI. portable.h says what each does.
 #pragma once
 
 #include <immintrin.h>
 
+#include "arithmetic.h"
+#include "cpu/isa/instruction_set.h"
+#include "cpu/isa/packing.h"
 #include "cpu/isa/partial.h"
-#include "cpu/loops/all.h"
 
 namespace qonnx::cpu {
 namespace {
@@ -15,24 +18,27 @@ struct Floats {
   explicit Floats(float value) : lanes(_mm256_set1_ps(value)) {}
 };
 
-Floats operator+(Floats a, Floats b) { return _mm256_add_ps(a.lanes, b.lanes); }
-Floats operator-(Floats a, Floats b) { return _mm256_sub_ps(a.lanes, b.lanes); }
-Floats operator*(Floats a, Floats b) { return _mm256_mul_ps(a.lanes, b.lanes); }
-Floats operator/(Floats a, Floats b) { return _mm256_div_ps(a.lanes, b.lanes); }
-Floats Fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a.lanes, b.lanes, c.lanes); }
-Floats Max(Floats a, Floats b) { return _mm256_max_ps(a.lanes, b.lanes); }
-Floats Min(Floats a, Floats b) { return _mm256_min_ps(a.lanes, b.lanes); }
-Floats Truncate(Floats a) {
+inline Floats operator+(Floats a, Floats b) { return _mm256_add_ps(a.lanes, b.lanes); }
+inline Floats operator-(Floats a, Floats b) { return _mm256_sub_ps(a.lanes, b.lanes); }
+inline Floats operator*(Floats a, Floats b) { return _mm256_mul_ps(a.lanes, b.lanes); }
+inline Floats operator/(Floats a, Floats b) { return _mm256_div_ps(a.lanes, b.lanes); }
+inline Floats Fma(Floats a, Floats b, Floats c) {
+  return _mm256_fmadd_ps(a.lanes, b.lanes, c.lanes);
+}
+inline Floats Max(Floats a, Floats b) { return _mm256_max_ps(a.lanes, b.lanes); }
+inline Floats Min(Floats a, Floats b) { return _mm256_min_ps(a.lanes, b.lanes); }
+inline Floats Truncate(Floats a) {
   return _mm256_round_ps(a.lanes, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC);
 }
 
 template <bool kVnni>
 struct Avx2 : PartialAccess {
+  static constexpr Target kTarget = kVnni ? Target::kAvxVnni : Target::kAvx2;
   using F = Floats;
   using I = __m256i;
-  static constexpr size_t kWidth = 8, kDenseVectors = 2;
+  static constexpr size_t kWidth = 8, kTileVectors = 2;
   static constexpr bool kHasQuads = true, kQuadsSaturate = !kVnni;
-  static constexpr size_t DenseRows(size_t vectors, Packing packing) {
+  static constexpr size_t TileRows(size_t vectors, Packing packing) {
     return vectors == 1 ? 8 : kVnni && packing == kQuads ? 6 : 4;
   }
 

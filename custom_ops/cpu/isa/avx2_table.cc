@@ -3,7 +3,8 @@
 
 #include <cstring>
 
-#include "cpu/kernels.h"
+#include "arithmetic.h"
+#include "cpu/isa/instruction_set.h"
 
 namespace qonnx::cpu {
 namespace {

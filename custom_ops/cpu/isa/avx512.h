@@ -1,8 +1,11 @@
+// The vector primitives for AVX-512, with or without VNNI. portable.h says what each does.
 #pragma once
 
 #include <immintrin.h>
 
-#include "cpu/loops/all.h"
+#include "arithmetic.h"
+#include "cpu/isa/instruction_set.h"
+#include "cpu/isa/packing.h"
 
 namespace qonnx::cpu {
 namespace {
@@ -14,25 +17,28 @@ struct Floats {
   explicit Floats(float value) : lanes(_mm512_set1_ps(value)) {}
 };
 
-Floats operator+(Floats a, Floats b) { return _mm512_add_ps(a.lanes, b.lanes); }
-Floats operator-(Floats a, Floats b) { return _mm512_sub_ps(a.lanes, b.lanes); }
-Floats operator*(Floats a, Floats b) { return _mm512_mul_ps(a.lanes, b.lanes); }
-Floats operator/(Floats a, Floats b) { return _mm512_div_ps(a.lanes, b.lanes); }
-Floats Fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a.lanes, b.lanes, c.lanes); }
-Floats Max(Floats a, Floats b) { return _mm512_max_ps(a.lanes, b.lanes); }
-Floats Min(Floats a, Floats b) { return _mm512_min_ps(a.lanes, b.lanes); }
-Floats Truncate(Floats a) {
+inline Floats operator+(Floats a, Floats b) { return _mm512_add_ps(a.lanes, b.lanes); }
+inline Floats operator-(Floats a, Floats b) { return _mm512_sub_ps(a.lanes, b.lanes); }
+inline Floats operator*(Floats a, Floats b) { return _mm512_mul_ps(a.lanes, b.lanes); }
+inline Floats operator/(Floats a, Floats b) { return _mm512_div_ps(a.lanes, b.lanes); }
+inline Floats Fma(Floats a, Floats b, Floats c) {
+  return _mm512_fmadd_ps(a.lanes, b.lanes, c.lanes);
+}
+inline Floats Max(Floats a, Floats b) { return _mm512_max_ps(a.lanes, b.lanes); }
+inline Floats Min(Floats a, Floats b) { return _mm512_min_ps(a.lanes, b.lanes); }
+inline Floats Truncate(Floats a) {
   return _mm512_roundscale_ps(a.lanes, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC);
 }
 
-// The sums are updated in assembly: from intrinsics, GCC copies each one at every step.
+// The accumulators are updated in assembly: from intrinsics, GCC copies each one at every step.
 template <bool kVnni>
 struct Avx512 {
+  static constexpr Target kTarget = kVnni ? Target::kAvx512Vnni : Target::kAvx512;
   using F = Floats;
   using I = __m512i;
-  static constexpr size_t kWidth = 16, kDenseVectors = 4;
+  static constexpr size_t kWidth = 16, kTileVectors = 4;
   static constexpr bool kHasQuads = true, kQuadsSaturate = !kVnni;
-  static constexpr size_t DenseRows(size_t vectors, Packing packing) {
+  static constexpr size_t TileRows(size_t vectors, Packing packing) {
     return packing == kPairs ? (vectors > 2 ? 4 : 8) : vectors > 3 ? 6 : 8;
   }
 

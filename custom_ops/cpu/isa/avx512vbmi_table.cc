@@ -1,5 +1,5 @@
 #include "cpu/isa/avx512_bytes.h"
-#include "cpu/kernels.h"
+#include "cpu/isa/instruction_set.h"
 
 namespace qonnx::cpu {
 

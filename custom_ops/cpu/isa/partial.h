@@ -24,7 +24,7 @@ struct PartialAccess {
   }
 
  private:
-  // Apart, so that a whole vector never needs an address.
+  // Out of line, so that on the usual path the vector stays in a register.
   template <typename Vector>
   __attribute__((noinline, cold)) static Vector ReadPart(const void* from, size_t bytes) {
     Vector vector{};

@@ -1,6 +1,8 @@
 """The shared library that holds our onnxruntime kernels."""
 
 import ctypes
+import json
+from dataclasses import dataclass
 from pathlib import Path
 
 import onnxruntime as ort
@@ -47,9 +49,24 @@ def cuda_obstacle(gpu: int) -> str:
     return text.value.decode(errors="replace")
 
 
-def instruction_set() -> str:
-    """The instruction set that kernels created now will use."""
+@dataclass(frozen=True)
+class CpuSupport:
+    """What kernels that are created now will use on this CPU."""
+
+    instruction_set: str
+    # Whether the kernels that replace onnxruntime's own are known to be faster.
+    is_tuned: bool
+    has_vnni: bool
+    # Each name that QONNX_ISA accepts here.
+    runnable: list[str]
+
+
+def cpu_support() -> CpuSupport:
     text = ctypes.create_string_buffer(512)
-    if _library().QonnxInstructionSet(text, ctypes.c_size_t(len(text))):
+    if _library().QonnxCpuSupport(text, ctypes.c_size_t(len(text))):
         raise QonnxError(text.value.decode(errors="replace"))
-    return text.value.decode()
+    return CpuSupport(**json.loads(text.value))
+
+
+def instruction_set() -> str:
+    return cpu_support().instruction_set

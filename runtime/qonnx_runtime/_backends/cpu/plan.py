@@ -7,7 +7,7 @@ from qonnx_runtime._backends.cpu import signed_weights
 from qonnx_runtime._backends.cpu.convolutions import substitute_convolutions
 from qonnx_runtime._backends.cpu.means import substitute_means
 from qonnx_runtime._backends.cpu.transformers import substitute_transformer_steps
-from qonnx_runtime._backends.library import instruction_set
+from qonnx_runtime._backends.library import cpu_support
 from qonnx_runtime._backends.rewrites.code_arithmetic import substitute_code_arithmetic
 from qonnx_runtime._backends.rewrites.plan import (
     Rewritten,
@@ -17,10 +17,6 @@ from qonnx_runtime._backends.rewrites.plan import (
     substitute_pointwise,
 )
 from qonnx_runtime._stock import optimize
-
-# Plain C++ loses to onnxruntime's assembly, and NEON has never been timed against it.
-_UNTUNED = ("portable", "neon")
-_WITHOUT_VNNI = ("avx2", "avx512")
 
 
 def rewrite_for_cpu(
@@ -37,9 +33,9 @@ def rewrite_for_cpu(
     else:
         signed = signed_weights.sign_weights(model.graph)
     substitute_pointwise(model)
-    if (name := instruction_set()) not in _UNTUNED:
+    if (support := cpu_support()).is_tuned:
         substitute_code_arithmetic(model, must_match=True)
-        substitute_convolutions(model.graph, has_vnni=name not in _WITHOUT_VNNI)
+        substitute_convolutions(model.graph, has_vnni=support.has_vnni)
         substitute_means(model.graph)
         substitute_transformer_steps(model.graph)
     kernels = finish(model)

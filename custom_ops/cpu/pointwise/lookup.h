@@ -2,15 +2,22 @@
 #pragma once
 
 #include <algorithm>
-#include <cstring>
 
-#include "cpu/kernels.h"
+#include "cpu/isa/instruction_set.h"
+#include "cpu/pointwise/config.h"
 
 namespace qonnx::cpu {
 
+// An op selects these once, when it is created.
+struct PointwiseKernels : PointwiseConfig {
+  TableLoop* table = SelectInstructionSet().table;
+
+  PointwiseKernels() : PointwiseConfig(SelectConfig<PointwiseConfig>()) {}
+};
+
 class Lookup {
  public:
-  Lookup(const Kernels& kernels, const uint8_t* table) : kernels_(kernels), table_(table) {
+  Lookup(const PointwiseKernels& kernels, const uint8_t* table) : kernels_(kernels), table_(table) {
     const uint8_t least = table[0], most = table[255];
     uint8_t code = 0, differences = 0;
     for (int i = 0; i < 256; ++i, ++code) {
@@ -27,7 +34,7 @@ class Lookup {
   }
 
  private:
-  const Kernels& kernels_;
+  const PointwiseKernels& kernels_;
   const uint8_t* table_;
   bool only_clamps_;
 };

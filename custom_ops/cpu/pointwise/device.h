@@ -4,8 +4,7 @@
 #include <type_traits>
 
 #include "abi/context.h"
-#include "cpu/kernels.h"
-#include "cpu/lookup.h"
+#include "cpu/pointwise/lookup.h"
 #include "half.h"
 
 namespace qonnx::cpu {
@@ -77,7 +76,7 @@ class Device {
     }
   }
 
-  Kernels kernels_ = SelectKernels();
+  PointwiseKernels kernels_;
 };
 
 }  // namespace qonnx::cpu

@@ -1,7 +1,8 @@
-// From one vector of a convolution's sums to its results.
+// From one vector of int32 accumulators to codes or floats.
 #pragma once
 
-#include "cpu/kernels.h"
+#include "arithmetic.h"
+#include "cpu/gemm/config.h"
 
 namespace qonnx::cpu {
 

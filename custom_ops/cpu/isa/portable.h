@@ -1,19 +1,27 @@
 // Plain C++ with one lane, which also defines what every other Isa computes.
+#pragma once
+
 #include <cmath>
 #include <cstring>
 
-#include "cpu/loops/all.h"
+#include "arithmetic.h"
+#include "cpu/isa/instruction_set.h"
+#include "cpu/isa/packing.h"
 
 namespace qonnx::cpu {
 namespace {
 
 struct Portable {
+  static constexpr Target kTarget = Target::kPortable;
   using F = float;
   // 32-bit lanes that wrap round, which also serve as four bytes each.
   using I = uint32_t;
-  static constexpr size_t kWidth = 1, kDenseVectors = 4;
-  static constexpr bool kHasQuads = false;
-  static constexpr size_t DenseRows(size_t, Packing) { return 2; }
+  static constexpr size_t kWidth = 1;
+  // Whether there is AddQuads, a dot product of four bytes, and whether it passes through int16.
+  static constexpr bool kHasQuads = false, kQuadsSaturate = false;
+  // The tile of a GEMM's accumulators that fits the registers: vectors of channels, by rows.
+  static constexpr size_t kTileVectors = 4;
+  static constexpr size_t TileRows(size_t, Packing) { return 2; }
 
   // Each `count` says how many lanes, or bytes, to touch.
   static F Load(const float* from, size_t) { return *from; }
@@ -45,26 +53,22 @@ struct Portable {
 
   static I EvenBytes(I bytes) { return bytes & 0x00ff00ff; }
   static I OddBytes(I bytes) { return EvenBytes(bytes >> 8); }
+  // To each lane, the dot product of its two 16-bit values in `a` and in `b`.
   static I AddPairs(I sums, I a, I b) {
     const auto product = [&](int shift) { return int16_t(a >> shift) * int16_t(b >> shift); };
     return sums + product(0) + product(16);
   }
+  // One byte to each lane, shifted left.
   template <int kShift>
   static I Widen(const uint8_t* from) {
     return I{*from} << kShift;
   }
+  // Drops each lane's lowest bits, to make room for `top`.
   template <int kBits>
   static I ShiftIn(I lanes, I top) {
     return lanes >> kBits | top;
   }
 };
 
-void Table(const uint8_t* x, uint8_t* y, size_t count, const uint8_t* table) {
-  for (size_t i = 0; i < count; ++i) y[i] = table[x[i]];
-}
-
 }  // namespace
-
-Kernels PortableKernels() { return KernelsFor<Portable>("portable", Table); }
-
 }  // namespace qonnx::cpu

@@ -1,8 +1,9 @@
 // Products and sums of codes, in blocks that pass through every step while they are in the cache.
+#include <cstring>
 #include <numeric>
 #include <utility>
 
-#include "cpu/device.h"
+#include "cpu/pointwise/device.h"
 
 namespace qonnx::cpu {
 namespace {
@@ -13,7 +14,7 @@ constexpr size_t kLeastTabulated = 1 << 10;
 
 class Steps {
  public:
-  Steps(const Kernels& kernels, const ArithmeticJob& job)
+  Steps(const PointwiseKernels& kernels, const ArithmeticJob& job)
       : kernels_(kernels),
         job_(job),
         gate_(kernels, job.gate ? job.gate : job.table),
@@ -39,7 +40,7 @@ class Steps {
     kernels_.add(job_.is_swapped ? b : a, job_.is_swapped ? a : b, y, count, job_.sum);
   }
 
-  const Kernels& kernels_;
+  const PointwiseKernels& kernels_;
   const ArithmeticJob& job_;
   Lookup gate_, table_;
 };
@@ -67,7 +68,8 @@ class Operand {
   size_t size_ = 0;
 };
 
-// The operand that alone varies along a long row, or -1.
+// If one operand alone varies along a long row, the result is a table of its codes: that operand's
+// index, or else -1.
 int Tabulated(const ArithmeticJob& job) {
   int varying = 0, last = -1;
   for (int i = 0; i < job.OperandCount(); ++i) {

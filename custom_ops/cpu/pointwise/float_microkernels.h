@@ -1,10 +1,10 @@
-// The loops on floats.
+// The pointwise loops on floats.
 #pragma once
 
 #include <type_traits>
 
 #include "arithmetic.h"
-#include "cpu/kernels.h"
+#include "cpu/pointwise/config.h"
 
 namespace qonnx::cpu {
 

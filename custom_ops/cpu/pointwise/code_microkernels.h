@@ -1,7 +1,7 @@
 // The pointwise loops on uint8 codes. An output may be one of the inputs.
 #pragma once
 
-#include "cpu/kernels.h"
+#include "cpu/pointwise/config.h"
 
 namespace qonnx::cpu {
 
@@ -55,25 +55,12 @@ struct CodeLoops {
     }
   }
 
-  // The compiler vectorizes the rest.
-  static void Interleave(const uint8_t* __restrict x, size_t plane, size_t pixels,
-                         uint8_t* __restrict y) {
-    for (size_t i = 0; i < pixels; ++i) {
-      y[3 * i] = x[i], y[3 * i + 1] = x[plane + i], y[3 * i + 2] = x[2 * plane + i];
-    }
-  }
-
+  // The compiler vectorizes it.
   static void Clamp(const uint8_t* x, uint8_t* y, size_t count, uint8_t least, uint8_t most) {
     for (size_t i = 0; i < count; ++i) {
       const uint8_t raised = x[i] < least ? least : x[i];
       y[i] = raised > most ? most : raised;
     }
-  }
-
-  static uint8_t Largest(const uint8_t* x, size_t count) {
-    uint8_t largest = 0;
-    for (size_t i = 0; i < count; ++i) largest = x[i] > largest ? x[i] : largest;
-    return largest;
   }
 };
 

@@ -1,7 +1,12 @@
+// The vector primitives for Arm's NEON. portable.h says what each does.
+#pragma once
+
 #include <arm_neon.h>
 
+#include "arithmetic.h"
+#include "cpu/isa/instruction_set.h"
+#include "cpu/isa/packing.h"
 #include "cpu/isa/partial.h"
-#include "cpu/loops/all.h"
 
 namespace qonnx::cpu {
 namespace {
@@ -13,22 +18,27 @@ struct Floats {
   explicit Floats(float value) : lanes(vdupq_n_f32(value)) {}
 };
 
-Floats operator+(Floats a, Floats b) { return vaddq_f32(a.lanes, b.lanes); }
-Floats operator-(Floats a, Floats b) { return vsubq_f32(a.lanes, b.lanes); }
-Floats operator*(Floats a, Floats b) { return vmulq_f32(a.lanes, b.lanes); }
-Floats operator/(Floats a, Floats b) { return vdivq_f32(a.lanes, b.lanes); }
-Floats Fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c.lanes, a.lanes, b.lanes); }
+inline Floats operator+(Floats a, Floats b) { return vaddq_f32(a.lanes, b.lanes); }
+inline Floats operator-(Floats a, Floats b) { return vsubq_f32(a.lanes, b.lanes); }
+inline Floats operator*(Floats a, Floats b) { return vmulq_f32(a.lanes, b.lanes); }
+inline Floats operator/(Floats a, Floats b) { return vdivq_f32(a.lanes, b.lanes); }
+inline Floats Fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c.lanes, a.lanes, b.lanes); }
 // Arm's own maximum and minimum treat NaN and signed zeros otherwise.
-Floats Max(Floats a, Floats b) { return vbslq_f32(vcgtq_f32(a.lanes, b.lanes), a.lanes, b.lanes); }
-Floats Min(Floats a, Floats b) { return vbslq_f32(vcltq_f32(a.lanes, b.lanes), a.lanes, b.lanes); }
-Floats Truncate(Floats a) { return vrndq_f32(a.lanes); }
+inline Floats Max(Floats a, Floats b) {
+  return vbslq_f32(vcgtq_f32(a.lanes, b.lanes), a.lanes, b.lanes);
+}
+inline Floats Min(Floats a, Floats b) {
+  return vbslq_f32(vcltq_f32(a.lanes, b.lanes), a.lanes, b.lanes);
+}
+inline Floats Truncate(Floats a) { return vrndq_f32(a.lanes); }
 
 struct Neon : PartialAccess {
+  static constexpr Target kTarget = Target::kNeon;
   using F = Floats;
   using I = uint32x4_t;
-  static constexpr size_t kWidth = 4, kDenseVectors = 4;
-  static constexpr bool kHasQuads = false;
-  static constexpr size_t DenseRows(size_t, Packing) { return 4; }
+  static constexpr size_t kWidth = 4, kTileVectors = 4;
+  static constexpr bool kHasQuads = false, kQuadsSaturate = false;
+  static constexpr size_t TileRows(size_t, Packing) { return 4; }
 
   static QONNX_INLINE int32x4_t Signed(I value) { return vreinterpretq_s32_u32(value); }
   static QONNX_INLINE F Load(const float* from, size_t count) {
@@ -89,22 +99,5 @@ struct Neon : PartialAccess {
   }
 };
 
-// One instruction looks up 64 entries, and keeps the lanes whose index is out of range.
-void Table(const uint8_t* x, uint8_t* y, size_t count, const uint8_t* table) {
-  const uint8x16x4_t a = vld1q_u8_x4(table), b = vld1q_u8_x4(table + 64);
-  const uint8x16x4_t c = vld1q_u8_x4(table + 128), d = vld1q_u8_x4(table + 192);
-  size_t i = 0;
-  for (; i + 16 <= count; i += 16) {
-    const uint8x16_t codes = vld1q_u8(x + i);
-    const auto past = [&](uint8_t first) { return vsubq_u8(codes, vdupq_n_u8(first)); };
-    const uint8x16_t lower = vqtbx4q_u8(vqtbl4q_u8(a, codes), b, past(64));
-    vst1q_u8(y + i, vqtbx4q_u8(vqtbx4q_u8(lower, c, past(128)), d, past(192)));
-  }
-  for (; i < count; ++i) y[i] = table[x[i]];
-}
-
 }  // namespace
-
-Kernels NeonKernels() { return KernelsFor<Neon>("neon", Table); }
-
 }  // namespace qonnx::cpu

@@ -2,12 +2,13 @@
 // pixels of one channel; one instruction then takes two or four taps of any kernel.
 #pragma once
 
-#include "cpu/loops/requantize.h"
+#include "cpu/conv/config.h"
+#include "cpu/gemm/requantizer.h"
 
 namespace qonnx::cpu {
 
 template <typename Isa, Packing kPacking>
-class DepthwiseLoops {
+class DepthwiseMicrokernel {
   using I = typename Isa::I;
   static constexpr size_t kWidth = Isa::kWidth;
   static constexpr size_t kTaps = kPacking == kQuads ? 4 : 2;
@@ -45,7 +46,7 @@ class DepthwiseLoops {
  private:
   static QONNX_INLINE void Pixels(const DepthwiseOutput& row, size_t stride,
                                   const Requantizer<Isa, uint8_t>& requantizer) {
-    // Enough sums to hide the latency, and it divides the widths of nets for 224 pixels.
+    // Enough accumulators to hide the latency. It also divides the usual widths, 224 down to 7.
     constexpr size_t kRun = 7;
     size_t pixel = 0;
     for (; pixel + kRun <= row.width; pixel += kRun) Tile<kRun>(row, stride, pixel, requantizer);

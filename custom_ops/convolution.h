@@ -1,0 +1,40 @@
+// A convolution, as its op hands it to a device.
+#pragma once
+
+#include "matrix.h"
+
+namespace qonnx {
+
+// The kernel along one axis, and the padding before and after the image.
+struct Window {
+  size_t kernel, stride, dilation, before, after;
+
+  size_t Span() const { return (kernel - 1) * dilation + 1; }
+  // How much of the padded input so many outputs read.
+  size_t Reach(size_t outputs) const { return (outputs - 1) * stride + Span(); }
+};
+
+// Its arrays outlive the convolution.
+struct ConvLayer {
+  size_t inputs, outputs;
+  bool is_depthwise, channels_first;
+  Window vertical, horizontal;
+  // A depthwise layer's have one input channel.
+  WeightMatrix weights;
+  OutputStage stage;
+  // Applied to the resulting codes. Null for a float result.
+  const uint8_t* table;
+};
+
+// One axis of the images: its size, the padding before it, and the output's size.
+struct Extent {
+  size_t input, before, output;
+};
+
+struct Images {
+  const uint8_t* data;
+  size_t count;
+  Extent rows, columns;
+};
+
+}  // namespace qonnx

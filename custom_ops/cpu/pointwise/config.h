@@ -1,0 +1,33 @@
+// The pointwise microkernels of one instruction set. Each runs on one thread.
+#pragma once
+
+#include "jobs.h"
+
+namespace qonnx::cpu {
+
+using FloatLoop = void(const float* x, float* y, size_t count);
+// The parameters hold one value for the whole run, or one for each element if `per_element`.
+template <typename Output>
+using PactLoop = void(const float* x, Output* y, size_t count, const PactParameters&,
+                      bool per_element);
+template <typename Parameters>
+using CodeLoop = void(const uint8_t* a, const uint8_t* b, uint8_t* y, size_t count,
+                      const Parameters&);
+
+struct PointwiseConfig {
+  FloatLoop* hard_sigmoid;
+  FloatLoop* hard_swish;
+  PactLoop<float>* pact;
+  PactLoop<uint8_t>* pact_codes;
+  void (*scaled_codes)(const float* x, const float* factors, uint8_t* y, size_t count, float step,
+                       int32_t zero);
+
+  void (*clamp)(const uint8_t* x, uint8_t* y, size_t count, uint8_t least, uint8_t most);
+  CodeLoop<Product>* multiply;
+  CodeLoop<Sum>* add;
+  // For each channel, the sum of its dequantized codes, taken pixel by pixel.
+  void (*sum_pixels)(const uint8_t* x, size_t pixels, size_t stride, size_t channels, float zero,
+                     float scale, float* sums);
+};
+
+}  // namespace qonnx::cpu

@@ -1,0 +1,24 @@
+#include "cpu/isa/target.h"
+#include "cpu/pointwise/code_microkernels.h"
+#include "cpu/pointwise/float_microkernels.h"
+
+namespace qonnx::cpu {
+
+template <>
+PointwiseConfig ConfigFor<PointwiseConfig, kCompiledTarget>() {
+  using OnFloats = FloatLoops<TargetIsa>;
+  using OnCodes = CodeLoops<TargetIsa>;
+  PointwiseConfig config{};
+  config.hard_sigmoid = OnFloats::HardSigmoidLoop;
+  config.hard_swish = OnFloats::HardSwishLoop;
+  config.pact = OnFloats::Pact<float>;
+  config.pact_codes = OnFloats::Pact<uint8_t>;
+  config.scaled_codes = OnFloats::ScaledCodes;
+  config.clamp = OnCodes::Clamp;
+  config.multiply = OnCodes::Apply<Product>;
+  config.add = OnCodes::Apply<Sum>;
+  config.sum_pixels = OnCodes::SumPixels;
+  return config;
+}
+
+}  // namespace qonnx::cpu
