@@ -58,7 +58,7 @@ def plan_fusion(
             return None
         weight.make_room_for(bias, input_scale)
     fine = np.abs(weight.scale) * input_scale + 0 * bias
-    # One unit of a finer bias then sends all ties the way that the model does.
+    # The least change of a finer bias then sends all ties the way that the model does.
     nudge = np.where(has_ties & (fine < accumulator_scale), fine, 0)
     biases = np.stack([bias, bias + nudge, bias - nudge] if nudge.any() else [bias])
     moved = _moved(layer.bias, accumulator_scale, np.rint(biases / fine) * fine, target)

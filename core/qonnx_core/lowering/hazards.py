@@ -1,4 +1,4 @@
-"""The places where onnxruntime's default optimizer would change a plain Q's results."""
+"""The places where onnxruntime's default optimizer would change a standard Q's results."""
 
 import onnx_ir as ir
 

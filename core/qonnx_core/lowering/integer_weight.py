@@ -113,7 +113,7 @@ class IntegerWeight:
             self.scale = np.where(vanishes, 2.0**-100, self.scale)
 
     def saturates(self, max_code: int) -> bool:
-        """Whether two products with input codes up to `top` can overflow 16 bits."""
+        """Whether two products with input codes up to `max_code` can overflow 16 bits."""
         return max_code * int(self._largest_pairs().max()) > INT16_MAX
 
     def refine(self, max_code: int) -> None:

@@ -107,7 +107,7 @@ class FunctionCall:
 
 @dataclass(frozen=True)
 class Dynamic:
-    """A quantizer that fits the range of its last input to the codes up to `top`."""
+    """A quantizer that fits the range of its last input to the codes up to `max_code`."""
 
     name: str
     max_code: int

@@ -10,9 +10,9 @@ from qonnx_core.scheme.term import Term
 
 @dataclass(frozen=True)
 class StepFunction:
-    """Each array has a row for each channel. A row with fewer stairs repeats its last one."""
+    """Arrays with a row for each channel. A row with fewer steps repeats its last one."""
 
-    first: np.ndarray  # the least input of each stair
+    first: np.ndarray  # the least input of each step
     last: np.ndarray
     value: np.ndarray
 

@@ -7,7 +7,10 @@ from types import FrameType
 
 import torch
 
-_LIBRARIES = tuple(f"{Path(file).parent}{os.sep}" for file in (torch.__file__, __file__))
+import qonnx_core
+
+_PACKAGES = Path(torch.__file__).parent, Path(__file__).parents[1], Path(qonnx_core.__file__).parent
+_LIBRARIES = tuple(f"{folder}{os.sep}" for folder in _PACKAGES)
 # The code that torch.fx writes for a graph.
 _GENERATED = "<eval_with_key>"
 

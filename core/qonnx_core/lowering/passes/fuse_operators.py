@@ -1,4 +1,4 @@
-"""Let a plain Q follow a sum, a pool or the like of quantized values, so that it runs on codes.
+"""Let a standard Q follow a sum or a pool of quantized values, so that it runs on codes.
 
 PyTorch's quantizers multiply by the scale's reciprocal, where Q divides. The two part only on
 rounding ties, so the exact form is kept where ties are common, as with scales in a simple ratio.
@@ -78,7 +78,7 @@ def _keep_codes(
     if levels is None or not before.has_zero_point or grid.zero_point != -placeholder.grid.qmin:
         return
     own = placeholder.exact_levels()
-    # onnxruntime merges two plain Q/DQ pairs.
+    # onnxruntime merges two standard Q/DQ pairs.
     if own is None or len(own) != len(levels) or np.allclose(own, levels, 1e-5, 0):
         return
     if (placeholder.codes(levels) == np.arange(len(levels))).all():
