@@ -38,9 +38,9 @@ def private_copy(model: Model, copies: dict[int, Any] | None = None) -> Model:
     }
     try:
         with torch.inference_mode(False):
-            twin = copy.deepcopy(model, memo)
-            _restore_hooks(model, twin, memo)
-            return twin
+            clone = copy.deepcopy(model, memo)
+            _restore_hooks(model, clone, memo)
+            return clone
     except Exception as error:
         raise QonnxError(
             f"The model cannot be copied ({brief(error)}). Remove the attribute that "
@@ -95,9 +95,9 @@ def moved_to_cpu(model: Model) -> Model:
     return model
 
 
-def _restore_hooks(model: nn.Module, twin: nn.Module, memo: dict[int, Any]) -> None:
+def _restore_hooks(model: nn.Module, clone: nn.Module, memo: dict[int, Any]) -> None:
     """Converted convolutions and graph modules copy themselves without their hooks."""
-    copies = dict(twin.named_modules())
+    copies = dict(clone.named_modules())
     for path, module in model.named_modules():
         other = copies.get(path, module)
         hooks = [name for name in vars(module) if name.startswith("_forward_") and "hooks" in name]

@@ -25,9 +25,9 @@ from qonnx_core.scheme.quantizers import ActivationQuantizer, Quantizer, WeightQ
 from qonnx_torch._export.capture.aliases import Aliases
 from qonnx_torch._export.capture.placeholder import PLACEHOLDER
 from qonnx_torch._export.capture.provenance import Provenance
-from qonnx_torch._export.frontends.decompositions import DECOMPOSITIONS, DEQUANTIZE
 from qonnx_torch._export.frontends.known_grids import known_weight
 from qonnx_torch._export.frontends.own_grids import GRID_OF
+from qonnx_torch._export.frontends.registry import Frontends
 from qonnx_torch._layers.functional import pact
 from qonnx_torch._support.module_scope import ModuleScope, current_line
 from qonnx_torch._support.stack import is_users
@@ -47,7 +47,7 @@ _GET_DATA, _SET_DATA = Tensor.data.__get__, Tensor.data.__set__  # type: ignore[
 
 
 class CaptureMode(TorchFunctionMode):
-    def __init__(self, model: nn.Module, scope: ModuleScope) -> None:
+    def __init__(self, model: nn.Module, scope: ModuleScope, frontends: Frontends) -> None:
         super().__init__()
         self.quantizers: list[Quantizer] = []
         self.names = Names()
@@ -55,9 +55,9 @@ class CaptureMode(TorchFunctionMode):
         self.constant_names: dict[int, str] = {}
         # Likewise the user's line that rounded it, for each that was rounded on its way.
         self.rounded_constants: dict[int, str] = {}
-        self._provenance, self._aliases = Provenance(), Aliases()
+        self._provenance, self._aliases = Provenance(frontends.decompositions), Aliases()
         self._is_tracing = False
-        self._scope = scope
+        self._scope, self._frontends = scope, frontends
         self._state_names = {
             id(t): n for n, t in (*model.named_buffers(), *model.named_parameters())
         }
@@ -65,7 +65,6 @@ class CaptureMode(TorchFunctionMode):
         self._snapshots, self._weights = WeakTensorKeyDictionary(), WeakTensorKeyDictionary()
         # Held so that their addresses are not used again.
         self._named: list[Tensor] = []
-        self._dequantized: dict[tuple[Any, ...], tuple[Tensor, Tensor]] = {}
 
     def __torch_function__(
         self, func: Function, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -92,12 +91,9 @@ class CaptureMode(TorchFunctionMode):
         if any(_has_parts(type(tensor)) for tensor in tensors_in((args, kwargs))):
             with self:
                 args, kwargs = map_tensors(_plain, (args, kwargs))
-        name = operator_name(func)
-        if name == DEQUANTIZE and not any_traced(args[1:]):
-            return self._dequantize_once(*args)
-        if name in DECOMPOSITIONS:
+        if plain := self._frontends.decompositions.get(operator_name(func)):
             with self:
-                return DECOMPOSITIONS[name](*args, **kwargs)
+                return plain(*args, **kwargs)
         if body := decomposition(func):
             with self:
                 return redispatch_function(body, types, args, kwargs)
@@ -130,24 +126,17 @@ class CaptureMode(TorchFunctionMode):
         finally:
             self._is_tracing = before
 
-    def _dequantize_once(self, codes: Tensor, scale: Any, zero_point: Any, *_: Any) -> Tensor:
-        """pt2e dequantizes once for each reader, but those are one quantizer."""
-        with self:
-            key = id(codes), float(scale), int(zero_point)
-            if key not in self._dequantized:
-                self._dequantized[key] = codes, DECOMPOSITIONS[DEQUANTIZE](codes, scale, zero_point)
-            return self._dequantized[key][1].clone()
-
     def _compute(self, func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with outside_the_trace():
             result, name = func(*args, **kwargs), operator_name(func)
+            read = self._frontends.weight_parameters.get(name)
             if func in GRID_OF and result.dtype == torch.float32:
                 grid = self._grid(func, args)
                 # Handing the weight itself to NumPy would end its sharing with the user's.
                 codes = grid.codes(args[0].detach().clone().numpy())
                 own = WeightQuantizer("", None, grid, codes, grid.levels(codes))
                 self._weights[result] = own
-            elif weight := known_weight(name, args, kwargs, result):
+            elif read and (weight := known_weight(read, args, kwargs, result)):
                 self._weights[result] = weight
             elif args and isinstance(args[0], Tensor):
                 view = Tensor.detach if func == _GET_DATA else func

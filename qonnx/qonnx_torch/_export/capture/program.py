@@ -97,7 +97,7 @@ def capture(
     reference: Reference, tensors: Sequence[Tensor], dynamic: Collection[Dimension] = ()
 ) -> Capture:
     """Trace `reference` on `tensors`. Sizes in `dynamic` stay symbolic where the model allows."""
-    mode = CaptureMode(reference.model, reference.scope)
+    mode = CaptureMode(reference.model, reference.scope, reference.frontends)
 
     # A closure hides the model from torch.export, so that its tensors stay real.
     class Closure(nn.Module):

@@ -12,13 +12,10 @@ from torch.export import ExportedProgram
 from torch.overrides import TorchFunctionMode
 
 from qonnx_core.errors import QonnxError, brief
+from qonnx_torch._export.capture.exported import as_module, switch_to_eval
 from qonnx_torch._export.capture.signature import Inputs, is_cache, result_parts
-from qonnx_torch._export.frontends.converted import QuantizedTensors
-from qonnx_torch._export.frontends.declared import adopt_declarations
-from qonnx_torch._export.frontends.exported import as_module, switch_to_eval
-from qonnx_torch._export.frontends.observers import freeze_observers
-from qonnx_torch._export.frontends.precision import widen
-from qonnx_torch._export.frontends.warning_log import WarningLog
+from qonnx_torch._export.frontends.base import Context
+from qonnx_torch._export.frontends.registry import Frontends
 from qonnx_torch._support.copying import moved_to_cpu, private_copy
 from qonnx_torch._support.module_scope import ModuleScope, current_line, raising_line
 from qonnx_torch._support.torch_internals import unwrapped
@@ -60,36 +57,27 @@ class Reference:
             if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
                 module.forward = module.module.__call__  # type: ignore[method-assign]
         self.inputs = Inputs(self.model, args, kwargs)
-        self.notes = freeze_observers(self.model)
         self.scope = ModuleScope(self.model)
         for name, tensor in self.model.named_parameters():
             if type(tensor) is nn.Parameter and tensor.is_floating_point() and tensor.isnan().any():
                 raise QonnxError(f"The parameter '{name}' holds NaN. Load a checkpoint without it.")
         on_the_example = partial(self.run, self.inputs.tensors)
-        # Where the file's numbers are not simply PyTorch's.
-        self.warnings = widen(self.model, self.inputs.given, on_the_example)
-        self.declared = adopt_declarations(self.model, on_the_example)
-        log = WarningLog(self.scope)
-        self.outputs = self.run(self.inputs.tensors, log)
-        self.warnings += log.texts()
+        context = Context(self.model, self.scope, self.inputs.given, on_the_example)
+        self.warnings, self.notes, self.declared = context.warnings, context.notes, context.declared
+        self.frontends = Frontends(context)
+        self.frontends.prepare()
+        self.outputs = self.run(self.inputs.tensors, check=True)
         if any(map(is_cache, result_parts(self.inputs.first_result))):
             self.notes.append("The file takes and gives no key-value cache.")
         self._require_same_answer_twice()
 
-    def call(self, tensors: Sequence[Tensor], log: WarningLog | None = None) -> dict[str, Tensor]:
-        with QuantizedTensors(log) as mode:
-            outputs = self.inputs.call(self.model, tensors)
-        if log and (
-            any(map(mode.stands_for_quantized, outputs.values()))
-            or any(x.is_quantized for x in self.inputs.given)
-        ):
-            self.notes.append("For quantized inputs and outputs, the file has float ones.")
-        return outputs
+    def call(self, tensors: Sequence[Tensor], check: bool = False) -> dict[str, Tensor]:
+        return self.frontends.call(partial(self.inputs.call, self.model, tensors), check)
 
-    def run(self, tensors: Sequence[Tensor], log: WarningLog | None = None) -> dict[str, Tensor]:
+    def run(self, tensors: Sequence[Tensor], check: bool = False) -> dict[str, Tensor]:
         try:
             with self.scope.watching():
-                return {k: v.clone() for k, v in self.call(tensors, log).items()}
+                return {k: v.clone() for k, v in self.call(tensors, check).items()}
         except QonnxError:
             raise
         except Exception as error:

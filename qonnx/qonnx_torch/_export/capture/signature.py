@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_flatten_with_path, tree_unflatten
 
 from qonnx_core.errors import QonnxError, brief
-from qonnx_torch._export.frontends.formats import Format
+from qonnx_torch._export.frontends.converted.formats import Format
 from qonnx_torch._support.example_inputs import example_inputs
 
 

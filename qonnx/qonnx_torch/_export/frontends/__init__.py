@@ -1,1 +1,1 @@
-"""Adapt the models of PyTorch's quantization flows, so that they are captured like any other."""
+"""Adapt each way of quantizing a model, so that all are captured alike. See `base.Frontend`."""

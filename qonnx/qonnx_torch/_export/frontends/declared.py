@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from qonnx_core.errors import QonnxError
+from qonnx_torch._export.frontends.base import Frontend
 from qonnx_torch._layers.declared import ATTRIBUTE, VERSION, as_declared, parameters
 from qonnx_torch._support.copying import describe_module
 
@@ -15,7 +16,12 @@ from qonnx_torch._support.copying import describe_module
 _NOISE = 2.0**-20
 
 
-def adopt_declarations(model: nn.Module, run: Callable[[], object]) -> list[str]:
+class Declared(Frontend):
+    def prepare(self) -> None:
+        self.context.declared += _adopt_declarations(self.context.model, self.context.run_example)
+
+
+def _adopt_declarations(model: nn.Module, run: Callable[[], object]) -> list[str]:
     """Edit `model`, and return the paths of the declared modules. `run` calls it on the example."""
     declared = {path: m for path, m in model.named_modules() if ATTRIBUTE in vars(m)}
     examples: dict[str, list[Tensor]] = {path: [] for path in declared}

@@ -1,8 +1,8 @@
-"""The grid of a constant that one of PyTorch's quantizing operators has just computed."""
+"""The grid of a constant that a quantizing operator has just computed."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,58 +11,45 @@ from torch import Tensor
 from qonnx_core.scheme.grid import Grid, Rounding
 from qonnx_core.scheme.quantizers import WeightQuantizer
 
-# A scale and a zero point, the axis along which they vary, and the size of their blocks.
-Parameters = tuple[Any, Any, int, int]
-
 # As far as float32 can move a level, as a share of the largest.
 _TOLERANCE = 2.0**-20
 
 
-def _per_tensor(x: Tensor, scale: Any, zero_point: Any, *_: Any, **__: Any) -> Parameters:
-    return scale, zero_point, 0, 0
+class AffineParameters(NamedTuple):
+    scale: Any
+    zero_point: Any
+    # The axis along which they vary.
+    axis: int = 0
+    # If not 0, each serves this many neighbours along the last axis.
+    block: int = 0
 
 
-def _per_channel(x: Tensor, scale: Any, zero_point: Any, axis: int, *_: Any, **__: Any) -> Any:
-    return scale, zero_point, axis, 0
+# Takes an operator's arguments. None if they do not tell.
+ParameterReader = Callable[..., AffineParameters | None]
 
 
-def _of_tensor(x: Tensor) -> Parameters | None:
-    if not isinstance(x, Tensor) or not x.is_quantized:
-        return None
-    if x.qscheme() == torch.per_tensor_affine:
-        return x.q_scale(), x.q_zero_point(), 0, 0
-    return x.q_per_channel_scales(), x.q_per_channel_zero_points(), x.q_per_channel_axis(), 0
+def per_tensor(x: Tensor, scale: Any, zero_point: Any, *_: Any, **__: Any) -> AffineParameters:
+    return AffineParameters(scale, zero_point)
 
 
-def _in_blocks(x: Tensor, block: list[int], scale: Any, zero: Any, *_: Any, **__: Any) -> Any:
-    if scale.numel() in (1, len(x)) and list(block[1:]) == list(x.shape[1:]):
-        return scale, zero, 0, 0
-    return (scale, zero, 0, block[1]) if len(block) == 2 and block[0] == 1 else None
+def per_channel(
+    x: Tensor, scale: Any, zero: Any, axis: int, *_: Any, **__: Any
+) -> AffineParameters:
+    return AffineParameters(scale, zero, axis)
 
 
-_PARAMETERS: dict[str, Callable[..., Parameters | None]] = {
-    "fake_quantize_per_tensor_affine": _per_tensor,
-    "fake_quantize_per_channel_affine": _per_channel,
-    "_fake_quantize_learnable_per_tensor_affine": lambda x, s, z, *_: (s, z.round(), 0, 0),
-    "_fake_quantize_learnable_per_channel_affine": lambda x, s, z, a, *_: (s, z.round(), a, 0),
-    "fused_moving_avg_obs_fake_quant": lambda *a, **_: (a[5], a[6], a[10], 0) if a[2] else None,
-    "quantized_decomposed::dequantize_per_tensor": _per_tensor,
-    "quantized_decomposed::dequantize_per_channel": _per_channel,
-    "dequantize": _of_tensor,
-    "torchao::dequantize_affine": _in_blocks,
-}
-
-
-def known_weight(name: str, args: Any, kwargs: Any, result: Any) -> WeightQuantizer | None:
-    """`result` on its grid, still without a name, if the operator `name` says what that is."""
-    if name not in _PARAMETERS or not args or type(result) is not Tensor:
+def known_weight(
+    read: ParameterReader, args: Any, kwargs: Any, result: Any
+) -> WeightQuantizer | None:
+    """`result` on its grid, still without a name, if the operator's arguments say what that is."""
+    if not args or type(result) is not Tensor:
         return None
     if result.dtype != torch.float32 or result.ndim < 2 or result.numel() < 2:
         return None
-    if (parameters := _PARAMETERS[name](*args, **kwargs)) is None:
+    if (parameters := read(*args, **kwargs)) is None:
         return None
     values = result.detach().contiguous().numpy().copy()
-    axis, block = parameters[2] % values.ndim, parameters[3]
+    axis, block = parameters.axis % values.ndim, parameters.block
     shape = (len(values), -1) if block else (-1, *[1] * (values.ndim - 1 - axis))
     scale, zero_point = np.broadcast_arrays(
         *(_as_array(numbers, shape) for numbers in parameters[:2])

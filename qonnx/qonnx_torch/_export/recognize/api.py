@@ -3,18 +3,18 @@
 from qonnx_core.scheme.quantizers import RoundingStep
 from qonnx_torch._export.capture.program import Capture, module_of
 from qonnx_torch._export.capture.rounding import data_nodes, is_rounding
-from qonnx_torch._export.recognize.activations import QuantizerSearch
+from qonnx_torch._export.recognize.activations.hard_activations import find_hard_activations
+from qonnx_torch._export.recognize.activations.search import QuantizerSearch
 from qonnx_torch._export.recognize.constants import find_constants
 from qonnx_torch._export.recognize.findings import Findings
-from qonnx_torch._export.recognize.flow import beside_rounding
-from qonnx_torch._export.recognize.formulas import Formulas
-from qonnx_torch._export.recognize.hard_activations import find_hard_activations
-from qonnx_torch._export.recognize.weights import find_weights
+from qonnx_torch._export.recognize.symbolic.dataflow import beside_rounding
+from qonnx_torch._export.recognize.symbolic.formulas import Formulas
+from qonnx_torch._export.recognize.weights.search import find_weights
 from qonnx_torch._layers.dynamic import QUANTIZE_DYNAMICALLY, RECUR
 
 
 def recognize(capture: Capture, exact: bool) -> Findings:
-    """This marks the weights, which changes no value. The rest is left to `Findings.apply`."""
+    """Weights get their placeholders here. `Findings.apply` puts in all the others."""
     graph = capture.graph
     constants = find_constants(capture)
     findings = Findings(kept=find_weights(capture, constants))

@@ -58,7 +58,7 @@ class Findings:
         return needed
 
     def apply(self, capture: Capture) -> None:
-        """Put marks and our operators in place of the user's arithmetic."""
+        """Put placeholders and our operators in place of the user's arithmetic."""
         graph = capture.graph
         # From the end, so that a new node's source is replaced in its turn.
         for node in reversed(list(graph.nodes)):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from helpers import Lambda, assert_same_floats, eager, export, integer_weights, run_stock
-from qonnx_torch._export.recognize.weight_grid import recover_grid
+from qonnx_torch._export.recognize.weights.uniform import recover_grid
 
 
 @settings(max_examples=60)

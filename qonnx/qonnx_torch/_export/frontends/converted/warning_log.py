@@ -1,4 +1,4 @@
-"""Collect the places where a converted model's twin is not simply what PyTorch computes."""
+"""Collect the places where a float reference differs from PyTorch's own kernel."""
 
 from collections import defaultdict
 from typing import Any
@@ -8,8 +8,8 @@ from torch import Tensor
 
 from qonnx_core.errors import QonnxError
 from qonnx_core.text import listed
-from qonnx_torch._export.frontends.float_references import FloatReference, prelu_gain
-from qonnx_torch._export.frontends.formats import Format
+from qonnx_torch._export.frontends.converted.float_references import FloatReference, prelu_gain
+from qonnx_torch._export.frontends.converted.formats import Format
 from qonnx_torch._support.module_scope import ModuleScope, current_line
 from qonnx_torch._support.trees import map_tensors
 
@@ -59,7 +59,7 @@ class WarningLog:
         real: Tensor,
         ours: Tensor,
     ) -> None:
-        """`real` and `ours` are what `kernel` and `twin` gave for `operands`."""
+        """`real` and `ours` are what `kernel` and `reference` gave for `operands`."""
         if name.startswith("quantized::"):
             self.note_range(real.q_scale(), real.q_zero_point())
         if name == "quantized::prelu" and abs(prelu_gain(operands[1]) - 1) > 0.01:

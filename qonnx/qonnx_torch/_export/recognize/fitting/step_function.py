@@ -8,10 +8,8 @@ import numpy as np
 
 from qonnx_core.scheme.arithmetic import StepFunction
 from qonnx_core.scheme.term import Term
-from qonnx_torch._export.recognize.intervals import bounds
+from qonnx_torch._export.recognize.symbolic.intervals import bounds
 
-# Beyond this, a quantizer's own arithmetic may overflow.
-EVERYTHING = (-(2.0**64), 2.0**64)
 _MOST_IN_ONE_CHANNEL = 2**17
 _MOST_IN_ALL = 2**22
 
@@ -28,7 +26,7 @@ class Unbounded(NoGrid):
 
 
 def find_step_function(term: Term, domain: tuple[float, float]) -> StepFunction:
-    """The stairs of a discrete term, for all float32 inputs in `domain`."""
+    """The steps of a discrete term, for all float32 inputs in `domain`."""
     term = term.idealized()
     if term.channels > 1:
         # One channel shows more cheaply that there is no end.

@@ -1,4 +1,4 @@
-"""Mark each constant that a layer multiplies by, if its values lie on a grid."""
+"""Give a placeholder to each constant that a layer multiplies by, if its values lie on a grid."""
 
 import numpy as np
 import torch
@@ -13,8 +13,13 @@ from qonnx_torch._export.capture.program import Capture, line_of, module_of
 from qonnx_torch._export.capture.rounding import operator_of
 from qonnx_torch._export.recognize.constants import Constants
 from qonnx_torch._export.recognize.findings import KeptInFloat
-from qonnx_torch._export.recognize.flow import CONVOLUTIONS, LAYERS, PRODUCTS, has_trait
-from qonnx_torch._export.recognize.weight_grid import recover_grid
+from qonnx_torch._export.recognize.symbolic.dataflow import (
+    CONVOLUTIONS,
+    LAYERS,
+    PRODUCTS,
+    has_trait,
+)
+from qonnx_torch._export.recognize.weights.uniform import recover_grid
 
 aten = torch.ops.aten
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from qonnx_torch._export.frontends.decompositions import snap
+from qonnx_torch._export.frontends.arithmetic import snap
 
 _STORAGE = {torch.quint8: torch.uint8, torch.qint8: torch.int8, torch.qint32: torch.int32}
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}

@@ -1,6 +1,8 @@
-"""Split a staircase into the user's own arithmetic and a Q/DQ pair that changes no bit of it.
+"""Split a step function into the user's own arithmetic and a Q/DQ pair that changes no bit of it.
 
 x -> head -> Q -> codes -> DQ -> tail -> y
+
+The head and the tail are what is left of the user's arithmetic. Usually that is nothing.
 """
 
 import contextlib
@@ -12,10 +14,10 @@ import numpy as np
 from qonnx_core.scheme.arithmetic import Arithmetic, StepFunction
 from qonnx_core.scheme.grid import Grid, Rounding
 from qonnx_core.scheme.term import BOOL, FLOAT, LEVEL, Term, X, cast
-from qonnx_torch._export.recognize.intervals import bounds
-from qonnx_torch._export.recognize.levels import fit_levels, make_grid, near
-from qonnx_torch._export.recognize.step_function import NoGrid, find_step_function
-from qonnx_torch._export.recognize.straight_through import noisy_before_rounding
+from qonnx_torch._export.recognize.fitting.levels import fit_levels, make_grid, near
+from qonnx_torch._export.recognize.fitting.step_function import NoGrid, find_step_function
+from qonnx_torch._export.recognize.symbolic.intervals import bounds
+from qonnx_torch._export.recognize.symbolic.straight_through import noisy_before_rounding
 
 # How far rounding errors can move a threshold, as a share of the range.
 _TOLERANCE = 2.0**-19
@@ -72,7 +74,7 @@ def _entries(
 ) -> Iterator[tuple[Term, Grid]]:
     """Ways to reach the codes, with the least of the user's arithmetic first."""
     max_code, hints = int(codes.max()), term.constants()
-    # What was only idealized on the way to the rounding has to be computed as written.
+    # Rounding errors before the rounding step can change a code, so the file must repeat them.
     noisy = set(noisy_before_rounding(term))
     if spacing is not None and not noisy:
         first, step = spacing
@@ -86,7 +88,7 @@ def _entries(
                     yield X, make_grid(scale, offset, rounding, 0, max_code)
     for part in term.parts:
         if part.value is None and part.dtype == FLOAT and noisy.issubset(part.parts):
-            # The end of the lowest stair that faces the others is never clipped away.
+            # Read code 0 next to its threshold: further out, `part` may not be clamped yet.
             lowest = codes[0].argmin()
             value = float(
                 part((step_function.first if lowest else step_function.last)[:1, lowest])[0]
@@ -104,7 +106,7 @@ def _entries(
 
 
 def _gives_codes(head: Term, entry: Grid, step_function: StepFunction, codes: np.ndarray) -> bool:
-    """A proof, since `entry` never decreases."""
+    """`entry` never decreases, so the right code at both ends of a step proves the whole step."""
     if not 0 <= -entry.qmin <= np.iinfo(entry.code_type).max:
         return False
     ends = bounds(head, step_function.first, step_function.last, step_function.channel)
@@ -131,7 +133,7 @@ def _exit(term: Term, step_function: StepFunction, codes: np.ndarray) -> tuple[T
 
 
 def _is_flat(term: Term, step_function: StepFunction) -> bool:
-    """Whether `term` is constant on each stair."""
+    """Whether `term` is constant on each step."""
     if np.array_equal(
         *bounds(term, step_function.first, step_function.last, step_function.channel)
     ):

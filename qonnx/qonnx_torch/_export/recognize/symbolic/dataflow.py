@@ -7,10 +7,9 @@ from torch import fx
 from qonnx_core.graph.traits import Trait, function_has_trait
 from qonnx_torch._export.capture.placeholder import PLACEHOLDER
 from qonnx_torch._export.capture.rounding import is_rounding, operator_of
-from qonnx_torch._export.recognize.formulas import Formulas
-from qonnx_torch._export.recognize.intervals import bounds
-from qonnx_torch._export.recognize.step_function import EVERYTHING
-from qonnx_torch._export.recognize.straight_through import noise
+from qonnx_torch._export.recognize.symbolic.formulas import Formulas
+from qonnx_torch._export.recognize.symbolic.intervals import EVERYTHING, bounds
+from qonnx_torch._export.recognize.symbolic.straight_through import noise
 from qonnx_torch._support.torch_internals import operator_name
 
 aten = torch.ops.aten

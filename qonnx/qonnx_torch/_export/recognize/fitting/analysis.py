@@ -9,17 +9,16 @@ from torch import Tensor, fx
 from qonnx_core.scheme.arithmetic import Arithmetic
 from qonnx_core.scheme.term import Term, constant
 from qonnx_torch._export.capture.rounding import dtype_of
-from qonnx_torch._export.recognize.fit import fit
-from qonnx_torch._export.recognize.flow import range_of
-from qonnx_torch._export.recognize.formulas import Formula, Formulas, shape_of
-from qonnx_torch._export.recognize.intervals import bounds
-from qonnx_torch._export.recognize.step_function import (
-    EVERYTHING,
+from qonnx_torch._export.recognize.fitting.fit import fit
+from qonnx_torch._export.recognize.fitting.step_function import (
     NoGrid,
     Unbounded,
     find_step_function,
 )
-from qonnx_torch._export.recognize.straight_through import noise, noisy_before_rounding
+from qonnx_torch._export.recognize.symbolic.dataflow import range_of
+from qonnx_torch._export.recognize.symbolic.formulas import Formula, Formulas, shape_of
+from qonnx_torch._export.recognize.symbolic.intervals import EVERYTHING, bounds
+from qonnx_torch._export.recognize.symbolic.straight_through import noise, noisy_before_rounding
 
 
 def analyse(result: fx.Node, formulas: Formulas) -> tuple[fx.Node, Term, Arithmetic]:
@@ -41,7 +40,7 @@ def analyse(result: fx.Node, formulas: Formulas) -> tuple[fx.Node, Term, Arithme
         step_function = find_step_function(term, domain)
     axis = None if formula.axis is None else formula.axis + len(shape_of(source))
     arithmetic = fit(term, step_function, axis)
-    # A cast of a huge float to int32 is undefined, so the outer stairs are probed further in.
+    # A cast of a huge float to int32 is undefined, so the outer steps are probed further in.
     reach = 1024 * (
         np.abs(step_function.first[:, -1:]) + np.abs(step_function.last[:, :1]) + 2.0**-10
     ).clip(max=2.0**20)

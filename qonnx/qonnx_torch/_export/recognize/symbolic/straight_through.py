@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from qonnx_core.scheme.term import JUMPS, TO_WHOLE, Term, apply, truncated
-from qonnx_torch._export.recognize.pieces import as_ramp
+from qonnx_torch._export.recognize.symbolic.piecewise import as_ramp
 
 _NOISE = 2.0**-13
 

@@ -5,10 +5,10 @@ import torch
 from torch import fx
 
 from qonnx_core.scheme.term import FLOAT, Term, X
-from qonnx_torch._export.recognize.aten_terms import TERM_OF
 from qonnx_torch._export.recognize.findings import HardActivation
-from qonnx_torch._export.recognize.formulas import Formulas
-from qonnx_torch._export.recognize.pieces import hard_activation
+from qonnx_torch._export.recognize.symbolic.aten_terms import TERM_OF
+from qonnx_torch._export.recognize.symbolic.formulas import Formulas
+from qonnx_torch._export.recognize.symbolic.piecewise import hard_activation
 
 _OPERATORS = {"HardSigmoid": torch.ops.aten.hardsigmoid, "HardSwish": torch.ops.aten.hardswish}
 

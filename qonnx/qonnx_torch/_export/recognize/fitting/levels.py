@@ -1,11 +1,11 @@
-"""Fit a `Grid` to the values of a staircase."""
+"""Fit a `Grid` to the values of a step function."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from qonnx_core.scheme.grid import Grid, Rounding
-from qonnx_torch._export.recognize.step_function import NoGrid, Unbounded
+from qonnx_torch._export.recognize.fitting.step_function import NoGrid, Unbounded
 
 # How far rounding errors can move a level, as a share of the largest one.
 _TOLERANCE = 2.0**-21

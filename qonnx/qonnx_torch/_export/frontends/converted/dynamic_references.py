@@ -1,4 +1,4 @@
-"""Twins of the converted operators that take and give floats: dynamic layers and embeddings."""
+"""Float references for dynamic layers and embeddings, which take and give floats."""
 
 from functools import partial
 from typing import Any
@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from qonnx_core.errors import QonnxError
-from qonnx_torch._export.frontends import packed
-from qonnx_torch._export.frontends.float_references import (
+from qonnx_torch._export.frontends.converted import packed
+from qonnx_torch._export.frontends.converted.float_references import (
     CONVOLUTIONS,
     FloatReference,
     reference_in,

@@ -1,6 +1,7 @@
-"""Twins of the kernels that average codes. Their ties are common, and exact.
+"""Float references for the kernels that average codes.
 
-They round to even, some before they add the zero point and some after.
+An average often lies exactly halfway between two codes. These kernels round such a tie to even,
+some before they add the zero point and some after.
 """
 
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qonnx_torch._export.frontends.formats import Format
+from qonnx_torch._export.frontends.converted.formats import Format
 from qonnx_torch._support.torch_internals import outside_the_trace
 
 AVERAGES = {"mean", "interpolate"} | {

@@ -6,7 +6,7 @@ import numpy as np
 
 from qonnx_core.formats.record import as_rows
 from qonnx_core.scheme.grid import Grid, Rounding
-from qonnx_torch._export.recognize.lattice import Lattice, find_lattice
+from qonnx_torch._export.recognize.weights.lattice import Lattice, find_lattice
 
 # How far a quantizer's own rounding errors move a weight, as a share of its channel's largest.
 _TOLERANCE = 2.0**-20
@@ -15,7 +15,7 @@ _WIDE_TOLERANCE = 2.0**-17
 # The same, if it multiplies codes and scale in float16.
 _FLOAT16_TOLERANCE = 2.0**-10
 _FLOAT16_BITS, _BFLOAT16_BITS = 11, 8
-# Float weights fit as well by chance once in 2 to this power.
+# A grid is accepted if float weights would fit it by chance less than once in 2 to this power.
 _EVIDENCE = 40
 
 
@@ -85,7 +85,7 @@ def _evidence(rows: np.ndarray, lattice: Lattice) -> float:
     searched = np.log2(magnitude[:, -1].clip(min=1))
     evidence = (each.sum(axis=1) - free * each.max(axis=1) - searched).sum()
     if np.ptp(index, axis=1).max() <= 3 and np.ptp(index, axis=1).any():
-        # Up to four even levels leave nothing but their repeats to go by.
+        # With four levels or fewer, the only evidence is how often they repeat.
         evidence += 4 * (np.count_nonzero(rows, axis=1) - 2).clip(min=0).sum()
     return float(evidence)
 

@@ -8,11 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from qonnx_core.errors import QonnxError
+from qonnx_torch._export.frontends.base import Frontend
 
 _NARROW = (torch.float16, torch.bfloat16)
 
 
-def widen(
+class HalfPrecision(Frontend):
+    def prepare(self) -> None:
+        context = self.context
+        context.warnings += _widen(context.model, context.given, context.run_example)
+
+
+def _widen(
     model: nn.Module, inputs: Sequence[Tensor], run: Callable[[], dict[str, Tensor]]
 ) -> list[str]:
     """Edit `model`, and return what the user has to know. `run` calls it on float32 inputs."""

@@ -1,7 +1,7 @@
 """Run a model that torch.ao has converted on float tensors, which can be traced.
 
 Each quantized tensor is a float one with its `Format` in a side table. An operator runs twice:
-PyTorch's own kernel tells the result's format, and its twin computes the values.
+PyTorch's own kernel tells the result's format, and a float reference computes the values.
 """
 
 from collections.abc import Callable
@@ -15,11 +15,14 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from qonnx_core.errors import QonnxError
 from qonnx_core.graph.traits import Trait, function_has_trait
-from qonnx_torch._export.frontends.averages import AVERAGES, average, find_origin
-from qonnx_torch._export.frontends.dynamic_references import dynamic_reference
-from qonnx_torch._export.frontends.float_references import FloatReference, static_reference
-from qonnx_torch._export.frontends.formats import Format
-from qonnx_torch._export.frontends.warning_log import GETS_FLOATS, NO_KERNEL, WarningLog
+from qonnx_torch._export.frontends.converted.averages import AVERAGES, average, find_origin
+from qonnx_torch._export.frontends.converted.dynamic_references import dynamic_reference
+from qonnx_torch._export.frontends.converted.float_references import (
+    FloatReference,
+    static_reference,
+)
+from qonnx_torch._export.frontends.converted.formats import Format
+from qonnx_torch._export.frontends.converted.warning_log import GETS_FLOATS, NO_KERNEL, WarningLog
 from qonnx_torch._support.torch_internals import (
     is_in_place,
     is_quantized,
@@ -46,7 +49,7 @@ _ABOUT_SHAPE = {"shape", "size", "sym_size", "dim", "ndim", "numel", "__len__", 
 
 class QuantizedTensors(TorchFunctionMode):
     def __init__(self, log: WarningLog | None = None) -> None:
-        """Given `cautions`, it compares each twin with PyTorch's kernel."""
+        """Given `log`, it compares each float reference with PyTorch's kernel."""
         super().__init__()
         self._formats = WeakTensorKeyDictionary()
         self._log = log
@@ -152,7 +155,7 @@ class QuantizedTensors(TorchFunctionMode):
             real, result = operands[0], args[0]
 
         def settle(real: Any, y: Any) -> Any:
-            """Round the twin's result to the format of the kernel's."""
+            """Round the reference's result to the format of the kernel's."""
             if not isinstance(real, Tensor) or not is_quantized(real):
                 return y.clone() if isinstance(y, Tensor) and y in self._formats else y
             with outside_the_trace():

@@ -7,13 +7,13 @@ from qonnx_core.scheme.grid import Rounding
 from qonnx_core.scheme.term import Term
 from qonnx_torch._export.capture.program import Capture, line_of, module_of
 from qonnx_torch._export.capture.rounding import is_comparison, is_rounding
-from qonnx_torch._export.recognize import surroundings
-from qonnx_torch._export.recognize.analysis import analyse
+from qonnx_torch._export.recognize.activations import nonuniform
+from qonnx_torch._export.recognize.activations.regions import depends_only_on, owner, possible_ends
 from qonnx_torch._export.recognize.findings import Findings, KeptInFloat, RecognizedQuantizer
-from qonnx_torch._export.recognize.formulas import Formulas
-from qonnx_torch._export.recognize.levels import UNEVEN
-from qonnx_torch._export.recognize.regions import depends_only_on, owner, possible_ends
-from qonnx_torch._export.recognize.step_function import NoGrid, Unbounded
+from qonnx_torch._export.recognize.fitting.analysis import analyse
+from qonnx_torch._export.recognize.fitting.levels import UNEVEN
+from qonnx_torch._export.recognize.fitting.step_function import NoGrid, Unbounded
+from qonnx_torch._export.recognize.symbolic.formulas import Formulas
 
 _NO_FORMULA = (
     "it is not float32 arithmetic from one tensor to one float tensor, with constants for the "
@@ -34,14 +34,17 @@ class QuantizerSearch:
         data: set[fx.Node],
         bits_count: set[fx.Node],
     ) -> None:
-        """`data` depends on the inputs' values. The last bits of `bits_count` must be kept."""
+        """`data` are the nodes that depend on the inputs' values.
+
+        For those in `bits_count`, the file must give PyTorch's result to the last bit.
+        """
         self._capture, self._formulas, self._findings = capture, formulas, findings
         self._data, self._bits_count = data, bits_count
         self._barriers = {hard.source for hard in findings.hard_activations.values()}
         self._settled: set[fx.Node] = set()
 
     def visit(self, node: fx.Node) -> None:
-        if surroundings.is_codebook(node, self._data):
+        if nonuniform.is_codebook(node, self._data):
             self._keep(node, "it looks its levels up in a table. Use a uniform quantizer.")
         elif is_rounding(node) and node not in self._settled:
             try:
@@ -65,9 +68,9 @@ class QuantizerSearch:
 
     def _take_first(self, step: fx.Node, ends: list[fx.Node]) -> None:
         formulas = self._formulas
-        if surroundings.follows_the_input(step, self._data):
-            raise NoGrid(surroundings.FOLLOWS_THE_INPUT)
-        if not is_comparison(step) and surroundings.is_companded(step):
+        if nonuniform.follows_the_input(step, self._data):
+            raise NoGrid(nonuniform.FOLLOWS_THE_INPUT)
+        if not is_comparison(step) and nonuniform.is_companded(step):
             raise NoGrid(UNEVEN)
         refusals: dict[fx.Node, NoGrid] = {}
         for end in ends:
@@ -96,8 +99,8 @@ class QuantizerSearch:
             formulas.cut(end)
             return
         first = next(iter(refusals.values()), NoGrid(_NO_FORMULA))
-        if isinstance(first, Unbounded) and surroundings.statistics_before(step, self._data):
-            raise NoGrid(surroundings.FOLLOWS_THE_INPUT)
+        if isinstance(first, Unbounded) and nonuniform.statistics_before(step, self._data):
+            raise NoGrid(nonuniform.FOLLOWS_THE_INPUT)
         raise first
 
     def _keep(self, node: fx.Node, reason: str) -> None:

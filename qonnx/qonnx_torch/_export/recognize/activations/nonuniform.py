@@ -7,8 +7,8 @@ from torch import fx
 
 from qonnx_core.graph.traits import Trait
 from qonnx_torch._export.capture.rounding import operator_of
-from qonnx_torch._export.recognize.flow import has_trait
-from qonnx_torch._export.recognize.formulas import operand_nodes, shape_of
+from qonnx_torch._export.recognize.symbolic.dataflow import has_trait
+from qonnx_torch._export.recognize.symbolic.formulas import operand_nodes, shape_of
 
 aten = torch.ops.aten
 

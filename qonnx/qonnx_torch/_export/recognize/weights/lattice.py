@@ -43,7 +43,7 @@ def find_lattice(
                 return None
         counts[part] = viable.argmax(axis=1) + 1
         index[part] = np.rint(shares * counts[part, None])
-    # A row with one value has no step of its own, and the finest costs nothing.
+    # Any step fits a row that has one value only, so it takes the finest of the others.
     step = reach / counts
     finite = np.isfinite(step)
     return Lattice(origin, np.where(finite, step, step.min()), index) if finite.any() else None

@@ -11,8 +11,8 @@ from qonnx_core.graph.traits import Trait
 from qonnx_core.scheme.term import LEVEL, TO_WHOLE, Term, X
 from qonnx_torch._export.capture.program import module_of
 from qonnx_torch._export.capture.rounding import dtype_of, operator_of, reads_values
-from qonnx_torch._export.recognize.flow import has_trait
-from qonnx_torch._export.recognize.formulas import Formulas
+from qonnx_torch._export.recognize.symbolic.dataflow import has_trait
+from qonnx_torch._export.recognize.symbolic.formulas import Formulas
 
 
 def possible_ends(step: fx.Node, formulas: Formulas, barriers: Container[fx.Node]) -> list[fx.Node]:

@@ -10,6 +10,9 @@ from qonnx_core.scheme.term import Term, compute
 
 Interval = tuple[np.ndarray, np.ndarray]
 
+# The inputs that a proof covers. Beyond them, a quantizer's own arithmetic may overflow.
+EVERYTHING = (-(2.0**64), 2.0**64)
+
 
 def bounds(term: Term, low: np.ndarray, high: np.ndarray, channel: np.ndarray) -> Interval:
     """The least and greatest value of the idealized `term`, for inputs from `low` to `high`."""

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from qonnx_torch._export.frontends import packed
-from qonnx_torch._export.frontends.decompositions import along
+from qonnx_torch._export.frontends.arithmetic import along
+from qonnx_torch._export.frontends.converted import packed
 from qonnx_torch._support.torch_internals import outside_the_trace
 
 FloatReference = Callable[..., Any]

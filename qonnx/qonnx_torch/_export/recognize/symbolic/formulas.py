@@ -9,9 +9,9 @@ from torch import Tensor, fx
 
 from qonnx_core.scheme.term import Term, X, constant
 from qonnx_torch._export.capture.rounding import dtype_of, operator_of
-from qonnx_torch._export.recognize import aten_terms
-from qonnx_torch._export.recognize.aten_terms import TERM_OF, TERM_TYPES, Unsupported
-from qonnx_torch._export.recognize.straight_through import simplified
+from qonnx_torch._export.recognize.symbolic import aten_terms
+from qonnx_torch._export.recognize.symbolic.aten_terms import TERM_OF, TERM_TYPES, Unsupported
+from qonnx_torch._export.recognize.symbolic.straight_through import simplified
 
 aten = torch.ops.aten
 # A longer formula is no quantizer, and would only slow the search.

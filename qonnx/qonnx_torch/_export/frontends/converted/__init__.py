@@ -1,0 +1,1 @@
+"""Models that torch.ao has converted, whose kernels work on quantized tensors."""

@@ -1,0 +1,1 @@
+"""Models that torch.ao or torchao has prepared for quantization-aware training (QAT)."""

@@ -1,0 +1,1 @@
+"""Search the graph for quantizers of activations, and for hand-made hard activations."""

@@ -1,0 +1,1 @@
+"""Prove that a formula is a uniform quantizer, and find its `Grid`."""

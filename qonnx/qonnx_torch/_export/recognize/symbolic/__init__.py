@@ -1,0 +1,1 @@
+"""Write pointwise nodes as formulas, and reason about them over ranges of inputs."""
