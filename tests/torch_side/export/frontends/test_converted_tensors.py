@@ -180,11 +180,11 @@ def test_a_hook_on_a_converted_convolution_counts():
     assert_like_pytorch(export(model, images()).model, model, images())
 
 
-def test_a_twin_that_is_not_pytorchs_kernel_is_refused(monkeypatch):
+def test_a_float_reference_that_is_not_pytorchs_kernel_is_refused(monkeypatch):
     model = converted(stubbed(nn.Hardswish()), images())
     from qonnx_torch._export.frontends.converted import float_references
 
-    monkeypatch.setitem(float_references._TWINS, "hardswish", lambda x, *_: F.silu(x))
+    monkeypatch.setitem(float_references._REFERENCES, "hardswish", lambda x, *_: F.silu(x))
     with pytest.raises(QonnxError, match=r"quantized hardswish in '1'.*steps from"):
         export(model, images())
 
