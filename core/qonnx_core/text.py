@@ -8,17 +8,25 @@ from rich.console import Console
 from rich.table import Table
 
 
+def printable(text: str, keep_lines: bool = False) -> str:
+    """With control codes spelled out. In a name from a model, they could rewrite the terminal."""
+    if keep_lines:
+        return "\n".join(map(printable, text.split("\n")))
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
 def as_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     table = Table(*header, box=box.SIMPLE_HEAD)
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(printable, row))
     text = io.StringIO()
     Console(file=text, width=200, markup=False, emoji=False, force_jupyter=False).print(table)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines() if line.strip())
 
 
 def listed(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+    shown = printable(", ".join(names[:most]))
+    return shown + (f" and {len(names) - most} more" if names[most:] else "")
 
 
 def percent(share: float | None) -> str:

@@ -1,19 +1,20 @@
 """Open stock onnxruntime sessions, and look at the graph that they really run."""
 
+import os
 import re
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
 from qonnx_core.errors import QonnxError, brief
 from qonnx_core.formats import external_data
 from qonnx_core.formats.external_data import weight_bytes
+from qonnx_core.formats.loading import ModelSource
 from qonnx_core.formats.saving import data_path, write_with_data
 from qonnx_core.formats.scratch import read_scratch, scratch_file
 
@@ -23,65 +24,55 @@ NO_OPTIMIZATION = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
 
 _ERRORS_ONLY = 3
 _OPTIMIZED_DATA = "session.optimized_model_external_initializers_file_name"
-_OPTIONS_LOCK = threading.RLock()
+_SAVED_FORMAT = "session.save_model_format"
+_DISABLED_OPTIMIZERS = "optimization.disable_specified_optimizers"
 
 
 @contextmanager
 def _overridden(options: ort.SessionOptions, settings: Mapping[str, Any]) -> Iterator[None]:
-    # SessionOptions cannot be copied, and may be the user's: put back what we change.
-    with _OPTIONS_LOCK:
-        saved = {name: getattr(options, name) for name in settings}
-        try:
-            for name, value in settings.items():
-                setattr(options, name, value)
-            yield
-        finally:
-            for name, value in saved.items():
-                setattr(options, name, value)
-
-
-def open_session(
-    model: ir.Model,
-    options: ort.SessionOptions | None = None,
-    providers: Providers = (CPU,),
-    without: Sequence[str] = (),
-    **settings: Any,
-) -> ort.InferenceSession:
-    """A session on `model`. `settings` override attributes of `options` for it alone.
-
-    `without` names optimizers to leave out.
-    """
-    options = options or ort.SessionOptions()
-    if weight_bytes(model) <= external_data.LARGE:
-        return _open(model, options, providers, without, settings)
-    with scratch_file() as path:
-        write_with_data(model, path)
-        return _open(path, options, providers, without, settings)
-
-
-def _open(
-    source: ir.Model | Path,
-    options: ort.SessionOptions,
-    providers: Providers,
-    without: Sequence[str],
-    settings: Mapping[str, Any],
-) -> ort.InferenceSession:
+    """Only for options of our own, which no other thread can see."""
+    saved = {name: getattr(options, name) for name in settings}
     try:
-        data = source if isinstance(source, Path) else ir.to_proto(source).SerializeToString()
-        with _overridden(options, settings):
-            return ort.InferenceSession(
-                data,
-                options,
-                list(providers),
-                enable_fallback=False,
-                disabled_optimizers=set(without),
-            )
+        for name, value in settings.items():
+            setattr(options, name, value)
+        yield
+    finally:
+        for name, value in saved.items():
+            setattr(options, name, value)
+
+
+@contextmanager
+def _loading() -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         raise QonnxError(
             f"onnxruntime {ort.__version__} cannot load the model ({brief(error)}). Expected "
             "valid ONNX, with operators that this version has: export it again, or "
             "upgrade onnxruntime."
         ) from error
+
+
+def open_session(
+    model: ModelSource,
+    options: ort.SessionOptions | None = None,
+    providers: Providers = (CPU,),
+    **settings: Any,
+) -> ort.InferenceSession:
+    """A session on `model`. `settings` override attributes of `options` for it alone."""
+    if isinstance(model, ir.Model) and weight_bytes(model) > external_data.LARGE:
+        with scratch_file() as path:
+            write_with_data(model, path)
+            return open_session(path, options, providers, **settings)
+    options = options or ort.SessionOptions()
+    with _loading(), _overridden(options, settings):
+        data = _serialized(model)
+        return ort.InferenceSession(data, options, list(providers), enable_fallback=False)
+
+
+def _serialized(model: ModelSource) -> str | os.PathLike[str] | bytes:
+    proto = ir.to_proto(model) if isinstance(model, ir.Model) else model
+    return proto.SerializeToString() if isinstance(proto, onnx.ModelProto) else proto
 
 
 def run_once(
@@ -97,7 +88,7 @@ def run_exposing(
     exposed: Sequence[ir.Value],
     optimized: bool = False,
 ) -> dict[ir.Value, np.ndarray]:
-    """The outputs and `taps`, by default with each node run as it is written."""
+    """The outputs and `exposed`, by default with each node run as it is written."""
     outputs = model.graph.outputs
     count = len(outputs)
     outputs.extend(value for value in dict.fromkeys(exposed) if not value.is_graph_output())
@@ -121,23 +112,40 @@ def run_by_name(
 
 
 def optimize(
-    model: ir.Model, options: ort.SessionOptions | None = None, **settings: Any
+    model: ir.Model,
+    options: ort.SessionOptions | None = None,
+    without: Sequence[str] = (),
+    **settings: Any,
 ) -> ir.Model:
-    """The graph that onnxruntime makes of `model` for this CPU, fused and laid out."""
+    """The graph that onnxruntime makes of `model` for this CPU, fused and laid out.
+
+    `without` names optimizers to leave out, now and in later sessions with these `options`.
+    """
     options = options or ort.SessionOptions()
+    if without:
+        names = filter(None, (_config_entry(options, _DISABLED_OPTIMIZERS), *without))
+        options.add_session_config_entry(_DISABLED_OPTIMIZERS, ";".join(names))
+    # It would warn that the saved graph suits this CPU alone, which is the point.
+    settings |= {"enable_profiling": False, "log_severity_level": _ERRORS_ONLY}
+    if weight_bytes(model) <= external_data.LARGE:
+        with _loading(), _overridden(options, settings):
+            level = options.graph_optimization_level
+            compiler = ort.ModelCompiler(
+                options, _serialized(model), graph_optimization_level=level
+            )
+            return ir.from_proto(onnx.load_model_from_string(compiler.compile_to_bytes()))
     with scratch_file() as path:
-        if weight_bytes(model) > external_data.LARGE:
-            options.add_session_config_entry(_OPTIMIZED_DATA, data_path(path).name)
-        open_session(
-            model,
-            options,
-            optimized_model_filepath=str(path),
-            enable_profiling=False,
-            # It would warn that the saved graph suits this CPU alone, which is the point.
-            log_severity_level=_ERRORS_ONLY,
-            **settings,
-        )
+        options.add_session_config_entry(_OPTIMIZED_DATA, data_path(path).name)
+        options.add_session_config_entry(_SAVED_FORMAT, "ONNX")
+        open_session(model, options, optimized_model_filepath=str(path), **settings)
         return read_scratch(path)
+
+
+def _config_entry(options: ort.SessionOptions, key: str) -> str:
+    try:
+        return options.get_session_config_entry(key)
+    except RuntimeError:
+        return ""
 
 
 def kernels_of(model: ir.Model) -> dict[ir.Node, str]:

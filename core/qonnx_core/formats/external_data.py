@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.errors import QonnxError
+from qonnx_core.errors import QonnxError, UnreadableModel
 from qonnx_core.graph.edits import every_node
 
 # From here on, weights reach onnxruntime through files, since a protobuf would hold them thrice.
@@ -93,7 +93,7 @@ def _open(location: str, path: Path) -> mmap.mmap:
             "read. Save the model again with its data beside it."
         )
     if not file.is_file() or not file.stat().st_size:
-        raise QonnxError(
+        raise UnreadableModel(
             f"The model's weights are in '{location}', but '{path.parent / location}' is missing "
             "or empty. Keep that file beside the model, and pass the model's path."
         )

@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from qonnx_core.errors import QonnxError, brief
+from qonnx_core.errors import QonnxError, UnreadableModel, brief
 from qonnx_core.formats.external_data import map_external_data
 from qonnx_core.formats.soundness import check_functions, check_text
 
@@ -38,6 +38,7 @@ def load_model(source: ModelSource) -> ir.Model:
             proto = onnx.load(path, format="protobuf", load_external_data=False)
         if not proto.ir_version or not proto.graph.output or not proto.opset_import:
             raise ValueError("it lacks a version, an operator set or a graph with outputs")
+        _require_supported(proto, name)
         model = ir.from_proto(proto)
         map_external_data(model, path)
         check_text(model)
@@ -53,7 +54,7 @@ def load_model(source: ModelSource) -> ir.Model:
             "Check the path and its permissions."
         ) from error
     except Exception as error:
-        raise QonnxError(
+        raise UnreadableModel(
             f"Expected an ONNX model in {name}, but it is corrupt, incomplete or of another "
             f"format ({brief(error)}). Copy or export it again."
         ) from error
@@ -65,6 +66,21 @@ def load_model(source: ModelSource) -> ir.Model:
             f"reads up to {COMPILED_VERSION}. Upgrade qonnx-toolchain, or compile it again."
         )
     return model
+
+
+def _require_supported(proto: onnx.ModelProto, name: str) -> None:
+    """Valid ONNX that onnx_ir cannot hold."""
+    graph = proto.graph
+    types = [value.type for value in (*graph.input, *graph.output, *graph.value_info)]
+    has_maps = any(
+        kind.HasField("map_type") or kind.sequence_type.elem_type.HasField("map_type")
+        for kind in types
+    )
+    if has_maps or graph.sparse_initializer:
+        raise UnreadableModel(
+            f"The model in {name} has {'maps' if has_maps else 'sparse weights'}, so it can be "
+            "run, in Session, but not analysed. Export it with dense tensors alone."
+        )
 
 
 def require_source(model: ir.Model) -> ir.Model:

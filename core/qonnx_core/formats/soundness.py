@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.errors import QonnxError
+from qonnx_core.errors import QonnxError, UnsoundModel
 from qonnx_core.formats.external_data import pieces
 from qonnx_core.formats.manifest import Manifest, digest
 from qonnx_core.graph.edits import constant, every_node, operand
@@ -66,18 +66,24 @@ def check_numbers(model: ir.Model) -> None:
             # Some tools give single channels of a weight a negative scale, or 0 if they are pruned.
             is_positive = (array > 0).any() if is_of_weights else (array > 0).all()
             if not np.isfinite(array).all() or not (is_positive or _is_as_exported(model, scale)):
-                raise QonnxError(
+                raise UnsoundModel(
                     f"The scale '{scale.name}' is zero, negative or not finite, so the results "
                     "would mean nothing. Calibrate on real data, and export the model again."
                 )
-        is_layer = node.op_type in _WITH_WEIGHTS
-        weights = node.inputs if is_layer or node.op_type in ("Gather", "QuantizeLinear") else ()
-        for value in weights:
-            if value is not None and _holds_nan(value):
-                raise QonnxError(
+        for value in _weights(node):
+            if _holds_nan(value):
+                raise UnsoundModel(
                     f"The weight '{value.name}' holds NaN. Export the model again, from a "
                     "checkpoint from before training diverged."
                 )
+
+
+def _weights(node: ir.Node) -> list[ir.Value]:
+    inputs = [value for value in node.inputs if value is not None]
+    if node.op_type == "Gather":
+        # An embedding has rows. In a flat lookup table, NaN can stand for a missing entry.
+        return [table for table in inputs[:1] if table.shape is not None and len(table.shape) > 1]
+    return inputs if node.op_type in (*_WITH_WEIGHTS, "QuantizeLinear") else []
 
 
 def _scales(node: ir.Node) -> Iterator[tuple[ir.Value, bool]]:

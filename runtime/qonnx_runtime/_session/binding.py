@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 import onnxruntime as ort
 
 from qonnx_core.errors import QonnxError, brief
 from qonnx_core.graph.interface import TensorInfo
 from qonnx_runtime._session.inputs import check_tensor, is_on_gpu, shared_tensor
+from qonnx_runtime._session.values import as_ort_value, is_numpy_type
 
 GPU_MEMORY = "cuda"
 
@@ -36,7 +38,8 @@ def bind_outputs(
 
 
 def _writable(info: TensorInfo, output: Any) -> ort.OrtValue:
-    if is_on_gpu(output):
+    is_plain = is_numpy_type(info.dtype)
+    if is_on_gpu(output) or not (is_plain or isinstance(output, np.ndarray)):
         return shared_tensor(info, output, "output")
     try:
         array = output if isinstance(output, np.ndarray) else np.from_dlpack(output)
@@ -47,7 +50,9 @@ def _writable(info: TensorInfo, output: Any) -> ort.OrtValue:
     if not (array.flags.c_contiguous and array.flags.writeable and array.flags.aligned):
         raise QonnxError(f"Expected a writable array in C order for the output {info}.")
     check_tensor(info, array.dtype, array.shape, "output")
-    return ort.OrtValue.ortvalue_from_numpy(array)
+    if not is_plain and ir.DataType.from_numpy(array.dtype).bitwidth < 8:
+        raise QonnxError(f"onnxruntime packs the output {info}, and no array holds that. Use run.")
+    return as_ort_value(array)
 
 
 def _span(x: np.ndarray | ort.OrtValue) -> tuple[int, int]:

@@ -35,6 +35,8 @@ def _byte_sources(graph: ir.Graph) -> dict[ir.Value, ir.Value]:
     for node in graph:
         if not has_trait(node, Trait.POINTWISE) or _may_trap(node):
             continue
+        if node.attributes.get_int("block_size"):  # Its scales need an input of their own rank.
+            continue
         arrays = [constant(value) for value in node.inputs]
         pairs = zip(node.inputs, arrays, strict=True)
         roots = {sources.get(value, value) for value, array in pairs if value and array is None}

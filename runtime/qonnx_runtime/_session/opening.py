@@ -1,0 +1,227 @@
+"""Open a model on our kernels, or else hand it to onnxruntime untouched."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+import onnxruntime as ort
+
+from qonnx_core.errors import QonnxError, UnreadableModel, UnsoundModel, brief
+from qonnx_core.formats.loading import COMPILED, ModelSource, load_model, require_source
+from qonnx_core.formats.soundness import check_numbers
+from qonnx_core.graph.functions import inline_functions
+from qonnx_core.graph.interface import TensorInfo, describe, describe_inputs
+from qonnx_core.graph.layers import INTEGER_LAYERS
+from qonnx_core.targets.saturation import saturation_warnings
+from qonnx_core.text import listed
+from qonnx_runtime._backends.cpu import signed_weights
+from qonnx_runtime._backends.cpu.plan import rewrite_for_cpu
+from qonnx_runtime._backends.cuda import provider
+from qonnx_runtime._backends.cuda.plan import rewrite_for_cuda
+from qonnx_runtime._backends.library import instruction_set, library_path
+from qonnx_runtime._backends.rewrites.plan import Rewritten
+from qonnx_runtime._session.options import private_options, replaced_initializers
+from qonnx_runtime._stock import CPU, NO_OPTIMIZATION, Providers, open_session
+
+# onnxruntime lists the second one first in its CPU build, but gives it no ordinary node.
+ON_THE_CPU = (CPU, "AzureExecutionProvider")
+
+
+@dataclass
+class Opened:
+    session: ort.InferenceSession
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    instruction_set: str
+    kernels: dict[str, str] = field(default_factory=dict)
+    nodes_on_cpu: dict[str, str] = field(default_factory=dict)
+    # The layers in which a plain session would saturate on this CPU, and this one does not.
+    corrected: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def open_model(
+    source: ModelSource,
+    device: str = "cpu",
+    threads: int | None = None,
+    options: ort.SessionOptions | None = None,
+    providers: Providers | None = None,
+) -> Opened:
+    """The arguments are those of `Session`. Nothing that they refer to is changed."""
+    if threads is not None and (type(threads) is not int or threads < 0):
+        raise QonnxError(f"Expected threads to be a count, or 0 for all, not {threads!r}.")
+    if not isinstance(options, ort.SessionOptions | None):
+        raise QonnxError(
+            "Expected session_options to be an onnxruntime.SessionOptions, "
+            f"not a {type(options).__name__}."
+        )
+    gpu, providers = (
+        provider.gpu_of(device),
+        [providers] if isinstance(providers, str) else providers,
+    )
+    if gpu is not None:
+        providers = provider.cuda_providers(gpu, providers)
+    elif providers:
+        _require_installed(providers)
+    else:
+        # onnxruntime takes the providers that are attached to the options if it is given none.
+        providers = [] if options is not None and options.has_providers() else [CPU]
+    if isinstance(source, str | os.PathLike) and Path(source).is_fifo():
+        source = Path(source).read_bytes()  # A pipe can be read only once.
+    return _Opener(source, gpu, threads, options, providers).open()
+
+
+class _Opener:
+    def __init__(
+        self,
+        source: ModelSource,
+        gpu: int | None,
+        threads: int | None,
+        given: ort.SessionOptions | None,
+        providers: Providers,
+    ) -> None:
+        self._source, self._gpu, self._given, self._providers = source, gpu, given, providers
+        self._settings: dict[str, Any] = {}
+        if threads is not None:
+            self._settings["intra_op_num_threads"] = threads
+        self._instruction_set = instruction_set()
+        self._warnings: list[str] = []
+
+    def open(self) -> Opened:
+        try:
+            model = load_model(self._source)
+        except UnreadableModel as error:
+            return self._unreadable(error)
+        inputs, outputs = describe_inputs(model), tuple(map(describe, model.graph.outputs))
+        if self._gpu is not None:
+            require_source(model)
+        # onnxruntime keeps a memory plan for every size that it has ever seen.
+        if not all(x.shape is not None and x.shape.is_static() for x in model.graph.inputs):
+            self._settings["enable_mem_pattern"] = False
+
+        session, rewritten, obstacle = None, None, ""
+        if self._gpu is not None or _first_name(self._providers) == CPU:
+            try:
+                session, rewritten = self._rewritten(model)
+            except UnsoundModel:
+                raise
+            except Exception as error:
+                obstacle = str(error) if isinstance(error, QonnxError) else brief(error)
+        if session is None:
+            session = self._untouched()
+        elif self._given is not None and self._given.optimized_model_filepath:
+            self._save_optimized(is_compiled=COMPILED in model.metadata_props)
+        if obstacle:
+            self._explain(obstacle)
+
+        opened = Opened(session, inputs, outputs, self._instruction_set, warnings=self._warnings)
+        if rewritten is not None:
+            opened.kernels, opened.corrected = rewritten.kernels, rewritten.corrected
+        if rewritten is not None and self._gpu is not None:
+            opened.nodes_on_cpu = provider.nodes_on_cpu(session)
+            if slow := provider.data_nodes(rewritten.model.graph, opened.nodes_on_cpu):
+                opened.warnings.append(
+                    f"onnxruntime runs {listed(slow)} on the CPU, and copies their data there and "
+                    "back. See Session.nodes_on_cpu."
+                )
+        return opened
+
+    def _options(self) -> ort.SessionOptions:
+        options = private_options(self._given)
+        options.register_custom_ops_library(library_path())
+        return options
+
+    def _rewritten(self, model: ir.Model) -> tuple[ort.InferenceSession | None, Rewritten]:
+        """There is no session if no node is ours."""
+        options = self._options()
+        if self._given is not None and (names := replaced_initializers(model, options)):
+            raise QonnxError(f"session_options replace {listed(names)}.")
+        if self._gpu is None:
+            rewritten = rewrite_for_cpu(model, options)
+        else:
+            rewritten = rewrite_for_cuda(model, options)
+            options.add_session_config_entry(provider.RECORD_PLACEMENT, "1")
+        if not rewritten.is_changed:
+            return None, rewritten
+        settings = self._settings | {"graph_optimization_level": NO_OPTIMIZATION}
+        return open_session(rewritten.model, options, self._providers, **settings), rewritten
+
+    def _untouched(self) -> ort.InferenceSession:
+        given, options = self._given, self._options()
+        if given is None:
+            return open_session(self._source, options, self._providers, **self._settings)
+        if self._providers:
+            options.optimized_model_filepath = given.optimized_model_filepath
+            try:
+                return open_session(self._source, options, self._providers, **self._settings)
+            except QonnxError:
+                pass  # It may need custom operators, which only the caller's own options have.
+        session = open_session(self._source, given, self._providers)
+        if self._settings.get("intra_op_num_threads") not in (None, given.intra_op_num_threads):
+            self._warnings.append(
+                "threads has no effect beside session_options that bring providers or custom "
+                "operators. Set their intra_op_num_threads."
+            )
+        return session
+
+    def _unreadable(self, error: UnreadableModel) -> Opened:
+        try:
+            session = self._untouched()
+            inputs, outputs = (
+                tuple(map(describe_argument, side))
+                for side in (session.get_inputs(), session.get_outputs())
+            )
+        except (QonnxError, UnicodeError):
+            raise error from error.__cause__
+        return Opened(session, inputs, outputs, self._instruction_set, warnings=self._warnings)
+
+    def _save_optimized(self, is_compiled: bool) -> None:
+        """The caller gets the file that a plain session saves, which needs nothing of ours."""
+        assert self._given is not None
+        options = self._options() if is_compiled else private_options(self._given)
+        options.optimized_model_filepath = self._given.optimized_model_filepath
+        open_session(self._source, options, self._providers, enable_profiling=False)
+
+    def _explain(self, obstacle: str) -> None:
+        """Say what the caller misses by running untouched. A float model misses nothing."""
+        model = load_model(self._source)
+        calls = inline_functions(model)
+        check_numbers(model)
+        quantized = ("QuantizeLinear", "DequantizeLinear", *INTEGER_LAYERS)
+        if calls or any(node.op_type in quantized for node in model.graph.all_nodes()):
+            self._warnings.append(
+                f"Session runs this model on stock onnxruntime, without our kernels: {obstacle}"
+            )
+        if self._gpu is None and signed_weights.cpu_saturates():
+            self._warnings += saturation_warnings(model.graph)
+
+
+def describe_argument(argument: ort.NodeArg) -> TensorInfo:
+    """From onnxruntime's own account, which cannot tell a scalar from an unknown rank."""
+    kind, _, element = argument.type.removesuffix(")").partition("(")
+    dtype = ir.DataType.__members__.get(element.upper().removesuffix("X2").removesuffix("X4"))
+    if kind != "tensor" or dtype is None:
+        return TensorInfo(argument.name, None, None)
+    return TensorInfo(argument.name, dtype.numpy(), tuple(argument.shape) or None)
+
+
+def _names(providers: Providers) -> list[str]:
+    return [each if isinstance(each, str) else each[0] for each in providers]
+
+
+def _first_name(providers: Providers) -> str | None:
+    """None if they are attached to the options."""
+    names = _names(providers)
+    return next((name for name in names if name != ON_THE_CPU[1]), CPU) if names else None
+
+
+def _require_installed(providers: Providers) -> None:
+    """onnxruntime itself would only warn, and run on the CPU."""
+    available = ort.get_available_providers()
+    if missing := [name for name in _names(providers) if name not in available]:
+        raise QonnxError(
+            f"This onnxruntime has no {missing[0]}. Expected one of {', '.join(available)}; "
+            "for another, install the onnxruntime build that has it."
+        )
