@@ -22,7 +22,7 @@ from qonnx_runtime._backends.cuda import provider
 from qonnx_runtime._backends.library import cpu_support
 from qonnx_torch import export_quantized, quantize
 from qonnx_torch._layers.functional import fake_quantize
-from qonnx_torch._quantize.state import get_top, recipes
+from qonnx_torch._quantize.checkpoints.state import get_top, recipes
 
 INSTRUCTION_SETS = cpu_support().runnable
 

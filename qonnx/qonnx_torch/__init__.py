@@ -1,5 +1,6 @@
 """Quantize PyTorch models, export them to standard QDQ ONNX, and check the file against them."""
 
+from qonnx_core.placement.rules import Rule
 from qonnx_torch._deployed.api import as_deployed
 from qonnx_torch._export.api import export_quantized
 from qonnx_torch._export.parity import validate_parity
@@ -7,10 +8,9 @@ from qonnx_torch._layers.declared import declare_grid
 from qonnx_torch._layers.hard_activations import HardSigmoid, HardSwish
 from qonnx_torch._layers.pact import PACT
 from qonnx_torch._quantize.api import calibrate, quantize
+from qonnx_torch._quantize.calibration.sensitivity import sensitivity
 from qonnx_torch._quantize.checkpoint import load_quantized
-from qonnx_torch._quantize.rules import Rule
-from qonnx_torch._quantize.sensitivity import sensitivity
-from qonnx_torch._quantize.training import freeze, in_float, parameter_groups
+from qonnx_torch._quantize.training.controls import freeze, in_float, parameter_groups
 
 __all__ = [
     "PACT",

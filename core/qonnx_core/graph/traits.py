@@ -58,6 +58,8 @@ _TABLE = (
 )
 ONNX_TRAITS = {name: traits for names, traits, _ in _TABLE for name in names.split()}
 _TORCH_TRAITS = {name: traits for _, traits, names in _TABLE for name in names.split()}
+# For each of those torch functions, the first ONNX operator of its row.
+TORCH_TO_ONNX = {name: row.split()[0] for row, _, names in _TABLE for name in names.split()}
 
 MICROSOFT = "com.microsoft"
 # Elsewhere an operator of the same name may mean something else.

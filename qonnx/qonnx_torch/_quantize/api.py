@@ -7,22 +7,26 @@ import torch
 from torch import nn
 
 from qonnx_core.arguments import check_integer
+from qonnx_core.placement.planner import PlacementOptions
+from qonnx_core.placement.rules import Rule
 from qonnx_core.targets.registry import strictest
-from qonnx_torch._quantize import state
-from qonnx_torch._quantize.batches import Batches, Forward
-from qonnx_torch._quantize.calibration import (
+from qonnx_torch._quantize.calibration.batches import Batches, Forward
+from qonnx_torch._quantize.calibration.planning import place_quantizers
+from qonnx_torch._quantize.calibration.ranges import (
     Ranges,
     check_method,
     in_eval_mode,
     run_calibration,
     snapshot,
 )
+from qonnx_torch._quantize.calibration.rules import Rules, by_scope, match_rules
+from qonnx_torch._quantize.calibration.summary import summarize
 from qonnx_torch._quantize.checkpoint import make_root
-from qonnx_torch._quantize.planning import Options, plan
-from qonnx_torch._quantize.rules import Rule, Rules, resolve
-from qonnx_torch._quantize.summary import summarize
-from qonnx_torch._quantize.wrapper import float_copy
+from qonnx_torch._quantize.checkpoints import state
+from qonnx_torch._quantize.interception.methods import MethodFinder
+from qonnx_torch._quantize.wrapper import float_copy, wrap_method
 from qonnx_torch._support.copying import Model
+from qonnx_torch._support.example_inputs import remember_inputs
 
 
 def quantize(
@@ -71,17 +75,27 @@ def quantize(
     check_method(ranges, percentile)
     limits = strictest(target)
     qmodel = float_copy(model)
-    options = Options(
-        default, resolve(qmodel, rules), learn_ranges, smoothing, bias_correction, limits
-    )
+    scopes = by_scope(match_rules(qmodel, rules))
+    options = PlacementOptions(default, limits, scopes, smoothing, bias_correction)
     feed = Batches(qmodel, batches, forward, verbose)
     with in_eval_mode(qmodel):
-        plan(qmodel, feed, options)
+        _wrap_other_methods(qmodel, feed)
+        place_quantizers(qmodel, feed, options, learn_ranges)
         run_calibration(qmodel, feed, ranges, percentile)
     make_root(qmodel)
     if verbose:
         print(summarize(qmodel, feed.count))
     return qmodel
+
+
+def _wrap_other_methods(model: nn.Module, batches: Batches) -> None:
+    methods = MethodFinder(model)
+    with model.register_forward_pre_hook(remember_inputs, with_kwargs=True):
+        batches.run_first(methods)
+    for module, name in methods.found.values():
+        if name != "forward":
+            wrap_method(module, name)
+            vars(module)[state.RECIPE]["methods"].append(name)
 
 
 def calibrate(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from qonnx_core.errors import QonnxError, brief
-from qonnx_torch._quantize import state
+from qonnx_torch._quantize.checkpoints import state
 from qonnx_torch._quantize.wrapper import float_copy, wrap_method
 from qonnx_torch._support.copying import Model
 from qonnx_torch._support.example_inputs import remembered_inputs, restore_inputs

@@ -28,7 +28,7 @@ from qonnx_torch import (
     load_quantized,
     parameter_groups,
 )
-from qonnx_torch._quantize.quantizers import quantize_activation, quantize_weight
+from qonnx_torch._quantize.training.quantizers import quantize_activation, quantize_weight
 
 
 def low_bit(x=None):
@@ -166,7 +166,7 @@ def test_bad_checkpoints(monkeypatch):
         load_quantized(SmallResNet(), {**tensors, "qonnx_recipe": tensors["qonnx_recipe"][:-9]})
     with pytest.raises(QonnxError, match="other options"):
         calibrated(SmallResNet(), images()).load_state_dict(tensors)
-    monkeypatch.setattr("qonnx_torch._quantize.state.FORMAT_VERSION", 0)
+    monkeypatch.setattr("qonnx_torch._quantize.checkpoints.state.FORMAT_VERSION", 0)
     with pytest.raises(QonnxError, match="Upgrade"):
         model.load_state_dict(tensors)
 

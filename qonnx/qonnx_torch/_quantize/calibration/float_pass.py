@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from torch import Tensor, nn
 
 from qonnx_core.errors import QonnxError
-from qonnx_torch._quantize import state
-from qonnx_torch._quantize.layer_call import LayerCall
-from qonnx_torch._quantize.wrapper import Quantizers
+from qonnx_torch._quantize.checkpoints import state
+from qonnx_torch._quantize.interception.handler import Quantizers
+from qonnx_torch._quantize.interception.layer_call import LayerCall
 from qonnx_torch._support.copying import describe_module
 
 # A module's path, and the name of an entry of its recipe.
@@ -32,7 +32,7 @@ class FloatPass(Quantizers):
         return x
 
     def layer(
-        self, module: nn.Module, steps: state.Steps, layer: state.Layer, call: LayerCall
+        self, module: nn.Module, steps: state.Steps, layer: state.LayerEntry, call: LayerCall
     ) -> Tensor:
         if "input" in steps:
             x = call.smoothed(state.get_tensor(module, steps["layer"], "smoothing"))[0]
@@ -43,13 +43,15 @@ class FloatPass(Quantizers):
         self.saw_layer(self.address(module, steps["layer"]), layer, call, result)
         return result
 
-    def saw_layer(self, address: Address, layer: state.Layer, call: LayerCall, y: Tensor) -> None:
+    def saw_layer(
+        self, address: Address, layer: state.LayerEntry, call: LayerCall, y: Tensor
+    ) -> None:
         """Sees each call of a layer, and its result."""
 
     def address(self, module: nn.Module, name: str) -> Address:
         return self._paths[id(module)], name
 
-    def activation_at(self, address: Address) -> state.Activation:
+    def activation_at(self, address: Address) -> state.ActivationEntry:
         return vars(self.modules[address[0]])[state.RECIPE]["activations"][address[1]]
 
     def range_at(self, address: Address) -> Tensor:

@@ -10,11 +10,16 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from qonnx_torch._quantize import state
-from qonnx_torch._quantize.batches import Batches
-from qonnx_torch._quantize.float_pass import Address, FloatPass, addresses, squared_error
-from qonnx_torch._quantize.layer_call import LayerCall
-from qonnx_torch._quantize.quantizers import quantize_activation, quantize_weight
+from qonnx_torch._quantize.calibration.batches import Batches
+from qonnx_torch._quantize.calibration.float_pass import (
+    Address,
+    FloatPass,
+    addresses,
+    squared_error,
+)
+from qonnx_torch._quantize.checkpoints import state
+from qonnx_torch._quantize.interception.layer_call import LayerCall
+from qonnx_torch._quantize.training.quantizers import quantize_activation, quantize_weight
 
 # All on the weights, half a bit each, and all on the input.
 _TOPS = (255, 180, 127)
@@ -43,7 +48,9 @@ class _Trial(FloatPass):
         self._bounds = bounds
         self.errors: dict[Address, Tensor] = defaultdict(lambda: torch.zeros(len(_TOPS)))
 
-    def saw_layer(self, address: Address, layer: state.Layer, call: LayerCall, y: Tensor) -> None:
+    def saw_layer(
+        self, address: Address, layer: state.LayerEntry, call: LayerCall, y: Tensor
+    ) -> None:
         if self.tensor_at(address, "headroom") is None:
             return
         x, weight = call.smoothed(self.tensor_at(address, "smoothing"))

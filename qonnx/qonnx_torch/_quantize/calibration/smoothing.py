@@ -6,11 +6,11 @@ Transformers have a few channels that are far larger than the rest, and would ta
 import torch
 from torch import Tensor, nn
 
-from qonnx_torch._quantize import state
-from qonnx_torch._quantize.batches import Batches
-from qonnx_torch._quantize.float_pass import Address, FloatPass, squared_error
-from qonnx_torch._quantize.layer_call import LayerCall
-from qonnx_torch._quantize.quantizers import quantize_activation, quantize_weight
+from qonnx_torch._quantize.calibration.batches import Batches
+from qonnx_torch._quantize.calibration.float_pass import Address, FloatPass, squared_error
+from qonnx_torch._quantize.checkpoints import state
+from qonnx_torch._quantize.interception.layer_call import LayerCall
+from qonnx_torch._quantize.training.quantizers import quantize_activation, quantize_weight
 
 # How much of a channel's size moves over.
 _STRENGTHS = (0.25, 0.5, 0.75)
@@ -33,7 +33,9 @@ class _Extremes(FloatPass):
         super().__init__(model)
         self.found: dict[Address, Tensor] = {}
 
-    def saw_layer(self, address: Address, layer: state.Layer, call: LayerCall, y: Tensor) -> None:
+    def saw_layer(
+        self, address: Address, layer: state.LayerEntry, call: LayerCall, y: Tensor
+    ) -> None:
         if self.tensor_at(address, "smoothing") is not None and call.x.numel():
             if not call.x.isfinite().all():
                 raise self.not_finite(self.modules[address[0]], "takes")
@@ -47,7 +49,9 @@ class _Choice(FloatPass):
         super().__init__(model)
         self._extremes = extremes
 
-    def saw_layer(self, address: Address, layer: state.Layer, call: LayerCall, y: Tensor) -> None:
+    def saw_layer(
+        self, address: Address, layer: state.LayerEntry, call: LayerCall, y: Tensor
+    ) -> None:
         stored, extremes = self.tensor_at(address, "smoothing"), self._extremes.pop(address, None)
         if stored is None or extremes is None:
             return

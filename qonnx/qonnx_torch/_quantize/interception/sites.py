@@ -16,14 +16,15 @@ from typing import Any
 from torch import nn
 from torch.overrides import TorchFunctionMode, redispatch_function
 
-from qonnx_torch._quantize.positions import is_checkpoint, position
-from qonnx_torch._quantize.state import PREFIX
+from qonnx_torch._quantize.checkpoints.state import PREFIX
+from qonnx_torch._quantize.interception.positions import is_checkpoint, position
 from qonnx_torch._support.stack import frames_below
 
 
 @dataclass(frozen=True, eq=False)
 class Site:
     module: nn.Module
+    operator: str
     key: str
     # Whether activation checkpointing, when it recomputes this call, would miss this site.
     lost_on_recompute: bool
@@ -110,7 +111,7 @@ def current_site(operator: str) -> Site:
     passes = counter.passes[id(scope.module), name]
     counter.passes[id(scope.module), name] += 1
     needed = frames_below(sys._getframe(1), counter.counted_from) if passes else frames
-    return Site(scope.module, f"{name} pass {passes}", any(map(is_checkpoint, needed)))
+    return Site(scope.module, operator, f"{name} pass {passes}", any(map(is_checkpoint, needed)))
 
 
 def running_modules() -> list[nn.Module]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import nn
 
-from qonnx_torch._quantize.operators import classify, has_site
+from qonnx_torch._quantize.interception.operators import classify, has_site
 from qonnx_torch._support.stack import frames_below, is_users
 
 

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from qonnx_core.errors import QonnxError
-from qonnx_torch._quantize import state
-from qonnx_torch._quantize.batches import Batches
-from qonnx_torch._quantize.bias_correction import correct_biases
-from qonnx_torch._quantize.float_pass import Address, FloatPass, squared_error
-from qonnx_torch._quantize.histogram import Histogram
-from qonnx_torch._quantize.saturation import avoid_saturation
-from qonnx_torch._quantize.smoothing import smooth
-from qonnx_torch._quantize.wrapper import Quantizers
+from qonnx_torch._quantize.calibration.batches import Batches
+from qonnx_torch._quantize.calibration.bias_correction import correct_biases
+from qonnx_torch._quantize.calibration.float_pass import Address, FloatPass, squared_error
+from qonnx_torch._quantize.calibration.histogram import Histogram
+from qonnx_torch._quantize.calibration.saturation import avoid_saturation
+from qonnx_torch._quantize.calibration.smoothing import smooth
+from qonnx_torch._quantize.checkpoints import state
+from qonnx_torch._quantize.interception.handler import Quantizers
 
 Ranges = Literal["least_error", "min_max", "percentile"]
 

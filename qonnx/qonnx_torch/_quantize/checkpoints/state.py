@@ -33,7 +33,7 @@ class Steps(TypedDict, total=False):
     output: str
 
 
-class Activation(TypedDict):
+class ActivationEntry(TypedDict):
     bits: int
     is_learned: bool
     is_frozen: bool
@@ -44,7 +44,7 @@ class Activation(TypedDict):
     is_symmetric: NotRequired[bool]
 
 
-class Layer(TypedDict):
+class LayerEntry(TypedDict):
     # 0 if the model rounds the weight by itself.
     weight_bits: int
     # The largest code of a dynamic input, or 0.
@@ -57,8 +57,8 @@ class Layer(TypedDict):
 
 class Recipe(TypedDict):
     sites: dict[str, Steps]
-    activations: dict[str, Activation]
-    layers: dict[str, Layer]
+    activations: dict[str, ActivationEntry]
+    layers: dict[str, LayerEntry]
     methods: list[str]
     # Whether its eval mode overwrites a layer's weight.
     writes_weights: bool

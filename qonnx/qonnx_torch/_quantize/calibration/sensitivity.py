@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 from qonnx_core.errors import QonnxError
 from qonnx_core.text import as_table
-from qonnx_torch._quantize import state
-from qonnx_torch._quantize.batches import Batches, Forward
-from qonnx_torch._quantize.calibration import in_eval_mode
-from qonnx_torch._quantize.float_pass import Address, FloatPass, addresses
-from qonnx_torch._quantize.layer_call import LayerCall
-from qonnx_torch._quantize.wrapper import Quantizers
+from qonnx_torch._quantize.calibration.batches import Batches, Forward
+from qonnx_torch._quantize.calibration.float_pass import Address, FloatPass, addresses
+from qonnx_torch._quantize.calibration.ranges import in_eval_mode
+from qonnx_torch._quantize.checkpoints import state
+from qonnx_torch._quantize.interception.handler import Quantizers
+from qonnx_torch._quantize.interception.layer_call import LayerCall
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class _Alone(FloatPass):
         return Quantizers.activation(self, module, name, x) if is_active else x
 
     def layer(
-        self, module: nn.Module, steps: state.Steps, layer: state.Layer, call: LayerCall
+        self, module: nn.Module, steps: state.Steps, layer: state.LayerEntry, call: LayerCall
     ) -> Tensor:
         if module is not self._module:
             return call.run(call.x, call.weight)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from torch import nn
 
 from qonnx_core.text import listed
-from qonnx_torch._quantize import state
+from qonnx_torch._quantize.checkpoints import state
 
 _WITH_MATRICES = (nn.modules.conv._ConvNd, nn.Linear, nn.Embedding, nn.RNNBase, nn.Bilinear)
 

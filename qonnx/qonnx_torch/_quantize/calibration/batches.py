@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from qonnx_core.errors import QonnxError, brief
-from qonnx_torch._quantize.sites import Handler, handled_by
+from qonnx_torch._quantize.interception.sites import Handler, handled_by
 
 Forward = Callable[[Any, Any], object]
 

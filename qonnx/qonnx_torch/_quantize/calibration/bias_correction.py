@@ -8,11 +8,11 @@ from collections import Counter
 
 from torch import Tensor, nn
 
-from qonnx_torch._quantize import state
-from qonnx_torch._quantize.batches import Batches
-from qonnx_torch._quantize.float_pass import Address, FloatPass
-from qonnx_torch._quantize.layer_call import LayerCall
-from qonnx_torch._quantize.quantizers import quantize_weight
+from qonnx_torch._quantize.calibration.batches import Batches
+from qonnx_torch._quantize.calibration.float_pass import Address, FloatPass
+from qonnx_torch._quantize.checkpoints import state
+from qonnx_torch._quantize.interception.layer_call import LayerCall
+from qonnx_torch._quantize.training.quantizers import quantize_weight
 
 
 def correct_biases(model: nn.Module, batches: Batches) -> None:
@@ -26,7 +26,9 @@ class _Corrector(FloatPass):
         super().__init__(model)
         self._rows = Counter[Address]()
 
-    def saw_layer(self, address: Address, layer: state.Layer, call: LayerCall, y: Tensor) -> None:
+    def saw_layer(
+        self, address: Address, layer: state.LayerEntry, call: LayerCall, y: Tensor
+    ) -> None:
         if (bias := self.tensor_at(address, "bias")) is None or not y.numel():
             return
         x, weight = call.smoothed(self.tensor_at(address, "smoothing"))

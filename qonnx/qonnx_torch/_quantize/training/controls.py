@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from qonnx_torch._layers.pact import PACT
-from qonnx_torch._quantize import state
+from qonnx_torch._quantize.checkpoints import state
 
 
 def parameter_groups(

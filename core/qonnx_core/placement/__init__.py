@@ -1,0 +1,1 @@
+"""Where quantizers go, on a graph that knows no framework."""

@@ -1,0 +1,160 @@
+"""Put activation quantizers where integer kernels need them, and nowhere else.
+
+Each layer asks for a quantized input, and that demand travels backwards through whatever can run
+on codes. A convolution also has its output quantized, since onnxruntime's fast kernel needs that.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+from qonnx_core.placement.graph import LAYERS, Kind, Node, before_a_layer
+from qonnx_core.placement.plan import PlannedActivation, Source
+from qonnx_core.placement.rules import Rule
+
+
+class Demand:
+    """The activation quantizers of a model, by the key of a node.
+
+    `rules` has a complete rule for each layer.
+    """
+
+    def __init__(self, nodes: list[Node], rules: dict[Node, Rule]) -> None:
+        # Those that one layer has to itself, and those on a node's result.
+        self.inputs: dict[Hashable, PlannedActivation] = {}
+        self.outputs: dict[Hashable, PlannedActivation] = {}
+        # What rounds a layer's input, for each of its calls.
+        self.sources: dict[Hashable, list[Source]] = defaultdict(list)
+        self._rules = rules
+        self._before_layers = before_a_layer(nodes)
+        self._demanded: set[Node] = set()
+        self._tails = {tail_of(node) for node in rules if self._has_codes(node)}
+        # The nodes whose inputs can all be codes, so that they can run on them.
+        self._on_codes: set[Node] = set()
+        for node in nodes:
+            is_pointwise = node.kind in (Kind.CLAMP, Kind.INTEGER)
+            if is_pointwise and all(map(self._can_give_codes, node.inputs)):
+                self._on_codes.add(node)
+        for node, rule in rules.items():
+            if node.kind in LAYERS and rule.mode in ("static", "precise"):
+                self._place_input(node, rule)
+                self._place_output(node)
+
+    def _has_codes(self, layer: Node) -> bool:
+        """Whether an integer kernel can run it, from codes to codes."""
+        rule = self._rules.get(layer, Rule())
+        bits = max(rule.weight_bits or 0, rule.activation_bits or 0)
+        is_narrow = bits <= 8
+        return layer.kind in LAYERS and rule.mode == "static" and is_narrow
+
+    def _can_give_codes(self, node: Node) -> bool:
+        node = self._origin(node)
+        if node.kind is Kind.QUANTIZER or node in self._tails or node in self._on_codes:
+            return True
+        return node.kind in (Kind.CLAMP, Kind.INTEGER) and any(map(self._has_codes, _readers(node)))
+
+    def _place_input(self, layer: Node, rule: Rule) -> None:
+        bits, origin = rule.activation_bits or 8, self._origin(layer.inputs[0])
+        source = None
+        if origin.kind is Kind.QUANTIZER or (
+            bits <= 8 and rule.input_range is None and rule.mode == "static"
+        ):
+            # Only layers see fewer than 8 bits: a shortcut beside them keeps 8.
+            alike = (self._rules.get(r, Rule()) for r in _readers(origin))
+            is_alone = all((r.mode, r.activation_bits) == ("static", bits) for r in alike)
+            source = self._demand(origin, bits if is_alone else 8)
+        if source is None or (isinstance(source, PlannedActivation) and source.bits > bits):
+            own = PlannedActivation.for_input(bits, rule.input_range)
+            source = self.inputs.setdefault(layer.key, own)
+        self.sources[layer.key].append(source)
+
+    def _place_output(self, layer: Node) -> None:
+        if layer.kind is not Kind.CONV or (tail := tail_of(layer)) not in self._tails:
+            return
+        assert layer.weight is not None
+        readers = _readers(tail)
+        has_own = all(r.kind is Kind.QUANTIZER or self._has_codes(r) for r in readers)
+        wants_more = any(r in self._rules and not self._has_codes(r) for r in readers)
+        # Such as a detector's boxes, which need more than 8 bits.
+        is_decoded = readers and layer.weight.groups == 1 and layer not in self._before_layers
+        if not (readers and has_own) and not wants_more and not is_decoded:
+            self._demand(tail, 8)
+
+    def _demand(self, node: Node, bits: int) -> Source | None:
+        """Have the result of `node` quantized if that is of use, and return by what."""
+        source = self._source(node, bits)
+        # A loop, since a chain of residual sums can be deeper than Python's stack.
+        pending = [node]
+        while pending:
+            node = self._origin(pending.pop())
+            if node in self._demanded or node in self._tails or node not in self._on_codes:
+                continue
+            self._demanded.add(node)
+            for maker in node.inputs:
+                if not self._runs_as_one(maker, node):
+                    self._source(maker, 8)
+            pending += node.inputs
+        return source
+
+    def _runs_as_one(self, maker: Node, user: Node) -> bool:
+        """A clamp joins the step before it, and a chain on one tensor becomes one table."""
+        if maker.only_user is not user or maker in self._tails or maker not in self._on_codes:
+            return False
+        return user.kind is Kind.CLAMP or (maker.is_elementwise and user.is_elementwise)
+
+    def _origin(self, node: Node) -> Node:
+        """The node that computed the values which `node` only hands on."""
+        while node.kind is Kind.MOVE or _is_relu_after_pooling(node, self._tails):
+            node = node.inputs[0]
+        return node
+
+    def _source(self, node: Node, bits: int) -> Source | None:
+        node = self._origin(node)
+        if node.kind is Kind.QUANTIZER:
+            return node.max_code
+        if node not in self._tails and node.kind not in (Kind.CLAMP, Kind.INTEGER):
+            return None
+        activation = self.outputs.setdefault(node.key, PlannedActivation(0, positive_only=True))
+        activation.bits = max(activation.bits, bits)
+        activation.positive_only &= _relu_after_pooling(node) is not None
+        return activation
+
+
+def tail_of(layer: Node) -> Node:
+    """The last of the nodes that run as one with `layer`."""
+    for kind in (Kind.NORM, Kind.CLAMP):
+        if _only_feeds(layer, kind):
+            layer = layer.users[0]
+    return layer
+
+
+def _moves(node: Node) -> list[Node]:
+    """`node`, and each that only hands its values on."""
+    moves, relu = [node], _relu_after_pooling(node)
+    for move in moves:
+        moves += [user for user in move.users if user.kind is Kind.MOVE or user is relu]
+    return moves
+
+
+def _readers(node: Node) -> list[Node]:
+    """The nodes that compute with its values, wherever those were moved."""
+    moves = dict.fromkeys(_moves(node))
+    return [user for move in moves for user in move.users if user not in moves]
+
+
+def _only_feeds(node: Node, kind: Kind) -> bool:
+    user = node.only_user
+    return node.kind is not Kind.MOVE and user is not None and user.kind is kind
+
+
+def _relu_after_pooling(node: Node) -> Node | None:
+    """A ReLU that drops the negative values of `node` before anything reads them."""
+    if _only_feeds(node, Kind.MOVE) and (pool := node.users[0]).operator == "MaxPool":
+        relu = pool.only_user
+        return relu if relu is not None and relu.operator == "Relu" else None
+    return None
+
+
+def _is_relu_after_pooling(node: Node, tails: set[Node]) -> bool:
+    if node.operator != "Relu" or not (before := node.inputs[0].inputs):
+        return False
+    return before[0] in tails and _relu_after_pooling(before[0]) is node

@@ -1,0 +1,104 @@
+"""A float model as placement sees it. A reader of PyTorch calls or of an ONNX file builds this."""
+
+import enum
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from qonnx_core.graph.traits import ONNX_TRAITS, Trait
+
+
+class Kind(enum.Enum):
+    CONV = enum.auto()
+    LINEAR = enum.auto()
+    WEIGHT_ONLY = enum.auto()  # has a weight, but no integer kernel
+    NORM = enum.auto()  # folds into the layer before it
+    CLAMP = enum.auto()  # folds into the quantizer after it
+    INTEGER = enum.auto()  # runs on codes if there are quantizers on both sides
+    MOVE = enum.auto()  # moves or picks values, so that they stay on their grid
+    QUANTIZER = enum.auto()  # one that the model has already, such as a PACT
+    OTHER = enum.auto()
+
+
+LAYERS = (Kind.CONV, Kind.LINEAR)
+WITH_WEIGHT = (*LAYERS, Kind.WEIGHT_ONLY)
+
+# Between a DQ and a Q, a chain of these on one tensor becomes one table.
+_ELEMENTWISE = frozenset(
+    {"Add", "Sub", "Mul", "HardSigmoid", "HardSwish", "LeakyRelu", "Sigmoid", "Swish", "Tanh"}
+)
+_KINDS = {
+    "Conv": Kind.CONV,
+    **dict.fromkeys(("Gemm", "MatMul"), Kind.LINEAR),
+    **dict.fromkeys(("ConvTranspose", "Embedding", "LSTM", "GRU", "RNN"), Kind.WEIGHT_ONLY),
+    "BatchNormalization": Kind.NORM,
+    **dict.fromkeys(("Relu", "Clip"), Kind.CLAMP),
+    **dict.fromkeys((*_ELEMENTWISE, "Concat", "ReduceMean", "AveragePool"), Kind.INTEGER),
+    **dict.fromkeys(("Identity", "Resize"), Kind.MOVE),
+}
+
+
+def kind_of(operator: str) -> Kind:
+    """For an ONNX operator. "Embedding" is a Gather from a constant, and "Resize" a nearest one."""
+    moves = Trait.SELECTS | Trait.RUNS_ON_CODES in ONNX_TRAITS.get(operator, Trait(0))
+    return _KINDS.get(operator, Kind.MOVE if moves else Kind.OTHER)
+
+
+@dataclass(frozen=True)
+class Weight:
+    output_channels: int
+    # 0 unless the operator is a convolution or a linear layer.
+    input_channels: int = 0
+    groups: int = 1
+    # Whether the model rounds it by itself.
+    is_rounded: bool = False
+    takes_bias: bool = False
+
+    @property
+    def is_depthwise(self) -> bool:
+        return 1 < self.groups == self.input_channels == self.output_channels
+
+
+@dataclass(eq=False)
+class Node:
+    """A step on values that depend on the model's inputs, or one of those inputs."""
+
+    # ONNX's name for it, or "" if placement has no use for it.
+    operator: str
+    kind: Kind
+    # Nodes with the same key share their quantizers, as two calls of one block do.
+    key: Hashable = None
+    # What rules know it by: a module's path, or a node's name.
+    scope: str = ""
+    # Constants are left out.
+    inputs: list["Node"] = field(default_factory=list, repr=False)
+    users: list["Node"] = field(default_factory=list, repr=False)
+    weight: Weight | None = None
+    # For a QUANTIZER.
+    max_code: int = 0
+
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether each result depends on one value of one tensor."""
+        return self.kind is Kind.CLAMP or (len(self.inputs) == 1 and self.operator in _ELEMENTWISE)
+
+    @property
+    def only_user(self) -> "Node | None":
+        return self.users[0] if len(self.users) == 1 else None
+
+
+def after_a_layer(nodes: list[Node]) -> set[Node]:
+    """The nodes that depend on a layer's result. `nodes` are in the order in which they run."""
+    found: set[Node] = set()
+    for node in nodes:
+        if any(other.kind in LAYERS or other in found for other in node.inputs):
+            found.add(node)
+    return found
+
+
+def before_a_layer(nodes: list[Node]) -> set[Node]:
+    """The nodes on which a layer depends."""
+    found: set[Node] = set()
+    for node in reversed(nodes):
+        if any(other.kind in LAYERS or other in found for other in node.users):
+            found.add(node)
+    return found

@@ -1,0 +1,82 @@
+"""From a graph and rules to a `Plan`, whose numbers are still to be calibrated."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from qonnx_core.errors import QonnxError
+from qonnx_core.placement.demand import Demand, tail_of
+from qonnx_core.placement.graph import LAYERS, Kind, Node
+from qonnx_core.placement.plan import Plan, PlannedActivation, PlannedLayer
+from qonnx_core.placement.rules import Rule, complete_rules
+from qonnx_core.targets.target import Target
+
+
+@dataclass(frozen=True)
+class PlacementOptions:
+    default: Rule
+    target: Target
+    # By scope.
+    rules: Mapping[str, Rule] = field(default_factory=dict)
+    smoothing: bool = True
+    bias_correction: bool = True
+
+
+class Placement:
+    """A plan, and where in the graph each of its parts stands, by the key of a node."""
+
+    def __init__(self, nodes: list[Node], options: PlacementOptions) -> None:
+        self._options = options
+        self.rules = complete_rules(nodes, options.default, options.rules)
+        self._demand = Demand(nodes, self.rules)
+        self.inputs, self.outputs = self._demand.inputs, self._demand.outputs
+        self.layers: dict[Hashable, PlannedLayer] = {}
+        self.plan = Plan([*self.inputs.values(), *self.outputs.values()], [])
+        for activation in self.plan.activations:
+            self._complete(activation)
+        for node, rule in self.rules.items():
+            if rule.mode != "float":
+                self._add_layer(node, rule)
+        self.plan.layers += self.layers.values()
+
+    def _complete(self, activation: PlannedActivation) -> None:
+        low, high = activation.bounds.tolist()
+        zero = low / (high - low) * activation.max_code
+        if activation.is_pinned and abs(zero - round(zero)) > max(1e-3, 1e-7 * abs(zero)):
+            raise QonnxError(
+                f"With the input_range ({low:g}, {high:g}), zero is not one of the "
+                f"{2**activation.bits} levels, as integer kernels need. Shift the inputs, or leave "
+                "the range to calibration."
+            )
+        target = self._options.target
+        activation.is_symmetric = target.needs_symmetric_codes()
+        if activation.bits == 8 and not activation.is_pinned and target.needs_reduced_range():
+            activation.reduced_code = 255
+
+    def _add_layer(self, node: Node, rule: Rule) -> None:
+        options, weight = self._options, node.weight
+        assert weight is not None
+        input_bits = 0 if rule.mode == "weight_only" else rule.activation_bits or 8
+        options.target.require_layer(
+            rule.weight_bits or 8, input_bits, rule.mode == "dynamic", rule.input_range is not None
+        )
+        bits = 0 if weight.is_rounded else rule.weight_bits or 8
+        layer = self.layers.setdefault(node.key, PlannedLayer(node.scope, bits))
+        layer.dynamic_code = 2**input_bits - 1 if rule.mode == "dynamic" else 0
+        layer.sources = self._demand.sources[node.key]
+        if layer.sources and (result := self.outputs.get(tail_of(node).key)):
+            layer.results.append(result)
+
+        is_exposed = options.target.needs_reduced_range(rule.mode == "precise")
+        is_exposed &= not weight.is_depthwise
+        if is_exposed and bits == 8 and 128 < layer.max_input_code <= 255:
+            layer.saturating_code = layer.max_input_code
+        # A layer that is called twice may be given codes at one call, and floats at the other.
+        own = self.inputs.get(node.key)
+        is_own = layer.dynamic_code or (own and not own.is_pinned and set(layer.sources) == {own})
+        can_smooth = weight.groups == 1 and (node.kind is Kind.LINEAR or rule.mode == "precise")
+        if options.smoothing and can_smooth and bits and is_own:
+            layer.smoothing = np.ones(weight.input_channels, np.float32)
+        if options.bias_correction and bits and weight.takes_bias and node.kind in LAYERS:
+            layer.bias = np.zeros(weight.output_channels, np.float32)

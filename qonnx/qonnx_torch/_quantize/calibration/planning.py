@@ -1,0 +1,103 @@
+"""Watch the model run, and write each module's recipe, with its tensors still uncalibrated."""
+
+from collections import Counter
+from typing import Any
+
+import torch
+from torch import nn
+
+from qonnx_core.errors import QonnxError
+from qonnx_core.placement.plan import PlannedActivation, PlannedLayer
+from qonnx_core.placement.planner import Placement, PlacementOptions
+from qonnx_torch._layers.pact import PACT
+from qonnx_torch._quantize.calibration.batches import Batches
+from qonnx_torch._quantize.calibration.dataflow import Dataflow
+from qonnx_torch._quantize.checkpoints import state
+from qonnx_torch._support.copying import describe_module
+
+
+def place_quantizers(
+    model: nn.Module, batches: Batches, options: PlacementOptions, learn_ranges: bool | None
+) -> Placement:
+    for path, module in model.named_modules():
+        if isinstance(module, PACT):
+            description = describe_module(path, module)
+            options.target.require_activation(description, module.bits, module.signed)
+    batches.run_first(dataflow := Dataflow(model))
+    placement = Placement(dataflow.nodes, options)
+    if not placement.layers:
+        raise QonnxError(
+            f"{type(model).__name__} called no Conv or Linear layer on the first batch that the "
+            "rules allow, so there is nothing to quantize. Check them, the batches and `forward`."
+        )
+    for site in dataflow.sites:
+        _recipe(site.module)["sites"][site.key] = {}
+    for module in dataflow.weight_writers:
+        _recipe(module)["writes_weights"] = True
+    with torch.inference_mode(False):
+        _RecipeWriter(placement, learn_ranges).write(dataflow)
+    return placement
+
+
+def _recipe(module: nn.Module) -> state.Recipe:
+    return vars(module)[state.RECIPE]
+
+
+class _RecipeWriter:
+    def __init__(self, placement: Placement, learn_ranges: bool | None) -> None:
+        self._placement, self._learn_ranges = placement, learn_ranges
+        self._addresses: dict[PlannedActivation | PlannedLayer, list[str]] = {}
+
+    def write(self, dataflow: Dataflow) -> None:
+        """Entries are named by function, and numbered in the order of the calls."""
+        placement, counts, layers = self._placement, Counter[tuple[int, str]](), []
+        for node, (site, device) in dataflow.places.items():
+            steps = _recipe(site.module)["sites"][site.key]
+            if steps or not (node.key in placement.layers or node.key in placement.outputs):
+                continue
+            number = counts[id(site.module), site.operator]
+            counts[id(site.module), site.operator] += 1
+            name = f"{site.operator}_{number}" if number else site.operator
+            if activation := placement.inputs.get(node.key):
+                steps["input"] = f"{name}_input"
+                self._add_activation(site.module, node.scope, steps["input"], activation, device)
+            if activation := placement.outputs.get(node.key):
+                steps["output"] = name
+                self._add_activation(site.module, node.scope, name, activation, device)
+            if layer := placement.layers.get(node.key):
+                steps["layer"], self._addresses[layer] = name, [node.scope, name]
+                layers.append((site.module, name, layer, device))
+        for each in layers:
+            self._add_layer(*each)
+
+    def _add_activation(
+        self, module: nn.Module, path: str, name: str, activation: PlannedActivation, device: Any
+    ) -> None:
+        learns = activation.bits < 8 if self._learn_ranges is None else self._learn_ranges
+        _recipe(module)["activations"][name] = state.ActivationEntry(
+            bits=activation.bits,
+            is_learned=learns and not activation.is_pinned,
+            is_frozen=False,
+            is_pinned=activation.is_pinned,
+            positive_only=activation.positive_only,
+            is_symmetric=activation.is_symmetric,
+        )
+        self._addresses[activation] = [path, name]
+        _add_tensors(module, name, device, range=activation.bounds, top=activation.reduced_code)
+
+    def _add_layer(self, module: nn.Module, name: str, layer: PlannedLayer, device: Any) -> None:
+        _recipe(module)["layers"][name] = state.LayerEntry(
+            weight_bits=layer.weight_bits,
+            dynamic_top=layer.dynamic_code,
+            sources=[s if isinstance(s, int) else self._addresses[s] for s in layer.sources],
+            results=[self._addresses[result] for result in layer.results],
+        )
+        numbers = {"smoothing": layer.smoothing, "bias": layer.bias}
+        _add_tensors(module, name, device, headroom=layer.saturating_code, **numbers)
+
+
+def _add_tensors(module: nn.Module, name: str, device: Any, **roles: Any) -> None:
+    for role, numbers in roles.items():
+        if numbers is not None:
+            tensor = torch.tensor(numbers, dtype=torch.float32, device=device)
+            state.add_tensor(module, name, role, tensor)

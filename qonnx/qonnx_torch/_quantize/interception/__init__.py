@@ -1,0 +1,1 @@
+"""See each call that a model makes, and apply its quantizers."""

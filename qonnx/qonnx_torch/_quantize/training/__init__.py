@@ -1,0 +1,1 @@
+"""Quantization-aware training (QAT): rounding with gradients, and the switches for it."""
