@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,9 +12,10 @@ import onnx_ir as ir
 from qonnx_core.errors import MALFORMED, QonnxError, brief
 from qonnx_core.formats.external_data import pieces
 from qonnx_core.scheme.grid import Grid
+from qonnx_core.scheme.packing import unpack_codes
 
 KEY = "qonnx_toolchain"
-VERSION = 2
+VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,16 @@ class WeightEntry:
     transposed: bool
     # The tensor holds each value as two that add up to it, side by side along axis 2.
     halved: bool
+    # If not 0, the tensor is bytes that hold codes of this many bits, in C order.
+    packed_bits: int = 0
+
+    def unpacked(self, stored: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """The tensor with a value for each code, given the weight's shape in PyTorch."""
+        if self.packed_bits not in (1, 2) or stored.dtype != np.uint8:
+            return stored
+        codes = unpack_codes(stored, self.packed_bits)
+        fits = codes.size == math.prod(shape)
+        return codes.reshape(shape[::-1] if self.transposed else shape) if fits else codes
 
 
 @dataclass

@@ -16,6 +16,7 @@ from qonnx_core.lowering.passes.attach_functions import AttachFunctions, Bodies
 from qonnx_core.lowering.passes.choose_level_forms import ChooseLevelForms
 from qonnx_core.lowering.passes.drop_idle_quantizers import DropIdleQuantizers
 from qonnx_core.lowering.passes.fuse_operators import FuseOperators
+from qonnx_core.lowering.passes.gather_codes import GatherCodes
 from qonnx_core.lowering.passes.lower_activations import LowerActivations
 from qonnx_core.lowering.passes.lower_dynamic import LowerDynamic
 from qonnx_core.lowering.passes.lower_integer_products import LowerIntegerProducts
@@ -36,6 +37,8 @@ from qonnx_core.lowering.weight_store import WeightStore
 from qonnx_core.lowering.writer import Writer
 from qonnx_core.scheme.quantizers import WeightQuantizer
 
+FIRST_OPSET_WITH_4_BITS = 21
+
 
 @dataclass(frozen=True, kw_only=True)
 class LoweringOptions:
@@ -44,8 +47,13 @@ class LoweringOptions:
     writer: Writer
     opset: int
     exact: bool = False
-    pack_weights: bool = False
+    pack_weights: bool | None = None
     inline_functions: bool = False
+
+    @property
+    def packs(self) -> bool | None:
+        is_free = self.writer.unpacks_at_load() and self.opset >= FIRST_OPSET_WITH_4_BITS
+        return False if self.pack_weights is None and not is_free else self.pack_weights
 
 
 @dataclass
@@ -71,7 +79,7 @@ def lower(
     graph, writer, exact = model.graph, options.writer, options.exact
     weights = [weight for _, weight in placeholders(graph, WeightQuantizer)]
     calls = [call for _, call in placeholders(graph, FunctionCall)]
-    store, dynamic = WeightStore(writer, options.pack_weights), LowerDynamic()
+    store, dynamic = WeightStore(writer, options.packs), LowerDynamic()
     activations, steps = LowerActivations(writer, exact), LowerRoundingSteps()
     # Integer kernels round otherwise than the model, in the last bit.
     for_integer_kernels = RepeatQuantizers(), LowerLayers(store), FuseOperators(writer)
@@ -86,6 +94,7 @@ def lower(
         *(() if exact else for_integer_kernels),
         LowerIntegerProducts(store),
         LowerWeights(store),
+        GatherCodes(writer),
         activations,
         steps,
         SetOpset(options.opset),

@@ -12,9 +12,13 @@ from qonnx_core.graph.edits import Builder
 from qonnx_core.lowering.integer_weight import IntegerWeight
 from qonnx_core.lowering.writer import Writer
 from qonnx_core.memory import return_free_memory
+from qonnx_core.scheme.grid import Grid
+from qonnx_core.scheme.packing import bit_shifts, pack_codes
 from qonnx_core.scheme.quantizers import WeightQuantizer
 
 _NIBBLE = ir.DataType.UINT4.numpy()
+# Below this many codes, the nodes that unpack them take about as much room as they save.
+_WORTH_PACKING = 4096
 _ONE, _ZERO = np.array([1]), np.array([0])
 
 
@@ -30,7 +34,8 @@ class Form(enum.Enum):
 
 
 class WeightStore:
-    def __init__(self, writer: Writer, packs: bool) -> None:
+    def __init__(self, writer: Writer, packs: bool | None) -> None:
+        """`packs` is whether to pack weights of 4 bits or fewer; None packs the large ones."""
         self.writer, self._packs = writer, packs
         self.entries: list[WeightEntry] = []
         # Those that are stored as uint8 only because int8 could saturate.
@@ -101,7 +106,7 @@ class WeightStore:
 
     def add_codes(self, builder: Builder, quantizer: WeightQuantizer, dtype: np.dtype) -> ir.Value:
         """Its codes as they are."""
-        if self._packs and quantizer.grid.max_code < 16:
+        if self._is_packed(quantizer.grid, quantizer.codes):
             dtype = _NIBBLE
         entry = WeightEntry(quantizer.name, "", quantizer.grid, _ONE, _ZERO, 0, False, False)
         return self._once(builder, entry, quantizer.codes.astype(dtype, order="C"))
@@ -109,8 +114,8 @@ class WeightStore:
     def _packed(
         self, builder: Builder, entry: WeightEntry, weight: IntegerWeight, stored: np.ndarray
     ) -> ir.Value | None:
-        """Two codes to a byte, and nodes that make `stored` of them. Runtimes fold those."""
-        if not self._packs or entry.grid.max_code > 15 or entry.halved or not stored.ndim:
+        """Several codes to a byte, and nodes that make `stored` of them. Runtimes fold those."""
+        if not self._is_packed(entry.grid, stored) or entry.halved or not stored.ndim:
             return None
         codes, multiplier, shift = (
             array.T if entry.transposed else array
@@ -123,18 +128,41 @@ class WeightStore:
         if not np.array_equal(codes * multiplier + shift, stored):
             return None
         plain = replace(entry, multiplier=_ONE, shift=_ZERO)
-        result = self._once(builder, plain, codes.astype(_NIBBLE, order="C"))
+        result = self._narrowest(builder, plain, codes)
         result = builder.node("Unpack", "Cast", [result], to=ir.DataType.INT32)
         for op_type, role, array in (("Mul", "multiplier", multiplier), ("Add", "shift", shift)):
             result = builder.node(
                 op_type, op_type, [result, builder.constant(role, squeezed(array))]
             )
-        return builder.node("Narrow", "Cast", [result], to=ir.DataType.from_numpy(stored.dtype))
+        result = builder.node("Narrow", "Cast", [result], to=ir.DataType.from_numpy(stored.dtype))
+        result.type = ir.TensorType(ir.DataType.from_numpy(stored.dtype))
+        return result
+
+    def _is_packed(self, grid: Grid, codes: np.ndarray) -> bool:
+        wanted = codes.size >= _WORTH_PACKING if self._packs is None else self._packs
+        return wanted and grid.max_code < 16
+
+    def _narrowest(self, builder: Builder, entry: WeightEntry, codes: np.ndarray) -> ir.Value:
+        bits = max(entry.grid.max_code.bit_length(), 1)
+        if bits > 2 or codes.size % (8 // bits):
+            return self._once(builder, entry, codes.astype(_NIBBLE, order="C"))
+        # ONNX has no narrower type before opset 25.
+        packed = self._once(builder, replace(entry, packed_bits=bits), pack_codes(codes, bits))
+        shifts, mask = builder.constant("bits", bit_shifts(bits)), np.uint8(2**bits - 1)
+        shifted = builder.node("BitShift", "BitShift", [packed, shifts], direction="RIGHT")
+        flat = builder.node("BitwiseAnd", "BitwiseAnd", [shifted, builder.constant("mask", mask)])
+        shape = builder.constant("shape", np.array(codes.shape, np.int64))
+        return builder.node("Reshape", "Reshape", [flat, shape])
 
     def _once(self, builder: Builder, entry: WeightEntry, stored: np.ndarray) -> ir.Value:
         """An embedding and the head that is tied to it are each other's transpose."""
         key, tied = _key(stored), None
-        may_flip = stored.ndim == 2 and stored.dtype != _NIBBLE and self.writer.folds_weights()
+        may_flip = (
+            stored.ndim == 2
+            and stored.dtype != _NIBBLE
+            and not entry.packed_bits
+            and self.writer.folds_weights()
+        )
         if (
             key not in self._stored
             and may_flip
@@ -145,7 +173,9 @@ class WeightStore:
             self.entries.append(
                 replace(entry, tensor=str(tied.name), transposed=not entry.transposed)
             )
-            return builder.node("Transpose", "Transpose", [tied], perm=[1, 0])
+            flipped = builder.node("Transpose", "Transpose", [tied], perm=[1, 0])
+            flipped.type = tied.type
+            return flipped
         if key not in self._stored:
             self._stored[key] = builder.constant("codes", stored)
             return_free_memory(stored.nbytes)

@@ -61,3 +61,7 @@ class Writer:
 
     def reads_packed_weights(self) -> bool:
         return True
+
+    def unpacks_at_load(self) -> bool:
+        """Whether packed weights are known to run as fast as others, and so are the default."""
+        return False

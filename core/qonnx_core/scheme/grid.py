@@ -76,16 +76,20 @@ class Grid:
 
     def along_axis(self, array: np.ndarray, rank: int) -> np.ndarray:
         """One of the arrays, shaped to broadcast against a tensor of this rank."""
-        if self.block:
-            return array.repeat(self.block, self.axis)
         if self.axis is None:
             return array
         return array.reshape(-1, *[1] * (rank - 1 - self.axis))
 
+    def spread(self, array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """As `along_axis`, but also for blocks, of which the last may be short."""
+        if not self.block or self.axis is None:
+            return self.along_axis(array, len(shape))
+        return array.take(np.arange(shape[self.axis]) // self.block, self.axis)
+
     def positions(self, x: np.ndarray) -> np.ndarray:
         """Where `x` lies, in steps, before rounding."""
         with np.errstate(over="ignore"):
-            return (x - self.along_axis(self.offset, x.ndim)) / self.along_axis(self.scale, x.ndim)
+            return (x - self.spread(self.offset, x.shape)) / self.spread(self.scale, x.shape)
 
     def codes(self, x: np.ndarray) -> np.ndarray:
         return self.codes_at(self.positions(x))
@@ -99,11 +103,11 @@ class Grid:
     def levels(self, codes: np.ndarray) -> np.ndarray:
         if self.code_offset is not None:
             shift, scale = (
-                self.along_axis(a, codes.ndim) for a in (self.code_offset, self.level_scale)
+                self.spread(a, codes.shape) for a in (self.code_offset, self.level_scale)
             )
             return np.asarray((codes.astype(np.float32) - shift) * scale)
         k = codes.astype(np.float32) + np.float32(self.qmin)
-        scale, offset = (self.along_axis(a, k.ndim) for a in (self.level_scale, self.level_offset))
+        scale, offset = (self.spread(a, k.shape) for a in (self.level_scale, self.level_offset))
         return np.asarray(k * scale + offset)
 
     def matches(self, other: "Grid") -> bool:

@@ -14,6 +14,9 @@ class _OnnxRuntime(Target):
     def write_layer(self, layer: FoldedLayer, weight: IntegerWeight, store: WeightStore) -> bool:
         return write_integer_layer(layer, weight, store)
 
+    def unpacks_at_load(self) -> bool:
+        return True
+
     def is_checked_on_its_own_kernels(self) -> bool:
         return True
 

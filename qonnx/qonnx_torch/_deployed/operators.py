@@ -32,7 +32,9 @@ def _quantize(node: ir.Node, x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
 def _dequantize(node: ir.Node, codes: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
     axis, block = node.attributes.get_int("axis", 1), node.attributes.get_int("block_size")
     scale, zero = (
-        t.repeat_interleave(block, axis) if block else along(t, axis, codes.ndim)
+        t.repeat_interleave(block, axis).narrow(axis, 0, codes.shape[axis])
+        if block
+        else along(t, axis, codes.ndim)
         for t in (scale, zero.float())
     )
     return (codes.float() - zero) * scale
@@ -137,6 +139,7 @@ OPERATORS: dict[str, Operator] = {
 EXACT = {
     *("QuantizeLinear", "DequantizeLinear", "ConvInteger", "MatMulInteger"),
     *("Abs", "Add", "Ceil", "Clip", "Div", "Floor", "LeakyRelu", "Max", "Min", "Mul", "Neg"),
+    *("BitShift", "BitwiseAnd"),
     *("Relu", "Round", "Sign", "Sub", "Cast", "MaxPool", "ReduceMax", "ReduceMin", "Where"),
     *("Concat", "Constant", "DepthToSpace", "Expand", "Flatten", "Gather", "Identity", "Pad"),
     *("Reshape", "Shape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),

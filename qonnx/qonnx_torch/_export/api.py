@@ -46,7 +46,7 @@ def export_quantized(
     opset_version: int | None = None,
     external_data: bool | None = None,
     inline_functions: bool = False,
-    pack_weights: bool = False,
+    pack_weights: bool | None = None,
     strict: bool = False,
     exact: bool = False,
     reference: str | os.PathLike[str] | None = None,
@@ -74,7 +74,8 @@ def export_quantized(
         external_data: Save the weights beside the file, as `<f>.data`. By default only if they
             exceed ONNX's limit of 2 GB; `.model` then refers to them and does not hold them.
         inline_functions: Write no model-local functions, for tools that cannot read them.
-        pack_weights: Store weights of 4 bits or fewer two to a byte.
+        pack_weights: Store weights of 4 bits or fewer several to a byte. By default the large
+            ones are, for onnxruntime.
         strict: Fail if a quantizer cannot become QDQ, instead of keeping it as float arithmetic.
         exact: Keep every bit of each quantizer's arithmetic. Layers then run in float.
         reference: Also save here what PyTorch computed on the example, for `qonnx verify`.
@@ -94,7 +95,7 @@ def export_quantized(
         target=target_named(target),
         opset_version=opset_version,
         inline_functions=inline_functions,
-        pack_weights=pack_weights,
+        pack_weights=pack_weights,  # type: ignore[arg-type]
         strict=strict,
         exact=exact,
     )

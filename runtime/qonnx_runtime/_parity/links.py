@@ -60,7 +60,8 @@ def by_manifest(model: ir.Model, manifest: Manifest, record: Record) -> Links | 
     for weight in manifest.weights:
         if (codes := stored[weight.name]) is None:
             return None
-        row = compare_weight(weight, codes, record.weights[weight.name])
+        expected = record.weights[weight.name]
+        row = compare_weight(weight, weight.unpacked(codes, expected.shape), expected)
         links.weights.append((values[weight.tensor], row))
     for entry in manifest.activations:
         grid = record.activations[entry.name].grid

@@ -128,9 +128,7 @@ def _weight_row(name: str, values: np.ndarray, expected: WeightCodes) -> LayerPa
     for array in (values, values.T)[: 1 + (values.ndim == 2)]:
         if array.shape != expected.shape:
             continue
-        scale, offset = (
-            grid.along_axis(a, array.ndim) for a in (grid.level_scale, grid.level_offset)
-        )
+        scale, offset = (grid.spread(a, array.shape) for a in (grid.level_scale, grid.level_offset))
         steps = (array - offset) / scale - grid.qmin
         codes, axis = np.rint(steps), grid.axis or 0
         differs = hash_rows(as_rows(codes, axis)) != expected.row_hashes[axis]

@@ -105,7 +105,9 @@ def test_packed_weights(bits):
     model = nn.Sequential(*layers, nn.Flatten(2), nn.Linear(64, 97))
     model, x = calibrated(model, images(), rules={"*": Rule(weight_bits=bits)}), images()
     packed, plain = (export(model, x, pack_weights=pack).model for pack in (True, False))
-    assert packed.ByteSize() < 0.7 * plain.ByteSize()
+    count = sum(layer.weight.numel() for layer in model if isinstance(layer, nn.Conv2d | nn.Linear))
+    stored = [t for t in packed.graph.initializer if t.name.endswith("weight.codes")]
+    assert sum(len(tensor.raw_data) for tensor in stored) == count * bits / 8
     assert optimized_operators(packed) == optimized_operators(plain)
     assert Session(packed).kernels == Session(plain).kernels
     np.testing.assert_array_equal(Session(packed).run(x.numpy())[0], run_stock(plain, x)[0])
