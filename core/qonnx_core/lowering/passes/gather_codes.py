@@ -26,7 +26,7 @@ class GatherCodes(LoweringPass):
 
     def apply(self, graph: ir.Graph) -> None:
         for node in list(graph) if self._writer.folds_weights() else ():
-            if not is_op(node, "Gather") or node.attributes.get_int("axis", 0):
+            if not is_op(node, "Gather") or node.attributes.get_int("axis", 0) != 0:
                 continue
             table = first_input(node)
             if table.shape is None or len(table.shape) != 2 or not table.shape.is_static():
