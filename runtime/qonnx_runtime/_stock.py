@@ -28,6 +28,10 @@ _SAVED_FORMAT = "session.save_model_format"
 _DISABLED_OPTIMIZERS = "optimization.disable_specified_optimizers"
 
 
+class RunFailure(QonnxError):
+    """A graph that loaded does not run on these inputs."""
+
+
 @contextmanager
 def _overridden(options: ort.SessionOptions, settings: Mapping[str, Any]) -> Iterator[None]:
     """Only for options of our own, which no other thread can see."""
@@ -108,7 +112,11 @@ def run_by_name(
     try:
         return dict(zip(names, session.run(names, dict(feeds)), strict=True))
     except Exception as error:
-        raise QonnxError(f"onnxruntime cannot run the model ({brief(error)}).") from error
+        if isinstance(error, MemoryError) or re.search("bad.alloc|Failed to allocate", str(error)):
+            raise QonnxError(
+                f"onnxruntime ran out of memory ({brief(error)}). Use smaller inputs."
+            ) from error
+        raise RunFailure(f"onnxruntime cannot run the model ({brief(error)}).") from error
 
 
 def optimize(

@@ -13,13 +13,15 @@ from qonnx_core.parity.report import ParityReport
 from qonnx_core.targets.target import Target
 from qonnx_runtime._backends.cpu import signed_weights
 from qonnx_runtime._backends.cuda.provider import require_device
-from qonnx_runtime._parity.engine import judge, judge_all
+from qonnx_runtime._parity.engine import Judge, judge_all
 from qonnx_runtime._parity.runners import Runners
 from qonnx_runtime._session.inputs import bind
 from qonnx_runtime._stock import kernels_of, optimize
 
 __all__ = [
+    "Judge",
     "count_kernels",
+    "export_judge",
     "judge_export",
     "judge_file",
     "kernels_of",
@@ -28,10 +30,14 @@ __all__ = [
 ]
 
 
-def judge_export(model: ir.Model, record: Record, target: Target, is_large: bool) -> ParityReport:
-    """As the file will run on its target, which need not be a CPU like this one."""
+def export_judge(model: ir.Model, target: Target, is_large: bool) -> Judge:
+    """It judges the file as it will run on its target, which need not be a CPU like this one."""
     assume_vnni = target.assumes_exact_sums() and signed_weights.cpu_saturates()
-    return judge(model, record, Runners(assume_vnni=assume_vnni, frugal=is_large))
+    return Judge(model, Runners(assume_vnni=assume_vnni, keeps_sessions=not is_large))
+
+
+def judge_export(model: ir.Model, record: Record, target: Target, is_large: bool) -> ParityReport:
+    return export_judge(model, target, is_large)(record)
 
 
 def judge_file(source: ModelSource, records: Iterable[Record], device: str) -> ParityReport:

@@ -46,7 +46,7 @@ def load_model(source: ModelSource) -> ir.Model:
         # This fails if a node reads a value that nothing gives.
         model.graph.sort()
         model = model.clone()
-    except QonnxError:
+    except (QonnxError, MemoryError):
         raise
     except OSError as error:
         raise QonnxError(

@@ -1,5 +1,6 @@
 """What PyTorch computed on one set of inputs, as NumPy arrays."""
 
+import itertools
 import zlib
 from dataclasses import dataclass
 
@@ -10,6 +11,25 @@ from qonnx_core.scheme.grid import Grid, Rounding
 # How far float32 sums taken in another order may drift, as a share of a tensor's largest value.
 FLOAT_NOISE = 2.0**-15
 _BINS = 64
+# A mask, such as -1e9, is at least this large, and lies this many octaves beyond all other values.
+_SMALLEST_MASK, _MASK_OCTAVES = 1000.0, 7
+
+
+def largest_unmasked(x: np.ndarray) -> float:
+    """The largest finite magnitude, apart from masks, which say nothing about float noise."""
+    largest = max(float(x.max(initial=0)), -float(x.min(initial=0)))
+    if largest < _SMALLEST_MASK:
+        return largest
+    size = np.abs(x[np.isfinite(x) & (x != 0)])
+    exponents = np.frexp(size)[1]
+    lowest = exponents.min(initial=0)
+    octaves = np.flatnonzero(np.bincount(exponents - lowest)) + lowest
+    for below, above in itertools.pairwise(octaves.tolist()):
+        # Beside large values, tiny ones are zeros that float noise has moved.
+        is_noise = below <= -10
+        if above - below >= _MASK_OCTAVES and above > np.log2(_SMALLEST_MASK) and not is_noise:
+            return float(size[exponents <= below].max())
+    return float(size.max(initial=0))
 
 
 @dataclass(frozen=True)
@@ -26,15 +46,23 @@ class RecordedActivation:
     # Shares of the values, over twice the grid's range.
     histogram: tuple[float, ...] = ()
 
+    @property
+    def is_ranking(self) -> bool:
+        return self.largest_flip == 0
+
+    @classmethod
+    def of_ranking(cls, indices: np.ndarray) -> "RecordedActivation":
+        """No index is near another. The scores that they pick decide whether they may differ."""
+        return cls(indices, np.zeros(indices.shape, np.float16), noise=0.0, largest_flip=0)
+
     @classmethod
     def of_grid(cls, grid: Grid, x: np.ndarray) -> "RecordedActivation":
         # Clipped values are far from every threshold, and outliers must not loosen the check.
         reach = 16 * (grid.max_code + 1)
         steps = np.asarray(grid.positions(x))
-        largest = max(float(steps.max(initial=0)), -float(steps.min(initial=0)))
-        if has_nan := bool(np.isnan(largest)):
-            largest, steps = reach, np.nan_to_num(steps)
-        noise = FLOAT_NOISE * max(min(largest, reach), grid.max_code)
+        if has_nan := bool(np.isnan(steps.max(initial=0))):
+            steps = np.nan_to_num(steps)
+        noise = FLOAT_NOISE * max(min(largest_unmasked(steps), reach), grid.max_code)
         codes, histogram = grid.codes_at(steps), _histogram(grid, steps)
         if grid.rounding is not Rounding.FLOOR:
             steps += np.float32(0.5)

@@ -5,17 +5,34 @@ from dataclasses import replace
 import numpy as np
 
 from qonnx_core.formats.manifest import WeightEntry
-from qonnx_core.formats.record import RecordedActivation, WeightCodes, as_rows, hash_rows
+from qonnx_core.formats.record import (
+    RecordedActivation,
+    WeightCodes,
+    as_rows,
+    hash_rows,
+    largest_unmasked,
+)
 from qonnx_core.parity.report import Cause, LayerParity, Verdict
+from qonnx_core.parity.tolerance import loose_tolerance, own_tolerance
 
-# For float outputs, as a share of the largest. They may lie many float layers past a quantizer.
-OUTPUT_TOLERANCE = 1e-4
+# Shares of a tensor's codes. Chance puts far fewer than the first next to a threshold. Even where
+# half of all values are exact ties, rounding errors alone move fewer than the second.
+_MANY_CODES, _TOO_MANY_CODES = 0.03, 0.3
+# Measured noise is a few random samples, each of which may have come out small.
+_NOISE_MARGIN = 2
 
 
 def compare_codes(
-    name: str, actual: np.ndarray, recorded: RecordedActivation, bias_slack: float
+    name: str,
+    actual: np.ndarray,
+    recorded: RecordedActivation,
+    bias_slack: float,
+    spread: np.ndarray | float = 0.0,
 ) -> LayerParity:
-    """Codes may differ by one step, and only where the value lay next to a threshold."""
+    """Codes may differ by one step, and only where the value lay next to a threshold.
+
+    `spread` is how far float noise was seen to move each code, which is allowed too.
+    """
     row = _row_of(name, recorded)
     if actual.shape != recorded.codes.shape:
         return _other_shape(row, actual.shape, recorded.codes.shape)
@@ -29,17 +46,39 @@ def compare_codes(
     row = replace(row, differing=len(steps) / differs.size, max_steps=largest)
     # Margins are stored as float16.
     margins = recorded.margins[differs].astype(np.float64) * (1 - 2.0**-10)
-    explained = (steps <= recorded.largest_flip) & (margins <= recorded.noise + bias_slack)
-    if not explained.all():
-        return row.failed(Cause.UNEXPLAINED, f"{np.sum(~explained)} codes differ away from any tie")
-    return replace(
-        row, cause=Cause.TIES if (margins <= recorded.noise).all() else Cause.BIAS_ROUNDING
-    )
+    is_flip = steps <= recorded.largest_flip
+    is_tie = is_flip & (margins <= recorded.noise)
+    is_near = is_flip & (margins <= recorded.noise + bias_slack)
+    is_noise = steps <= np.broadcast_to(spread, differs.shape)[differs]
+    if count := np.count_nonzero(~(is_near | is_noise)):
+        return row.failed(Cause.UNEXPLAINED, f"{count} codes differ away from any tie")
+    cause = Cause.TIES if is_tie.all() else Cause.BIAS_ROUNDING if is_near.all() else Cause.NOISE
+    return _weighed(replace(row, cause=cause), recorded, int(is_tie.sum()))
+
+
+def _weighed(row: LayerParity, recorded: RecordedActivation, ties: int) -> LayerParity:
+    """Each code has its excuse. But are they few?"""
+    size = recorded.codes.size
+
+    def exceeds(count: float, share: float) -> bool:
+        # On a fine grid float noise spans much of a step, and in a small tensor chance counts.
+        return count - 2 * np.sqrt(count) > max(share, 2 * recorded.noise) * size
+
+    if not exceeds((row.differing or 0) * size, _MANY_CODES):
+        return row
+    detail = f"{row.differing:.0%} of the codes differ"
+    if not exceeds(ties, _MANY_CODES):
+        return replace(row, detail=detail)
+    # The sign of a sum that should be zero is noise in every runtime, PyTorch included.
+    is_graded = recorded.grid is not None and recorded.grid.max_code > 2
+    if is_graded and exceeds(ties, _TOO_MANY_CODES):
+        return row.failed(Cause.SYSTEMATIC_TIES, detail)
+    return replace(row, cause=Cause.SYSTEMATIC_TIES, detail=detail)
 
 
 def _row_of(name: str, recorded: RecordedActivation) -> LayerParity:
     if (grid := recorded.grid) is None:
-        return LayerParity(name, "rounding", Verdict.PASS)
+        return LayerParity(name, "ranking" if recorded.is_ranking else "rounding", Verdict.PASS)
     low, high = grid.levels(np.array([0, grid.max_code])).tolist() if grid.axis is None else (0, 0)
     bounds = (low, high) if grid.axis is None else None
     look = {"clipped": recorded.clipped, "histogram": recorded.histogram, "bounds": bounds}
@@ -74,7 +113,10 @@ def changed_channels(row: LayerParity, differs: np.ndarray) -> LayerParity:
     return replace(row, differing=float(differs.mean())).failed(Cause.WEIGHTS, detail)
 
 
-def compare_output(name: str, actual: np.ndarray, expected: np.ndarray) -> LayerParity:
+def compare_output(
+    name: str, actual: np.ndarray, expected: np.ndarray, spread: np.ndarray | float | None = None
+) -> LayerParity:
+    """`spread` is how far float noise was seen to move each value. None makes the check looser."""
     row = LayerParity(name, "output", Verdict.PASS)
     if actual.shape != expected.shape:
         return _other_shape(row, actual.shape, expected.shape)
@@ -88,22 +130,30 @@ def compare_output(name: str, actual: np.ndarray, expected: np.ndarray) -> Layer
         if np.isnan(expected).any() or np.isnan(actual).any():
             where = "PyTorch" if np.isnan(expected).any() else "the file"
             return row.failed(Cause.NAN, f"{where} gives NaN on these inputs")
-        largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-        tolerance = max(OUTPUT_TOLERANCE, 4 * float(np.finfo(expected.dtype).eps))
-        errors = np.abs(actual[differs].astype(np.float64) - expected[differs])
-        differs = errors > tolerance * largest
-        detail = f"off by up to {errors.max():.3g}, where PyTorch's largest value is {largest:.3g}"
+        if spread is None:
+            allowed = loose_tolerance(expected)
+        else:
+            allowed = np.maximum(own_tolerance(expected), _NOISE_MARGIN * spread)
+        with np.errstate(invalid="ignore", over="ignore"):
+            errors = np.abs(actual.astype(np.float64) - expected)
+        differs &= errors > allowed
+        worst = np.argmax(np.where(differs, errors, 0))
+        detail = f"it has {actual.flat[worst]:.7g} where PyTorch has {expected.flat[worst]:.7g}"
     row = replace(row, differing=float(differs.sum() / max(actual.size, 1)))
     return row.failed(Cause.UNEXPLAINED, detail) if differs.any() else row
 
 
 def largest_error(actual: list[np.ndarray], expected: list[np.ndarray]) -> float | None:
-    """As a share of each output's range."""
-    errors = [
-        float(np.abs(a.astype(np.float64) - b).max() / np.ptp(b.astype(np.float64)))
-        for a, b in zip(actual, expected, strict=True)
-        if a.shape == b.shape and b.size and np.isfinite(b).all() and b.min() < b.max()
-    ]
+    """As a share of each output's range, masks aside."""
+    errors = []
+    for a, b in zip(actual, expected, strict=True):
+        if a.shape != b.shape or b.dtype.kind not in "fiub":
+            continue
+        a, b = a.astype(np.float64), b.astype(np.float64)
+        is_ordinary = np.abs(b) <= largest_unmasked(b)
+        a, b = a[is_ordinary], b[is_ordinary]
+        if b.size and b.min() < b.max():
+            errors.append(float(np.abs(a - b).max() / np.ptp(b)))
     return max(filter(np.isfinite, errors), default=None)
 
 

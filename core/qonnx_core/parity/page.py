@@ -1,10 +1,10 @@
 """A parity report as HTML, with no script and nothing to fetch."""
 
+import html
 import math
-from html import escape
 from typing import Any
 
-from qonnx_core.text import percent
+from qonnx_core.text import percent, printable
 
 Report = dict[str, Any]
 
@@ -19,6 +19,10 @@ _STYLE = """
 .qonnx-report svg text { font-size: 11px; fill: currentColor; }
 """
 _WIDTH, _HEIGHT, _MARGIN, _DECADES = 1000, 180, 60, 6
+
+
+def escape(text: str) -> str:
+    return html.escape(printable(text))
 
 
 def as_page(report: Report) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from qonnx_core.formats.saving import check_destination, save
 from qonnx_core.parity.page import as_fragment, as_page
-from qonnx_core.text import as_table, percent
+from qonnx_core.text import as_table, percent, printable
 
 
 class Verdict(enum.StrEnum):
@@ -16,10 +16,17 @@ class Verdict(enum.StrEnum):
     FAIL = "fail"
 
 
+class Mismatch(Exception):
+    """The file is so unlike the model that there are no rows to report."""
+
+
 class Cause(enum.StrEnum):
     NONE = ""
     TIES = "rounding ties"
     BIAS_ROUNDING = "bias rounding"
+    NOISE = "float noise"
+    RANKING = "ties in a ranking"
+    SYSTEMATIC_TIES = "systematic ties"
     SATURATION = "int16 saturation"
     BIAS_OVERFLOW = "bias overflow"
     WEIGHTS = "changed weights"
@@ -35,6 +42,12 @@ _REMEDIES = {
     Cause.NONE: "",
     Cause.TIES: "None is needed: sums in another order fall on the other side of a threshold.",
     Cause.BIAS_ROUNDING: "None is needed. To avoid it, export with exact=True.",
+    Cause.NOISE: "Large terms cancel here, so the last bits decide, in PyTorch too.",
+    Cause.RANKING: "Either choice is right. To make them agree, add a small ramp to the scores.",
+    Cause.SYSTEMATIC_TIES: (
+        "Many values lie exactly on a threshold, as when scales are in a simple ratio, and the "
+        "file rounds them the other way. Export with exact=True, or change one of the scales."
+    ),
     Cause.SATURATION: (
         "This CPU adds pairs of products in 16 bits. Store the weights as uint8, as "
         "export_quantized does, or give them or the input 7 bits."
@@ -61,7 +74,7 @@ class LayerParity:
     """One quantized tensor or output, with the layers before it fed PyTorch's own values."""
 
     name: str
-    kind: str  # "weight", "activation", "rounding", "module" or "output"
+    kind: str  # "weight", "activation", "rounding", "ranking", "module" or "output"
     verdict: Verdict
     cause: Cause = Cause.NONE
     detail: str = ""
@@ -83,6 +96,18 @@ class LayerParity:
     @property
     def explanation(self) -> str:
         return ": ".join(filter(None, (self.cause, self.detail)))
+
+    @property
+    def warning(self) -> str:
+        """For a row that passes, although more than a few values differ."""
+        if self.ok and self.cause is Cause.RANKING:
+            return (
+                f"In {self.name}, scores tie, and the file picks other ones than PyTorch, so "
+                f"their outputs can differ. {self.remedy}"
+            )
+        if self.ok and self.detail:
+            return f"In {self.name}, {self.detail} from PyTorch's ({self.cause}). {self.remedy}"
+        return ""
 
     def failed(self, cause: Cause, detail: str = "") -> "LayerParity":
         return replace(self, verdict=Verdict.FAIL, cause=cause, detail=detail)
@@ -120,13 +145,20 @@ class ParityReport:
             raise AssertionError(str(self))
 
     def headline(self) -> str:
+        return printable(self._headline())
+
+    def _headline(self) -> str:
         if problems := [row for row in self.layers if row.verdict is self.verdict and not row.ok]:
             return f"{self.verdict}, first at {problems[0].name}: {problems[0].explanation}"
-        if self.findings:
-            return f"{self.verdict}: {self.findings[0][1]}"
+        if findings := [text for verdict, text in self.findings if verdict is self.verdict]:
+            return f"{self.verdict}: {findings[0]}"
         exact = sum(layer.differing == 0 for layer in self.layers)
         ties = f", {len(self.layers) - exact} differ at rounding boundaries only"
-        return f"pass: {exact} tensors agree{ties if exact < len(self.layers) else ''}"
+        headline = f"pass: {exact} tensors agree{ties if exact < len(self.layers) else ''}"
+        if many := [row for row in self.layers if row.warning]:
+            worst = max(many, key=lambda row: row.differing or 0)
+            headline += f" ({percent(worst.differing)} of {worst.name}: {worst.cause})"
+        return headline
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, as `qonnx verify --json` prints it."""
@@ -173,7 +205,7 @@ class ParityReport:
                 f"Running freely, outputs differ by up to {self.free_running_error:.2%} of "
                 f"their range{own} (reported, not judged)."
             )
-        return lines
+        return list(map(printable, lines))
 
 
 def merged(earlier: ParityReport, count: int, latest: ParityReport) -> ParityReport:
@@ -194,6 +226,7 @@ def merged(earlier: ParityReport, count: int, latest: ParityReport) -> ParityRep
                 b,
                 key=lambda row: (
                     list(Verdict).index(row.verdict),
+                    bool(row.warning),
                     row.cause is Cause.BIAS_ROUNDING,
                     bool(row.cause),
                 ),
@@ -205,8 +238,11 @@ def merged(earlier: ParityReport, count: int, latest: ParityReport) -> ParityRep
         )
         for a, b in zip(earlier.layers, latest.layers, strict=True)
     ]
+    of_rows = {row.warning for report in (earlier, latest) for row in report.layers}
+    warnings = [text for text in earlier.warnings if text not in of_rows]
     return replace(
         earlier,
+        warnings=(*warnings, *filter(None, (row.warning for row in rows))),
         layers=tuple(rows),
         findings=tuple(dict.fromkeys(earlier.findings + latest.findings)),
         free_running_error=largest(earlier.free_running_error, latest.free_running_error),

@@ -22,6 +22,16 @@ def target_named(name: object) -> Target:
     return TARGETS[name]
 
 
+def target_of_file(name: str) -> Target:
+    """The one that a file's metadata names. Another runtime's rules would say nothing about it."""
+    if name not in TARGETS:
+        raise QonnxError(
+            f"The file was written for the target {name[:40]!r}, which this release does not know. "
+            f"Upgrade qonnx-toolchain, or export it for one of {', '.join(TARGETS)}."
+        )
+    return TARGETS[name]
+
+
 def strictest(names: str | Sequence[str]) -> Target:
     """What `quantize` must keep to, for one model to serve them all."""
     listed = names if isinstance(names, list | tuple) and names else [names]

@@ -60,13 +60,15 @@ class Target(Writer):
             if (reason := next(self.broken_rules(node), None))
         ]
 
-    def require_rules(self, model: ir.Model) -> None:
-        """Refuse an exported model that breaks a rule."""
-        if self.is_checked_on_its_own_kernels():
-            return
+    def violations_in_file(self, model: ir.Model) -> list[tuple[str, str]]:
+        """The same for a model as it is stored, which is not changed."""
         inline_functions(model := model.clone())
         ShapeInferencePass(check_type=False, strict_mode=False)(model)
-        if broken := self.violations(model):
+        return self.violations(model)
+
+    def require_rules(self, model: ir.Model) -> None:
+        """Refuse an exported model that breaks a rule."""
+        if broken := self.violations_in_file(model):
             rows = "".join(f"\n  {node}: {reason}" for node, reason in broken[:5])
             raise QonnxError(
                 f"{self.name} cannot run {len(broken)} nodes of this model exactly, so nothing was "

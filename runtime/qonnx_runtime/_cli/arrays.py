@@ -1,12 +1,12 @@
 """Read a model's inputs from NumPy files, or make some up."""
 
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from qonnx_core.errors import QonnxError, brief
+from qonnx_core.errors import QonnxError, brief, warn
 from qonnx_core.graph.interface import TensorInfo
 from qonnx_runtime._session.inputs import bind
 
@@ -51,22 +51,88 @@ def as_inputs(expected: Sequence[TensorInfo], arrays: dict[str, np.ndarray]) -> 
     positional: list[np.ndarray] = []
     while (key := f"arr_{len(positional)}") in named:
         positional.append(named.pop(key))
+    for place, info in enumerate(expected):
+        if place < len(positional):
+            positional[place] = _converted(info, positional[place])
+        elif info.name in named:
+            named[info.name] = _converted(info, named[info.name])
     return list(bind(expected, positional, named).values())
 
 
+def _converted(info: TensorInfo, array: np.ndarray) -> np.ndarray:
+    """NumPy saves float64 and int64 unless it is told otherwise, so those say nothing."""
+    dtype, is_default = info.dtype, array.dtype.name in ("float64", "int64")
+    if dtype is None or dtype.kind == "O" or not is_default or array.dtype.name == dtype.name:
+        return array
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+    if "float" in dtype.name:
+        is_lost = np.isfinite(array) & ~np.isfinite(converted)
+    else:
+        is_lost = converted != array
+    if is_lost.any():
+        raise QonnxError(
+            f"Expected input {info}, but got {array.dtype.name} with the value "
+            f"{array[is_lost][0]}, which {dtype} cannot hold. Check the data."
+        )
+    warn(f"Converted the input '{info.name}' from {array.dtype.name} to {dtype}.")
+    return converted
+
+
 def inputs_from(
-    expected: Sequence[TensorInfo], path: Path | None, open_size: int | None = None
+    expected: Sequence[TensorInfo],
+    path: Path | None,
+    open_size: int | None = None,
+    shapes: Mapping[str, tuple[int, ...]] | None = None,
 ) -> list[np.ndarray]:
-    """Without a file, seeded noise at batch 1, with `open_size` for other dynamic axes."""
+    """Without a file, seeded noise at batch 1, with `open_size` for other dynamic axes.
+
+    `shapes` has, by name, an input's whole shape or the size of a dynamic axis.
+    """
     if path is not None:
         return as_inputs(expected, read_arrays(path))
+    shapes = shapes or {}
+    axes = _axis_sizes(expected, shapes)
     random, inputs = np.random.default_rng(0), []
     for info in expected:
-        sizes = [size if isinstance(size, int) and size >= 0 else None for size in info.shape or ()]
-        sizes[1:] = [open_size if size is None else size for size in sizes[1:]]
-        if info.dtype is None or info.shape is None or None in sizes[1:]:
-            raise QonnxError(f"The size of the input {info} is open. Pass a file with --inputs.")
-        shape = [size or 1 for size in sizes]
-        noise = random.standard_normal(shape) if info.dtype.kind == "f" else np.ones(shape)
-        inputs.append(noise.astype(info.dtype))
+        shape = shapes.get(info.name) or _shape_of(info, axes, open_size)
+        if info.dtype is None or shape is None:
+            raise QonnxError(
+                f"The size of the input {info} is open. Give it with --shape, or pass --inputs."
+            )
+        noise = random.standard_normal(shape) if "float" in info.dtype.name else np.ones(shape)
+        inputs.append(np.asarray(noise).astype(info.dtype))
     return inputs
+
+
+def _axis_sizes(
+    expected: Sequence[TensorInfo], shapes: Mapping[str, tuple[int, ...]]
+) -> dict[str, int]:
+    """One input's shape also settles the axes that it shares with the others."""
+    inputs = {info.name: info.shape or () for info in expected}
+    names = {axis for shape in inputs.values() for axis in shape if isinstance(axis, str)}
+    sizes: dict[str, int] = {}
+    for name, shape in shapes.items():
+        if name in inputs:
+            pairs = zip(inputs[name], shape, strict=False)
+            sizes |= {axis: size for axis, size in pairs if isinstance(axis, str)}
+        elif name in names and len(shape) == 1:
+            sizes[name] = shape[0]
+        else:
+            raise QonnxError(
+                f"Expected --shape to give an input's shape or one axis's size, but got '{name}'. "
+                f"The inputs are {'; '.join(map(str, expected))}."
+            )
+    return sizes
+
+
+def _shape_of(
+    info: TensorInfo, axes: Mapping[str, int], open_size: int | None
+) -> tuple[int, ...] | None:
+    if info.shape is None:
+        return None
+    sizes = [
+        size if isinstance(size, int) and size >= 0 else axes.get(str(size), open_size if i else 1)
+        for i, size in enumerate(info.shape)
+    ]
+    return None if None in sizes else tuple(size or 0 for size in sizes)

@@ -3,6 +3,7 @@
 import io
 import zipfile
 from argparse import Namespace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,20 +16,23 @@ from qonnx_core.formats.saving import check_destination, save, save_model
 from qonnx_core.formats.soundness import check_numbers
 from qonnx_core.graph.functions import inline_functions
 from qonnx_core.graph.interface import describe_inputs
+from qonnx_core.graph.randomness import seed_random_nodes
 from qonnx_core.targets.registry import target_named
-from qonnx_core.text import as_table
-from qonnx_core.timing import median_times
+from qonnx_core.text import as_table, percent
+from qonnx_core.timing import Run, median_times
 from qonnx_runtime._backends.cpu.compiling import compile_model
 from qonnx_runtime._backends.cuda.provider import cuda_providers, gpu_of
 from qonnx_runtime._backends.library import library_path, options_with_kernels
 from qonnx_runtime._cli.arrays import as_inputs, inputs_from, read_arrays
 from qonnx_runtime._cli.comparison import compare_models
 from qonnx_runtime._cli.inspection import inspect_model
+from qonnx_runtime._cli.profiling import node_times
 from qonnx_runtime._parity.engine import judge
 from qonnx_runtime._parity.runners import Runners
 from qonnx_runtime._parity.self_check import judge_against_itself
+from qonnx_runtime._session.inputs import bind
 from qonnx_runtime._session.session import Session
-from qonnx_runtime._stock import CPU, open_session, run_by_name
+from qonnx_runtime._stock import CPU, Providers, open_session, run_by_name
 
 # For an open axis. Nets of five halvings divide it.
 _PROBE_SIZE = 64
@@ -44,7 +48,7 @@ def verify(args: Namespace) -> Result:
     if args.html is not None:
         _check_output(args.html, args.model, args.reference)
     model, arrays = require_source(load_model(args.model)), read_arrays(args.reference)
-    # A file that does not load is bad input, and not a failed check.
+    # A file that has meaningless numbers, or does not load, is bad input.
     inline_functions(flat := load_model(model))
     check_numbers(flat)
     open_session(model)
@@ -76,26 +80,34 @@ def inspect(args: Namespace) -> Result:
     data = inspect_model(args.model, target := target_named(args.target))
     layers, broken = data["layers"], [(row["node"], row["reason"]) for row in data["violations"]]
     warnings = [f"warning: {text}" for text in data["warnings"]]
+    violations = [as_table(("node", "why"), broken)] if broken else []
     if not target.is_checked_on_its_own_kernels():
         count = len(broken) or "No"
         verdict = f"{count} nodes break the known rules of {target.name}, which was not run."
-        table = [as_table(("node", "why"), broken)] if broken else []
-        return Result(data, "\n".join([verdict, *table, *warnings]), not broken)
+        return Result(data, "\n".join([verdict, *violations, *warnings]), not broken)
     rows = [(row["name"], row["kernel"], row["reason"]) for row in layers]
     lines = [f"{sum(row['integer'] for row in layers)} of {len(layers)} layers run in integers."]
     lines += [as_table(("layer", "runs as", "why not in integers"), rows)] if rows else []
-    return Result(data, "\n".join(lines + warnings))
+    if broken:
+        lines += [f"{len(broken)} nodes break the rules of {target.name}.", *violations]
+    return Result(data, "\n".join(lines + warnings), not broken)
 
 
 def bench(args: Namespace) -> Result:
     model, gpu = require_source(load_model(args.model)), gpu_of(args.device)
+    seed_random_nodes(model)
     ours = Session(model, device=args.device, threads=args.threads)
     providers = [CPU] if gpu is None else cuda_providers(gpu, None)
     stock = open_session(model, providers=providers, intra_op_num_threads=args.threads)
-    inputs = inputs_from(ours.inputs, args.inputs)
+    inputs = inputs_from(ours.inputs, args.inputs, shapes=dict(args.shape))
     feeds = {info.name: x for info, x in zip(ours.inputs, inputs, strict=True)}
     is_same = _same_bits(ours.run(feeds), stock.run(None, feeds))
-    runs = {"stock": lambda: stock.run(None, feeds), "session": lambda: ours.run(feeds)}
+    runs: dict[str, Run] = {
+        "stock": partial(stock.run, None, feeds),
+        "session": partial(ours.run, feeds),
+    }
+    if args.float_model is not None:
+        runs["float"] = _float_run(args, feeds, providers)
     times = median_times(runs, args.seconds)
     data: dict[str, Any] = {
         **{f"{name}_ms": 1e3 * seconds for name, seconds in times.items()},
@@ -112,6 +124,17 @@ def bench(args: Namespace) -> Result:
         "Session: {session_ms:.3f} ms, {speedup:.2f}x, "
         "with {kernels} nodes on our kernels ({instruction_set}, threads: {threads})"
     ).format(**data)
+    if "float" in times:
+        data["speedup_over_float"] = times["float"] / times["session"]
+        line = "Float file: {float_ms:.3f} ms; Session has {speedup_over_float:.2f}x its speed"
+        text += f"\n{line.format(**data)}"
+    if args.layers:
+        data["layers"] = node_times(model, feeds, args.device, args.threads)
+        rows = [
+            (r["name"], r["kernel"], "yes" * r["ours"], f"{r['ms']:.3f}", percent(r["share"]))
+            for r in data["layers"]
+        ]
+        text += f"\n{as_table(('node', 'kernel', 'ours', 'ms', 'share'), rows)}"
     if is_same:
         return Result(data, text)
     excuse = ""
@@ -122,13 +145,31 @@ def bench(args: Namespace) -> Result:
     return Result(data, f"{text}\nThe two give different bits{excuse}.", bool(excuse))
 
 
+def _float_run(args: Namespace, given: dict[str, np.ndarray], providers: Providers) -> Run:
+    """The inputs go by name if both files have the same names, and otherwise by position."""
+    model = load_model(args.float_model)
+    declared = describe_inputs(model)
+    is_alike = {info.name for info in declared} == given.keys()
+    try:
+        feeds = bind(declared, (), given) if is_alike else bind(declared, [*given.values()], {})
+    except QonnxError as error:
+        raise QonnxError(f"The float file takes other inputs. {error}") from error
+    session = open_session(model, providers=providers, intra_op_num_threads=args.threads)
+    run_by_name(session, feeds)
+    return partial(session.run, None, feeds)
+
+
 def compile(args: Namespace) -> Result:
     _check_output(args.output, args.model, args.inputs or args.model)
     source = load_model(args.model)
-    compiled, ours = compile_model(load_model(source)), Session(source)
+    compiled = checked = compile_model(load_model(source))
+    if seed_random_nodes(source):
+        # The saved file draws fresh noise. For the check, both sides have to draw the same.
+        checked = compile_model(load_model(source))
+    ours = Session(source)
     # onnxruntime optimizes the compiled graph once more when a program loads it.
-    plain = open_session(compiled.model, options_with_kernels())
-    inputs = inputs_from(ours.inputs, args.inputs, open_size=_PROBE_SIZE)
+    plain = open_session(checked.model, options_with_kernels())
+    inputs = inputs_from(ours.inputs, args.inputs, _PROBE_SIZE, dict(args.shape))
     feeds = {info.name: x for info, x in zip(ours.inputs, inputs, strict=True)}
     try:
         expected = ours.run(feeds)
@@ -139,9 +180,8 @@ def compile(args: Namespace) -> Result:
         return Result(data, "The compiled graph gives other bits, so it was not saved.", ok=False)
     save_model(compiled.model, args.output)
     count = len(compiled.kernels)
-    return Result(
-        data, f"Wrote {args.output}, with {count} nodes on our kernels. It needs {library_path()}"
-    )
+    text = f"Wrote {args.output}, with {count} nodes on our kernels. It needs {library_path()}"
+    return Result(data, text)
 
 
 def _same_bits(outputs: list[Any], others: list[Any]) -> bool:
@@ -150,12 +190,13 @@ def _same_bits(outputs: list[Any], others: list[Any]) -> bool:
 
 
 def compare(args: Namespace) -> Result:
-    inputs = inputs_from(describe_inputs(load_model(args.float_model)), args.inputs)
+    declared = describe_inputs(load_model(args.float_model))
+    inputs = inputs_from(declared, args.inputs, shapes=dict(args.shape))
     rows = compare_models(args.float_model, args.model, inputs)
     cells = [
         (str(r["name"]), "" if r["decibels"] is None else f"{r['decibels']:.1f}") for r in rows
     ]
-    lines = [as_table(("layer", "signal to noise, dB"), cells)]
+    lines = [as_table(("layer", "SQNR, dB"), cells)]
     if args.inputs is None:
         lines.append("This is on noise. Real data, with --inputs, tells more.")
     return Result({"layers": rows}, "\n".join(lines))

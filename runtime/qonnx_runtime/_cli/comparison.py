@@ -1,4 +1,4 @@
-"""Signal to noise by layer, between a float file and a quantized one."""
+"""The SQNR of each layer, between a float file and a quantized one."""
 
 from collections.abc import Sequence
 

@@ -6,7 +6,9 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
+from qonnx_core.errors import QonnxError
 from qonnx_core.formats.loading import ModelSource, load_model, require_source
+from qonnx_core.formats.manifest import Manifest
 from qonnx_core.formats.soundness import check_numbers
 from qonnx_core.graph.edits import constant, first_input, is_op, only_consumer, operand, producer
 from qonnx_core.graph.functions import inline_functions
@@ -33,10 +35,20 @@ def inspect_model(source: ModelSource, target: Target = DEFAULT) -> dict[str, An
         rows.append({**row, "integer": is_integer, "reason": reason})
     return {
         "layers": rows,
-        "warnings": list(target.saturation_warnings(model.graph)),
+        "warnings": [*_other_target(model, target), *target.saturation_warnings(model.graph)],
         "target": target.name,
         "violations": [{"node": node, "reason": why} for node, why in target.violations(model)],
     }
+
+
+def _other_target(model: ir.Model, target: Target) -> list[str]:
+    try:
+        manifest = Manifest.read(model)
+    except QonnxError as error:
+        return [f"The file's own target is not known. {error}"]
+    if manifest is None or manifest.target == target.name:
+        return []
+    return [f"The file was written for {manifest.target}, and this is about {target.name}."]
 
 
 def _why_float(layer: Layer, kernel: str) -> str:

@@ -1,8 +1,9 @@
-"""The `qonnx` command. It exits with 0 if all is well, 1 if a check fails, and 2 on bad input."""
+"""The `qonnx` command. It exits with 0 if all is well, 1 if a check fails, and 2 on any error."""
 
 import argparse
 import json
 import math
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -11,11 +12,13 @@ from typing import NoReturn
 
 import onnxruntime as ort
 
-from qonnx_core.errors import QonnxError
+from qonnx_core.errors import QonnxError, brief
 from qonnx_core.targets.registry import DEFAULT, TARGETS
+from qonnx_core.text import printable
 from qonnx_runtime._cli import commands
 
 _INPUTS = "an .npy file, or an .npz with an array for each input"
+_SHAPE = "for the noise, an axis as batch=8, or an input as x=1x3x64x64; may be repeated"
 _FATAL_ONLY = 4
 
 
@@ -28,6 +31,13 @@ def _seconds(text: str) -> float:
     if not 0 < (seconds := float(text)) < math.inf:
         raise argparse.ArgumentTypeError("expected a time above 0")
     return seconds
+
+
+def _shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, sizes = text.rpartition("=")
+    if not name or not re.fullmatch(r"[1-9]\d*([x,][1-9]\d*)*", sizes):
+        raise argparse.ArgumentTypeError("expected AXIS=SIZE or INPUT=SHAPE, such as x=1x3x64x64")
+    return name, tuple(map(int, re.split("[x,]", sizes)))
 
 
 def _parser() -> _Parser:
@@ -43,7 +53,9 @@ def _parser() -> _Parser:
         if name in ("verify", "run", "bench"):
             own.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
         if name in ("bench", "compare", "compile"):
-            own.add_argument("--inputs", type=Path, help=f"{_INPUTS}; by default noise")
+            data = own.add_mutually_exclusive_group()
+            data.add_argument("--inputs", type=Path, help=f"{_INPUTS}; by default noise")
+            data.add_argument("--shape", type=_shape, action="append", default=[], help=_SHAPE)
         return own
 
     verify = command("verify", "check a file layer by layer, on this machine")
@@ -58,7 +70,11 @@ def _parser() -> _Parser:
     bench = command("bench", "time stock onnxruntime beside Session")
     bench.add_argument("--threads", type=int, default=1, help="by default 1")
     bench.add_argument("--seconds", type=_seconds, default=3.0, help="by default 3")
-    command("compare", "give each layer's signal to noise against a float file")
+    bench.add_argument(
+        "--float", type=Path, dest="float_model", help="also time this file, in stock onnxruntime"
+    )
+    bench.add_argument("--layers", action="store_true", help="also give the time of each node")
+    command("compare", "give each layer's SQNR against a float file")
     compiled = command("compile", "save the graph that Session runs, for programs without Python")
     compiled.add_argument("output", type=Path, help="the ONNX file to write")
     return parser
@@ -70,11 +86,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # It would print each error that it also raises.
         ort.set_default_logger_severity(_FATAL_ONLY)
         with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
             result = getattr(commands, args.command)(args)
+        for message in dict.fromkeys(str(each.message) for each in caught):
+            _say(f"warning: {message}")
+        text = json.dumps(result.data) if args.json else printable(result.text, keep_lines=True)
+        print(text, flush=True)
     except QonnxError as error:
-        print(f"qonnx: {' '.join(str(error).split())}", file=sys.stderr)
-        return 2
-    for warning in caught:
-        print(f"qonnx: warning: {warning.message}", file=sys.stderr)
-    print(json.dumps(result.data) if args.json else result.text)
-    return 0 if result.ok else 1
+        _say(str(error))
+    except (OSError, MemoryError) as error:
+        _say(f"The command could not finish ({brief(error)}). Check the free space and memory.")
+    except Exception as error:
+        # Python's own exit status would be that of a failed check.
+        _say(f"The command could not finish ({brief(error)}). Please report this fault of ours.")
+    else:
+        return 0 if result.ok else 1
+    return 2
+
+
+def _say(message: str) -> None:
+    print(f"qonnx: {printable(' '.join(message.split()))}", file=sys.stderr)

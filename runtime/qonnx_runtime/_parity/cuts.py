@@ -1,14 +1,21 @@
 """Cut a graph at its tensors of codes, so that each layer can be fed values of our choosing."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass
 
 from qonnx_core.graph.edits import constant, is_op, operand, producer
 from qonnx_core.graph.layers import layer_before
+from qonnx_core.parity.jitter import add_jitter
+from qonnx_core.parity.rankings import Ranking
 from qonnx_runtime._parity.runners import Arrays, Runner, Runners
+from qonnx_runtime._stock import NO_OPTIMIZATION, open_session, run_by_name, run_once
+
+# The sizes of their results depend on the values.
+_SEARCHES = ("NonZero", "NonMaxSuppression", "Compress", "Unique")
 
 
 class CutGraph:
@@ -23,8 +30,10 @@ class CutGraph:
         self._model = model = model.clone()
         graph, values = model.graph, ir.convenience.create_value_mapping(model.graph)
         tensors = {name: values[str(value.name)] for name, value in tensors.items()}
-        self._outputs = [str(value.name) for value in graph.outputs]
+        self.output_names = [str(value.name) for value in graph.outputs]
         readers = {name: list(value.uses()) for name, value in tensors.items()}
+        rankings = {name: Ranking.behind(v) for name, v in tensors.items() if v.graph is graph}
+        self._scores = {name: each.scores for name, each in rankings.items() if each}
         scans = {node.attributes["body"].as_graph(): node for node in graph if is_op(node, "Scan")}
         owners = {name: scans.get(value.graph) for name, value in tensors.items()}  # type: ignore[arg-type]
         tensors = {name: _every_step(owners[name], value) for name, value in tensors.items()}
@@ -34,7 +43,7 @@ class CutGraph:
         self._last: tuple[Arrays, Arrays] | None = None
         free = self.free_running_codes(example)
         self._dtypes = {name: codes.dtype for name, codes in free.items()}
-        is_fixed = all(
+        is_fixed = not any(is_op(node, *_SEARCHES) for node in graph) and all(
             value.shape is not None and value.shape.is_static() for value in graph.inputs
         )
         for name, value in tensors.items():
@@ -46,6 +55,8 @@ class CutGraph:
             fed = _one_step(owners[name], fed)
             for node, index in readers[name]:
                 node.replace_input_with(index, fed)
+            if (ranking := rankings.get(name)) and ranking.is_unsorted:
+                _values_in_the_order_of(ranking, fed)
         self.optimized = runners.judged(model)
 
     def free_running_codes(self, inputs: Arrays) -> Arrays:
@@ -64,13 +75,57 @@ class CutGraph:
 
     def run(self, runner: Runner, inputs: Arrays, codes: Arrays) -> tuple[Arrays, list[np.ndarray]]:
         """The codes and the outputs that the file computes, each from the given codes before it."""
-        feeds = {
+        feeds = self._feeds(inputs, codes)
+        results = runner(feeds)
+        computed = {name: results[tensor] for name, tensor in self._tensors.items()}
+        # An output that is itself a tensor of codes is judged as such, and not a second time.
+        return computed, [feeds.get(f"{name}/fed", results[name]) for name in self.output_names]
+
+    def name_of(self, name: str) -> str:
+        """That of the output which holds these codes."""
+        return self._tensors[name]
+
+    def scores_of(self, name: str, inputs: Arrays, codes: Arrays) -> np.ndarray | None:
+        """What the ranking that gives the indices `name` compares."""
+        if name not in self._scores:
+            return None
+        model, feeds = self._part([str(self._scores[name].name)]), self._feeds(inputs, codes)
+        (scores,) = run_once(model, feeds, graph_optimization_level=NO_OPTIMIZATION).values()
+        return scores
+
+    def with_jitter(
+        self, outputs: Sequence[str], inputs: Arrays, codes: Arrays
+    ) -> Callable[[], Arrays]:
+        """Each call computes `outputs` with other rounding errors."""
+        model, feeds = self._part(outputs), self._feeds(inputs, codes)
+        ShapeInferencePass(check_type=False, strict_mode=False)(model)
+        add_jitter(model.graph)
+        session = open_session(model, graph_optimization_level=NO_OPTIMIZATION)
+        return lambda: run_by_name(session, feeds)
+
+    def _part(self, outputs: Sequence[str]) -> ir.Model:
+        model = self._model.clone()
+        values = ir.convenience.create_value_mapping(model.graph)
+        model.graph.outputs.clear()
+        model.graph.outputs.extend(values[name] for name in outputs)
+        RemoveUnusedNodesPass()(model)
+        return model
+
+    def _feeds(self, inputs: Arrays, codes: Arrays) -> Arrays:
+        return inputs | {
             f"{tensor}/fed": np.asarray(codes[name], self._dtypes[name])
             for name, tensor in self._tensors.items()
         }
-        results = runner({**inputs, **feeds})
-        computed = {name: results[tensor] for name, tensor in self._tensors.items()}
-        return computed, [results[name] for name in self._outputs]
+
+
+def _values_in_the_order_of(ranking: Ranking, indices: ir.Value) -> None:
+    """An unsorted TopK is free to give its values in another order than PyTorch."""
+    own = ranking.node.outputs[0]
+    gather = ir.node("GatherElements", [ranking.scores, indices], {"axis": ranking.axis})
+    ranking.node.append(gather)
+    values = gather.outputs[0]
+    values.name, values.type, own.name = own.name, own.type, f"{own.name}/own_order"
+    own.replace_all_uses_with(values, replace_graph_outputs=True)
 
 
 def _every_step(scan: ir.Node | None, value: ir.Value) -> ir.Value:
@@ -105,8 +160,6 @@ def bias_slack(codes: ir.Value, scale: np.ndarray) -> float:
     # onnxruntime rounds a float bias by itself.
     stored = producer(bias, "DequantizeLinear")
     accumulator_scale = layer.accumulator_scale if stored is None else constant(stored.inputs[1])
-    return (
-        0.0
-        if accumulator_scale is None
-        else float(np.abs(accumulator_scale).max() / (2 * scale.min()))
-    )
+    if accumulator_scale is None:
+        return 0.0
+    return float(np.abs(accumulator_scale).max() / (2 * scale.min()))

@@ -9,7 +9,7 @@ from qonnx_core.formats.manifest import Manifest, digest_constants
 from qonnx_core.formats.record import Record, RecordedActivation
 from qonnx_core.graph.edits import constant, is_op
 from qonnx_core.parity.compare import compare_weight
-from qonnx_core.parity.report import Cause, LayerParity, Verdict
+from qonnx_core.parity.report import Cause, LayerParity, Mismatch, Verdict
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,7 @@ def by_manifest(model: ir.Model, manifest: Manifest, record: Record) -> Links | 
     foreign = [entry.name for entry in manifest.activations if entry.name not in record.activations]
     foreign += [entry.name for entry in manifest.weights if entry.name not in record.weights]
     if foreign:
-        finding = f"the model has no quantizer {foreign[0]}; the file is another model's"
-        return Links(findings=[(Verdict.FAIL, finding)])
+        raise Mismatch(f"the model has no quantizer {foreign[0]}; the file is another model's")
     stored = {entry.name: constant(values.get(entry.tensor)) for entry in manifest.weights}
     if any(entry.tensor not in values for entry in manifest.activations):
         return None

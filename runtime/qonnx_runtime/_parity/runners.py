@@ -1,6 +1,5 @@
 """The ways in which parity runs a graph."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +10,7 @@ import onnx_ir as ir
 from qonnx_core.targets.registry import DEFAULT
 from qonnx_core.targets.target import Target
 from qonnx_runtime._backends.cuda.provider import gpu_of
-from qonnx_runtime._session.session import Session
+from qonnx_runtime._session.opening import open_model
 from qonnx_runtime._stock import NO_OPTIMIZATION, open_session, run_by_name
 
 Arrays = dict[str, np.ndarray]
@@ -24,8 +23,8 @@ class Runners:
     target: Target = DEFAULT
     # Judge what a CPU with VNNI gives, also on one without.
     assume_vnni: bool = False
-    # Open each session anew for each run, so that only one holds the weights at a time.
-    frugal: bool = False
+    # Otherwise each run opens its own: only one holds the weights, and seeded noise repeats.
+    keeps_sessions: bool = True
 
     @property
     def judges_plain_onnxruntime(self) -> bool:
@@ -49,15 +48,8 @@ class Runners:
         )
 
     def ours(self, model: ir.Model) -> Runner:
-        def opened() -> Runner:
-            with warnings.catch_warnings():
-                # The report has its own word on saturation.
-                warnings.filterwarnings("ignore", "Plain onnxruntime can saturate")
-                session = Session(model, device=self.device)
-            names = [info.name for info in session.outputs]
-            return lambda feeds: dict(zip(names, session.run(feeds), strict=True))
-
-        return self._kept(opened)
+        # The report has its own word on what Session warns of.
+        return self._kept(lambda: partial(run_by_name, open_model(model, self.device).session))
 
     def _kept(self, opened: Callable[[], Runner]) -> Runner:
-        return (lambda feeds: opened()(feeds)) if self.frugal else opened()
+        return opened() if self.keeps_sessions else lambda feeds: opened()(feeds)

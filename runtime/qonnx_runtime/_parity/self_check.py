@@ -10,6 +10,7 @@ from qonnx_core.formats.record import Record, RecordedActivation
 from qonnx_core.graph.edits import first_input
 from qonnx_core.graph.functions import inline_functions
 from qonnx_core.graph.interface import describe_inputs
+from qonnx_core.graph.randomness import seed_random_nodes
 from qonnx_core.parity.report import ParityReport
 from qonnx_core.scheme.grid import Grid
 from qonnx_runtime._parity.engine import judge_all
@@ -24,6 +25,8 @@ def judge_against_itself(
     source: ModelSource, inputs: Sequence[np.ndarray], device: str = "cpu"
 ) -> ParityReport:
     model = load_model(source)
+    seed_random_nodes(model)
+    source = model.clone()
     feeds = bind(describe_inputs(model), inputs, {})
     inline_functions(model)
     quantizers = find_quantizers(model.graph)

@@ -170,11 +170,16 @@ def test_a_reference_that_unpacks_to_a_huge_size(refusal):
 def test_inputs_as_people_save_them(refusal):
     x = noise(2, 3, 6, 6)
     (expected,) = Session("model.onnx").run(x)
-    for same in (x.astype(">f4"), np.asfortranarray(x), np.asfortranarray(x.astype(">f4"))):
+    for same in (
+        x.astype(float),
+        x.astype(">f4"),
+        np.asfortranarray(x),
+        np.asfortranarray(x.astype(">f4")),
+    ):
         np.save("x.npy", same)
         assert main(["run", "model.onnx", "x.npy", "-o", "y.npz"]) == 0
         np.testing.assert_array_equal(np.load("y.npz")["output"], expected)
-    for other, message in ((x.astype(float), "got float64"), (x[0], "Add the batch axis")):
+    for other, message in ((x.astype("f2"), "got float16"), (x[0], "Add the batch axis")):
         np.save("x.npy", other)
         assert message in refusal("run model.onnx x.npy -o y.npz")
 

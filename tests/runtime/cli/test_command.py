@@ -4,9 +4,12 @@ import json
 import subprocess
 import sys
 import zipfile
+from collections import OrderedDict
+from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 from onnxruntime import quantization
@@ -14,6 +17,7 @@ from torch import nn
 
 from helpers import SmallResNet, calibrated, export, images, run_stock, with_constant
 from qonnx_runtime._cli.main import main
+from qonnx_runtime._parity import cuts
 from qonnx_torch import Rule
 
 
@@ -129,6 +133,92 @@ def test_bench(qonnx):
     assert result["speedup"] == pytest.approx(result["stock_ms"] / result["session_ms"])
 
 
+def test_bench_at_a_shape_beside_float_and_by_layer(qonnx, monkeypatch):
+    shapes, stock = set(), onnxruntime.InferenceSession.run
+
+    def watched(session, names, feeds):
+        shapes.update(x.shape for name, x in feeds.items() if name == "x")
+        return stock(session, names, feeds)
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", watched)
+    result = qonnx("bench ours.onnx --seconds 0.05 --shape batch=5 --float float.onnx --layers")
+    assert result["speedup_over_float"] == pytest.approx(result["float_ms"] / result["session_ms"])
+    assert sum(row["share"] for row in result["layers"]) == pytest.approx(1)
+    assert sum("Conv" in row["kernel"] for row in result["layers"]) == 3
+    assert sum(row["ours"] for row in result["layers"]) == result["kernels"]
+    qonnx("bench ours.onnx --seconds 0.05 --shape x=2x3x12x12")
+    assert shapes == {(5, 3, 12, 12), (2, 3, 12, 12)}
+
+
+@pytest.mark.parametrize(
+    "line", ["run ours.onnx double.npy -o y.npz", "verify ours.onnx double.npy"]
+)
+def test_float64_is_converted_with_a_word(line, qonnx, capfd):
+    x = np.load("x.npy")
+    np.save("double.npy", x.astype(">f8"))
+    assert main(line.split()) == 0
+    said = capfd.readouterr().err
+    assert said == "qonnx: warning: Converted the input 'x' from float64 to float32.\n"
+    if "y.npz" in line:
+        (wanted,) = run_stock(onnx.load("ours.onnx"), x)
+        np.testing.assert_array_equal(np.load("y.npz")["output"], wanted)
+
+
+NOISY = """<ir_version: 10, opset_import: ["" : 21]>
+noisy (float[8, 3, 12, 12] x) => (float[8, 3, 12, 12] y) <float s = {0.03}, uint8 z = {128}> {
+    noise = RandomNormalLike (x)
+    chance = Sigmoid (x)
+    coin = Bernoulli (chance)
+    sum = Sum (x, noise, coin)
+    codes = QuantizeLinear (sum, s, z)
+    levels = DequantizeLinear (codes, s, z)
+    bent = Tanh (levels)
+    again = QuantizeLinear (bent, s, z)
+    y = DequantizeLinear (again, s, z)
+}"""
+
+
+def test_a_model_that_draws_noise(qonnx):
+    onnx.save(onnx.parser.parse_model(NOISY), "noisy.onnx")
+    assert len(qonnx("verify noisy.onnx x.npy")["layers"]) == 3
+    assert qonnx("bench noisy.onnx --seconds 0.01")["same_bits"]
+    assert qonnx("compile noisy.onnx compiled.onnx")["kernels"]
+    nodes = onnx.load("compiled.onnx").graph.node
+    assert not any(attribute.name == "seed" for node in nodes for attribute in node.attribute)
+
+
+@pytest.mark.parametrize(
+    "error", [OSError(28, "No space left"), MemoryError(), RuntimeError("bug")]
+)
+def test_an_error_is_never_a_verdict(error, qonnx, monkeypatch):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(cuts.CutGraph, "run", fail)
+    assert "could not finish" in qonnx("verify ours.onnx reference.npz", 2)
+
+
+def test_names_reach_the_terminal_as_text(qonnx, capfd):
+    name = "fc\x1b[2J\x9b\r\u202e"
+    model = calibrated(nn.Sequential(OrderedDict({name: nn.Conv2d(3, 4, 1)})), images())
+    names = {"input_names": [name], "output_names": [f"{name}out"]}
+    result = export(model, images(), f="named.onnx", reference="named.npz", **names)
+    np.save("wide.npy", np.load("x.npy").astype(float))
+    for line in (
+        "verify named.onnx named.npz --html named.html",
+        "inspect named.onnx",
+        "run named.onnx wide.npy -o y.npz",
+        "bench named.onnx --seconds 0.01 --layers",
+        "run named.onnx reference.npz -o y.npz",
+    ):
+        main(line.split())
+        said = "".join(capfd.readouterr())
+        assert r"fc\x1b[2J" in said, line
+        assert said.replace("\n", "").isprintable(), line
+    for text in (str(result.parity), Path("named.html").read_text()):
+        assert text.replace("\n", "").isprintable()
+
+
 def test_compare_shows_where_the_noise_begins(qonnx):
     rows = qonnx("compare float.onnx coarse.onnx --inputs x.npy")["layers"]
     decibels = {row["name"]: row["decibels"] for row in rows}
@@ -146,7 +236,11 @@ BAD = {
     "verify ours.onnx newer.npz": "Upgrade",
     "verify ours.onnx hollow.npz": "corrupt",
     "run ours.onnx pickled.npy -o out.npz": "without pickles",
-    "run ours.onnx double.npy -o out.npz": "astype",
+    "run ours.onnx bytes.npy -o out.npz": "astype",
+    "run ours.onnx huge.npy -o out.npz": "which float32 cannot hold",
+    "bench ours.onnx --shape width=3": "but got 'width'",
+    "bench ours.onnx --shape batch=0": "AXIS=SIZE",
+    "bench ours.onnx --shape x=1x3x9x9": "but got shape",
     "run ours.onnx other.npz -o out.npz": "named 'image'",
     "run ours.onnx text.npz -o out.npz": "other things",
     "run ours.onnx x.npy -o nowhere/out.npz": "folder does not exist",
@@ -163,7 +257,8 @@ def test_bad_input_gets_one_line(line, qonnx, folder):
     for name, version in (("newer", 2), ("hollow", 1)):
         np.savez(name, qonnx_reference=np.frombuffer(b'{"version": %d}' % version, np.uint8))
     np.save("pickled.npy", np.array([{}]))
-    np.save("double.npy", x.astype(float))
+    np.save("bytes.npy", x.astype(np.uint8))
+    np.save("huge.npy", 1e300 * x.astype(float))
     np.savez("other.npz", image=x)
     with zipfile.ZipFile("text.npz", "w") as archive:
         archive.writestr("x.txt", "1, 2")

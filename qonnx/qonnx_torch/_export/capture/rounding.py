@@ -1,18 +1,22 @@
 """Find the steps at which the user's own arithmetic jumps, so that parity can look there."""
 
+from operator import getitem
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, fx
 
-from qonnx_core.formats.record import FLOAT_NOISE, RecordedActivation
+from qonnx_core.formats.record import FLOAT_NOISE, RecordedActivation, largest_unmasked
 
 aten = torch.ops.aten
 
 _TO_WHOLE = (aten.floor, aten.ceil, aten.trunc, aten.round)
 _SIGNS = (aten.sign, aten.sgn, aten.heaviside)
 _COMPARISONS = (aten.gt, aten.ge, aten.lt, aten.le)
+_RANKINGS = (aten.argmax, aten.argmin, aten.argsort)
+# The indices are their second result.
+_RANKINGS_WITH_VALUES = (aten.topk, aten.sort, aten.max, aten.min)
 _SHAPE_ONLY = (aten.sym_size, aten.sym_numel, aten.ones_like, aten.zeros_like, aten.empty_like,
     aten.full_like, aten.new_ones, aten.new_zeros, aten.new_full, aten.new_empty)  # fmt: skip
 
@@ -56,16 +60,26 @@ def is_comparison(node: fx.Node) -> bool:
     return operator_of(node) in (*_COMPARISONS, *_SIGNS)
 
 
+def ranking_of(node: fx.Node) -> Any:
+    """The operator that ranks scores, if `node` gives its indices. Tied scores leave those open."""
+    if node.target is getitem and node.args[1] == 1:
+        operator = operator_of(node.all_input_nodes[0])
+        return operator if operator in _RANKINGS_WITH_VALUES else None
+    return operator_of(node) if operator_of(node) in _RANKINGS else None
+
+
 def record_rounding(
     node: fx.Node, operands: list[Tensor | float], result: Tensor
 ) -> RecordedActivation:
+    if ranking_of(node):
+        return RecordedActivation.of_ranking(result.numpy())
     operator = operator_of(node)
     x, *rest = (np.asarray(torch.as_tensor(operand).double()) for operand in operands)
     with np.errstate(all="ignore"):
         if operator in (aten.div, aten.floor_divide):
             x = x / rest[0]
         x = x * 10.0 ** node.kwargs.get("decimals", 0)  # type: ignore[operator]
-        largest = float(np.abs(x[np.isfinite(x)]).max(initial=0)) or 1.0
+        largest = largest_unmasked(x) or 1.0
         if is_comparison(node):
             margins, noise = (
                 np.abs(x - (0 if operator in _SIGNS else rest[0])) / largest,

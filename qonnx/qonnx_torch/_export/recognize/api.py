@@ -2,7 +2,7 @@
 
 from qonnx_core.scheme.quantizers import RoundingStep
 from qonnx_torch._export.capture.program import Capture, module_of
-from qonnx_torch._export.capture.rounding import data_nodes, is_rounding
+from qonnx_torch._export.capture.rounding import data_nodes, is_rounding, operator_of, ranking_of
 from qonnx_torch._export.recognize.activations.hard_activations import find_hard_activations
 from qonnx_torch._export.recognize.activations.search import QuantizerSearch
 from qonnx_torch._export.recognize.constants import find_constants
@@ -36,9 +36,10 @@ def recognize(capture: Capture, exact: bool) -> Findings:
         search.visit(node)
 
     needed = findings.needed_nodes(graph) - {*findings.quantizers, *findings.hard_activations}
-    for node in filter(is_rounding, filter(needed.__contains__, nodes)):
-        name = capture.names.unique(module_of(node), node.target.overloadpacket.__name__)
-        findings.steps[node] = RoundingStep(name)
+    for node in filter(needed.__contains__, nodes):
+        if operator := operator_of(node) if is_rounding(node) else ranking_of(node):
+            name = capture.names.unique(module_of(node), operator.__name__)
+            findings.steps[node] = RoundingStep(name)
     for node in graph.nodes:
         if node.target in (QUANTIZE_DYNAMICALLY, RECUR):
             is_input = node.args[0] is node.args[1]

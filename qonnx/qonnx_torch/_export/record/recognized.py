@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from qonnx_core.errors import QonnxError
-from qonnx_core.formats.record import FLOAT_NOISE, RecordedActivation
+from qonnx_core.formats.record import FLOAT_NOISE, RecordedActivation, largest_unmasked
 from qonnx_core.scheme.arithmetic import Arithmetic
 from qonnx_torch._export.recognize.findings import RecognizedQuantizer
 
@@ -35,7 +35,7 @@ def record_recognized(
 
 def _margins(arithmetic: Arithmetic, x: np.ndarray) -> np.ndarray:
     """The distance to the nearest threshold, as a share of the largest value."""
-    largest = float(np.abs(x[np.isfinite(x)]).max(initial=0)) or 1.0
+    largest = largest_unmasked(x) or 1.0
     margins, firsts = np.empty(x.shape, np.float16), arithmetic.step_function.first
     values, results = (
         array[None] if len(firsts) == 1 else np.moveaxis(array, arithmetic.axis or 0, 0)

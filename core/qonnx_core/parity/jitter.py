@@ -1,0 +1,76 @@
+"""Make a graph's rounding errors random and larger, to see how far they can move each result.
+
+This is Monte Carlo arithmetic. It finds the values that no tolerance suits: where large terms
+cancel, or a tiny variance is divided by, the result is float noise in any runtime.
+"""
+
+from typing import Any
+
+import onnx_ir as ir
+
+from qonnx_core.graph.edits import Builder, is_op
+from qonnx_core.graph.traits import Trait, has_trait
+
+# As a share of each operand. For float32 that is 32 last bits, which covers a long sum's errors.
+_JITTER = {ir.DataType.FLOAT: 2.0**-18, ir.DataType.DOUBLE: 2.0**-18, ir.DataType.FLOAT16: 2.0**-9}
+# These make no rounding error, and jitter would only move their operands over a threshold.
+_EXACT = (
+    *("Abs", "Clip", "Concat", "Max", "Min", "Neg", "Pad", "Relu", "Where", "Shape", "Size"),
+    *("Ceil", "Floor", "Round", "Sign", "Mod", "QuantizeLinear", "DequantizeLinear", "Range"),
+    *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "IsInf", "IsNaN", "NonZero"),
+    *("ArgMax", "ArgMin", "TopK", "NonMaxSuppression", "Unique", "If", "Loop", "Scan"),
+)
+# onnxruntime approximates these to a fixed number of places, however small the result is.
+_APPROXIMATED = (
+    *("Sigmoid", "Tanh", "Erf", "Gelu", "Softplus", "Mish", "Elu", "Selu", "Celu", "HardSigmoid"),
+    *("Sin", "Cos", "Log", "LogSoftmax", "LSTM", "GRU", "RNN"),
+)
+_APPROXIMATION = 2.0**-22
+
+
+def add_jitter(graph: ir.Graph) -> None:
+    """Each run then gives other results. Its values need their types, from shape inference."""
+    data = _data_values(graph)
+    for index, node in enumerate(list(graph.all_nodes())):
+        if _is_exact(node):
+            continue
+        for place, x in enumerate(node.inputs):
+            # Positional encodings come from sizes, and their large angles magnify each error.
+            if x is not None and x.dtype in _JITTER and (x in data or is_op(node, "Sin", "Cos")):
+                builder = Builder(node, f"jitter_{index}_{place}")
+                factors = _noise_like(builder, x, 1, _JITTER[x.dtype], 64 * index + place)
+                node.replace_input_with(place, builder.node("Mul", "Mul", [x, factors]))
+        for place, y in enumerate(node.outputs if is_op(node, *_APPROXIMATED) else ()):
+            if y.dtype in _JITTER:
+                _add_error(node, y, f"error_{index}_{place}", 64 * index + 63 - place)
+
+
+def _is_exact(node: ir.Node) -> bool:
+    if is_op(node, "Cast"):
+        sides = {node.inputs[0] and node.inputs[0].dtype, node.outputs[0].dtype}
+        return sides != {ir.DataType.FLOAT16, ir.DataType.FLOAT}
+    return is_op(node, *_EXACT) or has_trait(node, Trait.SELECTS)
+
+
+def _data_values(graph: ir.Graph) -> set[ir.Value]:
+    """Those that depend on the inputs' values, and not on their sizes alone."""
+    data = {x for body in (graph, *graph.subgraphs()) for x in body.inputs}
+    for node in graph.all_nodes():
+        if not is_op(node, "Shape", "Size") and data.intersection(node.inputs):
+            data.update(node.outputs)
+    return data
+
+
+def _noise_like(builder: Builder, x: ir.Value, centre: float, size: float, seed: int) -> ir.Value:
+    bounds: dict[str, Any] = {"low": float(centre - size), "high": float(centre + size)}
+    noise = builder.node("noise", "RandomUniformLike", [x], dtype=1, seed=seed + 1.0, **bounds)
+    return builder.node("Cast", "Cast", [noise], to=x.dtype)
+
+
+def _add_error(node: ir.Node, y: ir.Value, name: str, seed: int) -> None:
+    node.append(add := ir.node("Add", [None, None], name=name))
+    result = add.outputs[0]
+    result.name, result.type, result.shape, y.name = y.name, y.type, y.shape, f"{name}.exact"
+    y.replace_all_uses_with(result, replace_graph_outputs=True)
+    add.replace_input_with(0, y)
+    add.replace_input_with(1, _noise_like(Builder(add, name), y, 0, _APPROXIMATION, seed))

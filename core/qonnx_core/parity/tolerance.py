@@ -1,0 +1,53 @@
+"""How far a float value may lie from PyTorch's.
+
+A share of the tensor's largest value would not do: one mask of -1e9 would let any other value pass.
+"""
+
+import numpy as np
+
+from qonnx_core.formats.record import largest_unmasked
+
+# As a share of a value's scale. An output may lie many float layers past a quantizer.
+TOLERANCE = 1e-4
+_SAMPLE = 2**14
+# Magnitudes that are this many times apart, with none between, belong to different quantities.
+_GAP = 32
+# With fewer values than this, a row's largest one says little about its scale.
+_SHORTEST_SLICE = 8
+
+
+def loose_tolerance(expected: np.ndarray) -> np.ndarray:
+    """For a comparison that has no measure of float noise: one scale for all but the masks."""
+    share = max(TOLERANCE, 4 * float(np.finfo(expected.dtype).eps))
+    return share * np.maximum(_magnitudes(expected), largest_unmasked(expected))
+
+
+def own_tolerance(expected: np.ndarray) -> np.ndarray:
+    """Each value on a scale of its own. Measured noise has to excuse those that cancel to zero."""
+    size = _magnitudes(expected)
+    floor = np.asarray(_smallest_scale(size))
+    for axis, length in enumerate(size.shape):
+        if size.size >= _SHORTEST_SLICE * length:
+            # A column of scores beside columns of pixel positions has its own scale.
+            others = tuple(other for other in range(size.ndim) if other != axis)
+            floor = np.minimum(floor, 4 * size.max(others, keepdims=True))
+    scale, finite = np.maximum(size, floor), expected[np.isfinite(expected)].astype(np.float64)
+    # Values around a large offset carry their signal in their differences.
+    spread = float(np.ptp(finite)) if finite.size >= _SHORTEST_SLICE else np.inf
+    rounding = 4 * float(np.finfo(expected.dtype).eps) * scale
+    return np.maximum(TOLERANCE * np.minimum(scale, spread), rounding)
+
+
+def _magnitudes(values: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(values), np.abs(values), 0).astype(np.float64)
+
+
+def _smallest_scale(size: np.ndarray) -> float:
+    """The largest magnitude of the smallest quantity among them."""
+    # A mask counts once, however many values it covers.
+    distinct = np.unique(size.flat[:: 1 + 2 * (size.size // (2 * _SAMPLE))])
+    if not (distinct := distinct[distinct > 0]).size:
+        return 0.0
+    gaps = np.flatnonzero(distinct[1:] / _GAP > distinct[:-1])
+    # Of normal values, a tenth lie within 1/8 of the deviation, and the largest near 4 times it.
+    return float(min(distinct[gaps[0] if gaps.size else -1], 32 * distinct[len(distinct) // 10]))
