@@ -72,10 +72,8 @@ def by_values(model: ir.Model, record: Record, inputs: dict[str, np.ndarray]) ->
         if ranked and (best := min(ranked, key=lambda each: each[0]))[0] < 1:
             links.weights.append(best[1:])
 
-    found, total = (
-        len(links.activations) + len(links.weights),
-        len(record.activations) + len(record.weights),
-    )
+    names = [name for name, each in record.activations.items() if not each.is_ranking]
+    found, total = len(links.activations) + len(links.weights), len(names) + len(record.weights)
     links.is_complete = len(links.activations) == len(record.activations)
     if found < _ENOUGH * total:
         finding = (
@@ -85,7 +83,7 @@ def by_values(model: ir.Model, record: Record, inputs: dict[str, np.ndarray]) ->
         links.findings.append((Verdict.INCONCLUSIVE, finding))
     elif found < total:
         seen = {*links.activations, *(row.name for _, row in links.weights)}
-        missing = [name for name in (*record.activations, *record.weights) if name not in seen]
+        missing = [name for name in (*names, *record.weights) if name not in seen]
         links.warnings.append(f"{listed(missing)} could not be found in the file.")
     return links
 

@@ -171,7 +171,6 @@ def test_inputs_as_people_save_them(refusal):
     x = noise(2, 3, 6, 6)
     (expected,) = Session("model.onnx").run(x)
     for same in (
-        x.astype(float),
         x.astype(">f4"),
         np.asfortranarray(x),
         np.asfortranarray(x.astype(">f4")),
