@@ -11,7 +11,7 @@ from frontends import integer_layers, through_pt2e
 from helpers import eager, export, optimized_operators, run_stock
 from qonnx_models.photos import crops
 from qonnx_torch._export.capture.reference import Reference
-from qonnx_torch._export.record.tracing import trace
+from qonnx_torch._export.pipeline import trace
 
 pytestmark = pytest.mark.slow
 
@@ -58,8 +58,7 @@ def test_parity_holds_and_the_layers_run_in_integers(name, layers, flow, monkeyp
     result = export(model, x, strict=True, dynamic_shapes={})
     assert result.parity.ok
     assert (
-        min(len(np.unique(recorded.codes)) for recorded in traces[0].example.activations.values())
-        >= 8
+        min(len(np.unique(recorded.codes)) for recorded in traces[0][2].activations.values()) >= 8
     )
     # Before `convert`, no quantizer follows a global pool, so the layer after each gets floats.
     after_pools = {"resnet18": 1, "mobilenet_v3_large": 9}[name] if flow == "prepared" else 0

@@ -13,11 +13,13 @@ from qonnx_core.formats.record import Record
 from qonnx_core.graph.interface import TensorInfo, describe_inputs
 from qonnx_core.parity.report import ParityReport
 from qonnx_runtime.internal import judge_file, require_device, require_inputs
-from qonnx_torch._export.capture.axes import Axis
+from qonnx_torch._export.capture.axes import Axis, with_axes_that_vary
+from qonnx_torch._export.capture.program import Capture
 from qonnx_torch._export.capture.reference import Exportable, Reference, plain_settings
 from qonnx_torch._export.capture.signature import Inputs
+from qonnx_torch._export.pipeline import trace
+from qonnx_torch._export.recognize.findings import Findings
 from qonnx_torch._export.record.recorder import record
-from qonnx_torch._export.record.tracing import Traced, trace
 from qonnx_torch._export.record.unsteadiness import own_noise, training_rows
 
 Arguments = tuple[Any, Mapping[str, Any] | None]
@@ -59,12 +61,16 @@ def validate_parity(
     with plain_settings():
         reference = Reference(model, *first)
         require_inputs(declared, reference.inputs.tensors)
-        traced = trace(reference, _axes(declared), exact=manifest.exact, other_sizes=False)
+        (captured, findings, example), _ = with_axes_that_vary(
+            lambda axes: trace(reference, axes, manifest.exact),
+            _axes(declared),
+            reference.inputs.names,
+        )
         training, noise = training_rows(model, reference), own_noise(reference)
     for message in reference.warnings:
         warnings.warn(message, stacklevel=2)
-    rest = (_record(reference, traced, declared, call) for call in calls)
-    report = judge_file(f, itertools.chain([traced.example], rest), device)
+    rest = (_record(reference, captured, findings, declared, call) for call in calls)
+    report = judge_file(f, itertools.chain([example], rest), device)
     return replace(report, layers=(*training, *report.layers), pytorch_noise=noise)
 
 
@@ -93,7 +99,11 @@ def _axes(declared: tuple[TensorInfo, ...]) -> list[Axis]:
 
 
 def _record(
-    reference: Reference, traced: Traced, declared: tuple[TensorInfo, ...], call: Arguments
+    reference: Reference,
+    captured: Capture,
+    findings: Findings,
+    declared: tuple[TensorInfo, ...],
+    call: Arguments,
 ) -> Record:
     with plain_settings():
         inputs = Inputs(reference.model, *call)
@@ -102,4 +112,4 @@ def _record(
             raise QonnxError(f"Expected each batch to have the inputs {reference.inputs.names}.")
         tensors = [by_name[name] for name in reference.inputs.names]
         require_inputs(declared, tensors)
-        return record(traced.capture, traced.findings, tensors, reference.run(tensors))
+        return record(captured, findings, tensors, reference.run(tensors))

@@ -1,15 +1,10 @@
-"""The way from a model to a checked graph: capture, translate, lower, check."""
+"""A whole export: capture, recognize, record, translate, lower, check."""
 
 import gc
-import warnings
-from collections import Counter
 from dataclasses import dataclass
 
-import onnx
 import onnx_ir as ir
-from onnx_ir.passes import PassError, common
 
-from qonnx_core.errors import QonnxError, brief
 from qonnx_core.formats import external_data
 from qonnx_core.formats.record import Record
 from qonnx_core.formats.scratch import spilled
@@ -17,15 +12,20 @@ from qonnx_core.lowering.pipeline import lower
 from qonnx_core.memory import return_free_memory
 from qonnx_core.parity.report import ParityReport
 from qonnx_core.targets.target import Target
-from qonnx_runtime.internal import judge_export
-from qonnx_torch._export.capture.axes import requested_axes
+from qonnx_torch._export.capture.axes import Axis, requested_axes, with_axes_that_vary
+from qonnx_torch._export.capture.program import Capture, capture_example
 from qonnx_torch._export.capture.reference import Reference, plain_settings
-from qonnx_torch._export.record.tracing import trace
+from qonnx_torch._export.check import limits_of_the_file, require_parity, require_valid
+from qonnx_torch._export.recognize.api import recognize
+from qonnx_torch._export.recognize.findings import Findings
+from qonnx_torch._export.record.recorder import record_example
+from qonnx_torch._export.record.sizes import SizeReport, try_sizes
 from qonnx_torch._export.settings import Settings
 from qonnx_torch._export.summary import Summary
 from qonnx_torch._export.translate.functions import function_body
-from qonnx_torch._export.translate.naming import interface_names
-from qonnx_torch._export.translate.translator import translate
+from qonnx_torch._export.translate.guards import enforce
+from qonnx_torch._export.translate.naming import name_interface
+from qonnx_torch._export.translate.translator import plan_decompositions, translate
 from qonnx_torch._support.torch_internals import forget_the_trace
 
 
@@ -35,65 +35,59 @@ class Draft:
 
     model: ir.Model
     target: Target
+    axes: list[Axis]
     example: Record
-    resized: dict[str, Record]
+    sizes: SizeReport
     summary: Summary
     is_large: bool
 
 
-def translate_and_lower(reference: Reference, settings: Settings) -> Draft:
-    with plain_settings():
-        inputs = interface_names("input_names", settings.input_names, reference.inputs.names)
-        defaults = [f"{name}_output" if name in inputs else name for name in reference.outputs]
-        outputs = interface_names("output_names", settings.output_names, defaults)
-        if twice := [name for name, count in Counter(inputs + outputs).items() if count > 1]:
-            raise QonnxError(f"Two inputs or outputs are named '{twice[0]}'. Rename one.")
-        axes = requested_axes(reference.inputs, settings.dynamic_shapes)
-        traced = trace(reference, axes, exact=settings.exact)
-        if settings.strict and traced.findings.kept:
-            places = "\n".join(f"  {kept}" for kept in traced.findings.kept)
-            raise QonnxError(f"strict=True, but these quantizers cannot become QDQ:\n{places}")
-        translated = translate(traced, settings.opset)
-        lowered = lower(translated, inputs, outputs, settings.lowering, function_body)
+def trace(reference: Reference, axes: list[Axis], exact: bool) -> tuple[Capture, Findings, Record]:
+    """The stages that `validate_parity` needs too."""
+    captured = capture_example(reference, axes)
+    findings = recognize(captured, exact)
+    return captured, findings, record_example(reference, captured, findings, axes)
 
+
+def translate_and_lower(reference: Reference, settings: Settings) -> Draft:
+    inputs, outputs = name_interface(reference, settings.input_names, settings.output_names)
+
+    def attempt(axes: list[Axis]) -> Draft:
+        captured, findings, example = trace(reference, axes, settings.exact)
+        settings.require_recognized(findings.kept)
+        plan_decompositions(captured, settings.opset)
+        sizes = try_sizes(reference, captured, findings, axes)
+        translated = translate(captured, findings, axes, settings.opset)
+        lowered = lower(translated, inputs, outputs, settings.lowering, function_body)
+        enforce(lowered.model, axes, sizes.limits)
+
+        is_large = external_data.weight_bytes(lowered.model) > external_data.LARGE
+        # Either way a fresh graph, whose nodes hold no notes that keep tensors alive.
+        model = spilled(lowered.model) if is_large else ir.from_proto(ir.to_proto(lowered.model))
+        summary = Summary(lowered, findings, sizes, reference)
+        return Draft(model, settings.target, axes, example, sizes, summary, is_large)
+
+    with plain_settings():
+        wanted = requested_axes(reference.inputs, settings.dynamic_shapes)
+        draft, fixed = with_axes_that_vary(attempt, wanted, reference.inputs.names)
     forget_the_trace()
-    messages = list(reference.warnings)
-    if not (lowered.manifest.activations or lowered.manifest.weights or traced.findings.kept):
-        messages.append("The model has no quantizer, so the file is in float. See `quantize`.")
-    for message in messages:
-        warnings.warn(message, stacklevel=3)
-    is_large = external_data.weight_bytes(lowered.model) > external_data.LARGE
-    # Either way a fresh graph, whose nodes hold no notes that keep tensors alive.
-    model = spilled(lowered.model) if is_large else ir.from_proto(ir.to_proto(lowered.model))
-    summary = Summary(lowered, traced, reference, messages)
-    return Draft(model, settings.target, traced.example, traced.resized, summary, is_large)
+    draft.summary.notes += fixed
+    draft.summary.issue_warnings()
+    return draft
 
 
 def check(draft: Draft) -> ParityReport:
-    if draft.is_large:
+    model, target, is_large = draft.model, draft.target, draft.is_large
+    if is_large:
         gc.collect()
         return_free_memory()
-    _require_valid(draft.model)
-    draft.target.require_rules(draft.model)
+    require_valid(model)
+    target.require_rules(model)
     records = {"on the example inputs": draft.example}
-    records |= {f"at {size}": record for size, record in draft.resized.items()}
-    reports = []
-    for when, record in records.items():
-        reports.append(judge_export(draft.model, record, draft.target, draft.is_large))
-        if not reports[-1].ok:
-            raise QonnxError(
-                f"The file does not match PyTorch {when}, so it was not saved. The first row that "
-                f"fails names the place.\n{reports[-1]}"
-            )
-    return reports[0]
-
-
-def _require_valid(model: ir.Model) -> None:
-    try:
-        common.CheckerPass(full_check=True)(model.clone())
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, PassError) as error:
-        raise QonnxError(
-            f"The translated graph is not valid ONNX at opset {model.opset_imports['']}, so "
-            f"nothing was saved ({brief(error)}). Use opset 21, or write the step that it names "
-            "with other operators."
-        ) from error
+    records |= {f"at {size}": record for size, record in draft.sizes.resized.items()}
+    report = require_parity(model, records, target, is_large)
+    limits = limits_of_the_file(model, draft.sizes.witnesses, target, is_large)
+    enforce(model, draft.axes, limits)
+    draft.summary.add_limits(limits)
+    draft.summary.issue_warnings()
+    return report

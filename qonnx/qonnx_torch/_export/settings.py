@@ -59,6 +59,11 @@ class Settings:
             inline_functions=self.inline_functions,
         )
 
+    def require_recognized(self, kept_in_float: Sequence[object]) -> None:
+        if self.strict and kept_in_float:
+            places = "\n".join(f"  {kept}" for kept in kept_in_float)
+            raise QonnxError(f"strict=True, but these quantizers cannot become QDQ:\n{places}")
+
 
 class _UnknownOption(QonnxError, TypeError):
     """Python itself raises a TypeError for one."""

@@ -1,5 +1,6 @@
 """Tell the user what went into the file, and how it will run."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,14 +17,16 @@ from qonnx_core.text import listed
 from qonnx_runtime.internal import count_kernels
 from qonnx_torch._export.capture.reference import Reference
 from qonnx_torch._export.listing import list_quantizers
-from qonnx_torch._export.record.tracing import Traced
+from qonnx_torch._export.recognize.findings import Findings
+from qonnx_torch._export.record.limits import Limit
+from qonnx_torch._export.record.sizes import SizeReport
 
 
 class Summary:
     """It keeps no tensor of the model's."""
 
     def __init__(
-        self, lowered: Lowered, traced: Traced, reference: Reference, messages: Sequence[str]
+        self, lowered: Lowered, findings: Findings, sizes: SizeReport, reference: Reference
     ) -> None:
         graph, manifest = lowered.model.graph, lowered.manifest
         functions = Counter(node.op_type for node in graph if node.domain)
@@ -41,13 +44,28 @@ class Summary:
         ]
         self._tail = [
             *(("quantizer", row) for row in list_quantizers(lowered, reference.declared)),
-            *(("in float", str(kept)) for kept in traced.findings.kept),
-            *(("warning", message) for message in messages),
-            *(("note", note) for note in reference.notes + traced.notes),
+            *(("in float", str(kept)) for kept in findings.kept),
         ]
-        self._sizes = "".join(f"; also at {size}" for size in traced.resized)
+        self.warnings, self.notes = list(reference.warnings), list(reference.notes)
+        self._issued = 0
+        if not (manifest.activations or manifest.weights or findings.kept):
+            self.warnings.append(
+                "The model has no quantizer, so the file is in float. See `quantize`."
+            )
+        self.add_limits(sizes.limits)
+        self._sizes = "".join(f"; also at {size}" for size in sizes.resized)
         self._moved = max((each.fusion_error or 0 for each in lowered.activations), default=0)
         self._unsigned = lowered.unsigned
+
+    def add_limits(self, limits: Sequence[Limit]) -> None:
+        for limit in limits:
+            (self.warnings if limit.is_news else self.notes).append(str(limit))
+
+    def issue_warnings(self) -> None:
+        """Those that are new since the last call, as from the line that asked for the export."""
+        for message in self.warnings[self._issued :]:
+            warnings.warn(message, stacklevel=4)
+        self._issued = len(self.warnings)
 
     def text(self, model: ir.Model, parity: ParityReport, path: Path | None) -> str:
         kernels: Counter[str] = Counter()
@@ -67,12 +85,13 @@ class Summary:
             ),
             ("parity", parity.headline() + self._sizes),
             *self._tail,
-            *(("note", note) for note in self._notes(kernels)),
+            *(("warning", message) for message in self.warnings),
+            *(("note", note) for note in (*self.notes, *self._kernel_notes(kernels))),
         ]
         title = f"Exported {self._name}{f' to {path}' if path else ''} ({_size(model)})"
         return "\n".join([title, *(f"  {label:10} {text}" for label, text in rows if text)])
 
-    def _notes(self, kernels: Counter[str]) -> Iterator[str]:
+    def _kernel_notes(self, kernels: Counter[str]) -> Iterator[str]:
         if rounding := [name for name in kernels if name.startswith(("QLinear", "QGemm"))]:
             share = (
                 f", by estimate {self._moved:.2%} of them in the worst layer"

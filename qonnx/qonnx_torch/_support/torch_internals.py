@@ -3,12 +3,11 @@
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from types import MethodType
 from typing import Any
 
 import onnx_ir as ir
-import sympy
 import torch
 from torch._dispatch.python import no_python_dispatcher
 from torch._subclasses.fake_tensor import is_fake
@@ -18,7 +17,7 @@ from torch.fx.experimental.proxy_tensor import (
     get_proxy_mode,
 )
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-from torch.onnx._internal.exporter import _core
+from torch.onnx._internal.exporter import _core, _decomp
 from torch.onnx._internal.exporter._registration import ONNXRegistry
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -142,45 +141,45 @@ def out_of_place(target: Any) -> Any:
     return twin if argument_names(target) == argument_names(twin) else None
 
 
-def onnx_translator(
-    opset: int, translations: Mapping[Any, Callable[..., Any]]
-) -> Callable[[ExportedProgram], ir.Model]:
+class OnnxTranslator:
     """`torch.onnx.export` for a program without side effects, less two costs.
 
-    That builds its table of operators on every call, and traces the program again even if it has
+    That builds its tables of operators on every call, and traces the program again even if it has
     nothing to decompose.
     """
-    registry = ONNXRegistry.from_torchlib(opset_version=opset)
-    for target, translation in translations.items():
-        registry.register_op(target, translation)
 
-    def translate(program: ExportedProgram) -> ir.Model:
+    def __init__(self, opset: int, translations: Mapping[Any, Callable[..., Any]]) -> None:
+        self._opset, self._registry = opset, ONNXRegistry.from_torchlib(opset_version=opset)
+        for target, translation in translations.items():
+            self._registry.register_op(target, translation)
+
+    def knows(self, target: Any) -> bool:
+        return target is operator.getitem or self._registry.is_registered(target)
+
+    @cached_property
+    def decompositions(self) -> dict[Any, Callable[..., Any]]:
+        """For the operators that it does not know."""
+        known = set(_decomp.get_onnx_implemented_overloads(self._registry))
+        return _decomp.create_onnx_friendly_decomposition_table(known)
+
+    def __call__(self, program: ExportedProgram) -> ir.Model:
         targets = {node.target for node in program.graph.nodes if node.op == "call_function"}
-        if all(map(registry.is_registered, targets - {operator.getitem})):
+        if all(map(self.knows, targets)):
             program.run_decompositions = lambda _: program
-        options = {"optimize": False, "verbose": False, "opset_version": opset}
-        return _core.export(program, registry=registry, **options).model  # type: ignore[arg-type]
-
-    return translate
-
-
-def size_symbols(size: int | torch.SymInt) -> set[sympy.Symbol]:
-    return set() if isinstance(size, int) else set(size.node.expr.free_symbols)
+        options: dict[str, Any] = {"optimize": False, "verbose": False}
+        return _core.export(
+            program, registry=self._registry, opset_version=self._opset, **options
+        ).model
 
 
-def size_assumptions(size: torch.SymInt) -> list[Callable[[int], bool]]:
-    """What the trace took for granted about this size alone, as tests on a number."""
-    environment, symbol = size.node.shape_env, size.node.expr
-    assert environment is not None
-    conditions = [guard.expr for guard in environment.guards]
-    for checks in environment.deferred_runtime_asserts.values():
-        conditions += [check.expr for check in checks]
+def is_higher_order(target: Any) -> bool:
+    """Whether it runs a graph of its own, as `torch.cond` does."""
+    return isinstance(target, torch._ops.HigherOrderOperator)
 
-    def test(condition: sympy.Basic) -> Callable[[int], bool]:
-        return lambda number: bool(condition.xreplace({symbol: sympy.Integer(number)}))
 
-    distinct = {environment.replace(condition) for condition in conditions}
-    return [test(condition) for condition in distinct if condition.free_symbols == {symbol}]
+def is_composite(target: Any) -> bool:
+    """Whether PyTorch defines this operator by others."""
+    return isinstance(target, torch._ops.OpOverload) and target._can_decompose()
 
 
 def unwrapped(module: torch.nn.Module) -> torch.nn.Module:

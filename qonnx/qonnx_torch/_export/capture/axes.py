@@ -1,9 +1,9 @@
 """Which sizes of the inputs may vary, as the user asked or by default."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -11,10 +11,15 @@ from torch.export import Dim
 from torch.utils._pytree import tree_leaves
 
 from qonnx_core.errors import QonnxError
-from qonnx_torch._export.capture.program import Dimension
 from qonnx_torch._export.capture.signature import Inputs
 
 BATCH = "batch"
+
+# An input's index, and one of its axes.
+Dimension = tuple[int, int]
+# The size of each dynamic axis, by its name.
+Sizes = dict[str, int]
+T = TypeVar("T")
 
 
 @dataclass
@@ -28,18 +33,72 @@ class Axis:
     least: int = 1
     most: int = sys.maxsize
 
+    @property
+    def has_range(self) -> bool:
+        return self.least > 1 or self.most < sys.maxsize
+
     def size(self, tensors: Sequence[Tensor]) -> int:
         index, axis = self.dimensions[0]
         return tensors[index].shape[axis]
 
 
-def resized(tensors: Sequence[Tensor], dimensions: Sequence[Dimension], size: int) -> list[Tensor]:
-    """`tensors`, cut or repeated along `dimensions`. Their values stay ones the model takes."""
+class FixedAxis(QonnxError):
+    """A stage has found that `axis`, or some of its dimensions, can have one size only."""
+
+    def __init__(
+        self,
+        axis: Axis,
+        reason: str,
+        dimensions: Sequence[Dimension] = (),
+        remedy: str = "Change the model, or leave that axis out.",
+    ) -> None:
+        super().__init__(f"The axis '{axis.name}' cannot vary: {reason}")
+        self.axis, self.reason, self.dimensions = axis, reason, dimensions or axis.dimensions
+        self.remedy = remedy
+
+
+def with_axes_that_vary(
+    attempt: Callable[[list[Axis]], T], axes: list[Axis], input_names: Sequence[str]
+) -> tuple[T, list[str]]:
+    """Repeat `attempt` without each axis that it finds fixed. Also return a note for each."""
+    notes: list[str] = []
+    while True:
+        try:
+            return attempt(axes), notes
+        except FixedAxis as fixed:
+            axis = fixed.axis
+            where = ", ".join(f"axis {a} of '{input_names[i]}'" for i, a in fixed.dimensions)
+            if axis.required:
+                raise QonnxError(
+                    f"dynamic_shapes asks for {where} to vary, but {fixed.reason} {fixed.remedy}"
+                ) from fixed.__cause__
+            notes.append(f"The size of {where} is fixed: {fixed.reason}")
+            axis.dimensions = [d for d in axis.dimensions if d not in fixed.dimensions]
+            axes = [axis for axis in axes if axis.dimensions]
+
+
+def sizes_of(axes: Sequence[Axis], tensors: Sequence[Tensor]) -> Sizes:
+    return {axis.name: axis.size(tensors) for axis in axes}
+
+
+def describe_sizes(sizes: Sizes) -> str:
+    return ", ".join(f"{name} = {size}" for name, size in sizes.items())
+
+
+def resized(tensors: Sequence[Tensor], axes: Sequence[Axis], sizes: Sizes) -> list[Tensor]:
+    """`tensors`, cut or repeated to `sizes`. Their values stay ones that the model takes."""
     tensors = list(tensors)
-    for index, axis in dimensions:
-        x = tensors[index]
-        tensors[index] = x.index_select(axis, torch.arange(size) % x.shape[axis])
+    for axis in axes:
+        for index, number in axis.dimensions:
+            x, size = tensors[index], sizes[axis.name]
+            if x.shape[number] != size:
+                tensors[index] = x.index_select(number, torch.arange(size) % x.shape[number])
     return tensors
+
+
+def example_to_trace(tensors: Sequence[Tensor], axes: Sequence[Axis]) -> list[Tensor]:
+    """`torch.export` takes a size of 1 to be fixed, so each such axis grows to 2."""
+    return resized(tensors, axes, {axis.name: max(axis.size(tensors), 2) for axis in axes})
 
 
 def requested_axes(inputs: Inputs, dynamic_shapes: Any) -> list[Axis]:

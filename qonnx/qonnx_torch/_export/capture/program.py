@@ -1,11 +1,12 @@
 """Capture a model as a graph without side effects."""
 
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import sympy
 import torch
 from torch import Tensor, fx, nn
 from torch.export import Dim, ExportedProgram
@@ -13,6 +14,8 @@ from torch.export import Dim, ExportedProgram
 from qonnx_core.errors import QonnxError, brief
 from qonnx_core.graph.names import Names
 from qonnx_core.scheme.quantizers import Quantizer
+from qonnx_torch._export.capture.axes import Axis, FixedAxis, example_to_trace
+from qonnx_torch._export.capture.conditions import ConditionLog, Origin, describe_place, symbol_of
 from qonnx_torch._export.capture.mode import CaptureMode
 from qonnx_torch._export.capture.placeholder import PLACEHOLDER
 from qonnx_torch._export.capture.reference import Reference
@@ -20,10 +23,9 @@ from qonnx_torch._export.capture.rounding import operator_of
 from qonnx_torch._export.capture.side_effects import remove_plain_side_effects
 from qonnx_torch._export.capture.simplify import simplify
 from qonnx_torch._support.module_scope import raising_line
+from qonnx_torch._support.symbolic import expression_of
 from qonnx_torch._support.torch_internals import BranchOnData, before_the_tracer
 
-# An input's index, and one of its axes.
-Dimension = tuple[int, int]
 # An operator and its arguments.
 Call = tuple[Any, tuple[Any, ...]]
 
@@ -54,12 +56,13 @@ _RANDOM = [
 @dataclass
 class Capture:
     program: ExportedProgram
-    # In the order of the index that each mark carries.
+    # In the order of the index that each placeholder op carries.
     quantizers: list[Quantizer]
     names: Names
     # These two go by a constant's address: its name in the model, and the line that rounded it.
     constant_names: dict[int, str]
     rounded_constants: dict[int, str]
+    log: ConditionLog
 
     @property
     def graph(self) -> fx.Graph:
@@ -93,22 +96,54 @@ class Capture:
             self.program.graph_signature.replace_all_uses(node.name, new.name)
 
 
-def capture(
-    reference: Reference, tensors: Sequence[Tensor], dynamic: Collection[Dimension] = ()
-) -> Capture:
-    """Trace `reference` on `tensors`. Sizes in `dynamic` stay symbolic where the model allows."""
+def capture_example(reference: Reference, axes: Sequence[Axis]) -> Capture:
+    """Raises `FixedAxis` unless each of `axes` stays symbolic."""
+    example = reference.inputs.tensors
+    tensors = example_to_trace(example, axes)
+    if grown := [axis for axis in axes if axis.size(example) == 1]:
+        try:
+            reference.run(tensors)
+        except QonnxError as error:
+            cause = brief(error.__cause__ or error, 200)
+            raise FixedAxis(least_wanted(grown), f"the model fails at size 2 ({cause}).") from error
+    try:
+        captured = capture(reference, tensors, axes)
+    except QonnxError as error:
+        if not axes:
+            raise
+        capture(reference, example)  # raises if the axes are not to blame
+        reason = f"it can only be captured at one size. {error}"
+        raise FixedAxis(least_wanted(axes), reason) from error
+    for axis in axes:
+        _require_symbolic(captured, axis)
+    return captured
+
+
+def least_wanted(axes: Sequence[Axis]) -> Axis:
+    """The one to give up first, where it is not known which is to blame."""
+    return min(axes, key=lambda axis: axis.required)
+
+
+def capture(reference: Reference, tensors: Sequence[Tensor], axes: Sequence[Axis] = ()) -> Capture:
+    """Trace `reference` on `tensors`. The sizes of `axes` stay symbolic where the model allows."""
+    log = ConditionLog(axes, reference.scope)
     mode = CaptureMode(reference.model, reference.scope, reference.frontends)
 
     # A closure hides the model from torch.export, so that its tensors stay real.
     class Closure(nn.Module):
         def forward(self, inputs: list[Tensor]) -> list[Tensor]:
-            with fx.traceback.preserve_node_meta(), before_the_tracer(mode.dispatch), mode:
+            with (
+                log.watching(inputs),
+                fx.traceback.preserve_node_meta(),
+                before_the_tracer(mode.dispatch),
+                mode,
+            ):
                 outputs = reference.call(inputs)
                 # Each output gets a node of its own, even one that is constant or written to.
                 return [output.clone() for output in outputs.values()]
 
     shapes = [
-        {axis: Dim.AUTO for position, axis in dynamic if position == index}
+        {n: Dim.AUTO for axis in axes for position, n in axis.dimensions if position == index}
         for index in range(len(tensors))
     ]
     try:
@@ -116,6 +151,7 @@ def capture(
             program = torch.export.export(
                 Closure(), (list(tensors),), dynamic_shapes=(shapes,), strict=False
             )
+            _squeeze_fixed_axes_only(program.graph, log)
             if not remove_plain_side_effects(program.graph):
                 program.graph_module.recompile()
                 program = program.run_decompositions({})
@@ -128,7 +164,7 @@ def capture(
     simplify(program.graph)
     _refuse_randomness(program.graph)
     return Capture(
-        program, mode.quantizers, mode.names, mode.constant_names, mode.rounded_constants
+        program, mode.quantizers, mode.names, mode.constant_names, mode.rounded_constants, log
     )
 
 
@@ -141,8 +177,7 @@ def line_of(node: fx.Node) -> str:
 
 
 def place_of(node: fx.Node) -> str:
-    line = line_of(node)
-    return f"in '{module_of(node) or 'forward'}'" + (f", at {line}" if line else "")
+    return describe_place(module_of(node), line_of(node))
 
 
 @contextmanager
@@ -151,6 +186,38 @@ def quiet() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
+
+
+def _require_symbolic(captured: Capture, axis: Axis) -> None:
+    shapes = [node.meta["val"].shape for node in captured.inputs]
+    if fixed := [(i, n) for i, n in axis.dimensions if expression_of(shapes[i][n]).is_number]:
+        symbol = symbol_of(axis.name)
+        places = [
+            f", {condition.place}"
+            for condition in captured.log.conditions()
+            if isinstance(condition.holds, sympy.Eq)
+            and condition.holds.free_symbols == {symbol}
+            and condition.place
+            and not condition.is_implied
+        ]
+        place = "".join(places[:1])
+        raise FixedAxis(axis, f"the model's code or weights depend on it{place}.", fixed)
+
+
+def _squeeze_fixed_axes_only(graph: fx.Graph, log: ConditionLog) -> None:
+    """A file's tensors have one rank each, so there a dynamic axis stays even at size 1."""
+    for node in graph.nodes:
+        if operator_of(node) is not torch.ops.aten.squeeze:
+            continue
+        shape = [expression_of(size) for size in node.args[0].meta["val"].shape]
+        asked = node.args[1] if node.args[1:] else range(len(shape))
+        dims = [asked] if isinstance(asked, int) else list(asked)
+        if dynamic := [shape[dim] for dim in dims if shape and not shape[dim].is_number]:
+            for size in dynamic:
+                log.note(sympy.Ne(size, 1), Origin.SQUEEZE, place_of(node))
+            node.target, node.args = torch.ops.aten.alias.default, node.args[:1]
+            if ones := [dim for dim in dims if shape[dim] == 1]:
+                node.target, node.args = torch.ops.aten.squeeze.dims, (*node.args, ones)
 
 
 def _refuse_randomness(graph: fx.Graph) -> None:

@@ -10,9 +10,16 @@ from typing import Any
 import torch
 from torch import fx
 
+from qonnx_torch._export.capture.expansion import decomposed, inline
 from qonnx_torch._export.capture.rounding import dtype_of, operator_of
 from qonnx_torch._export.capture.simplify import drop_type_checks
-from qonnx_torch._support.torch_internals import may_alias, out_of_place, writes
+from qonnx_torch._support.torch_internals import (
+    is_composite,
+    is_higher_order,
+    may_alias,
+    out_of_place,
+    writes,
+)
 
 aten = torch.ops.aten
 
@@ -30,13 +37,15 @@ def remove_plain_side_effects(graph: fx.Graph) -> bool:
     for node in graph.find_nodes(op="call_function", target=aten.batch_norm.default):
         _rewrite_batch_norm(node)
     for node in graph.nodes:
-        if node.op != "call_function":
-            continue
-        if writes(node.target):
-            if not _rewrite_in_place(node):
-                return False
-        elif may_alias(node.target) and operator_of(node) not in _PLAIN_VIEWS:
+        if is_higher_order(node.target) or (writes(node.target) and not _rewrite_in_place(node)):
             return False
+    # With no write left, views are as good as copies. Later stages know them by their parts.
+    for node in list(graph.nodes):
+        is_plain = operator_of(node) in _PLAIN_VIEWS
+        if may_alias(node.target) and is_composite(node.target) and not is_plain:
+            if (parts := decomposed(node, {})) is None:
+                return False
+            inline(node, parts)
     return True
 
 

@@ -12,10 +12,14 @@ from qonnx_core.errors import QonnxError, brief
 from qonnx_core.formats.record import Record, RecordedActivation, WeightCodes
 from qonnx_core.parity.compare import compare_output
 from qonnx_core.scheme.quantizers import ActivationQuantizer, WeightQuantizer
+from qonnx_torch._export.capture.axes import Axis, FixedAxis, example_to_trace, sizes_of
+from qonnx_torch._export.capture.conditions import Origin
 from qonnx_torch._export.capture.placeholder import PLACEHOLDER
-from qonnx_torch._export.capture.program import Capture
+from qonnx_torch._export.capture.program import Capture, least_wanted
+from qonnx_torch._export.capture.reference import Reference
 from qonnx_torch._export.capture.rounding import operator_of, record_rounding
 from qonnx_torch._export.recognize.findings import Findings
+from qonnx_torch._export.record.bounds import FALSE, at
 from qonnx_torch._export.record.dynamic import record_dynamic
 from qonnx_torch._export.record.recognized import record_recognized
 from qonnx_torch._layers.dynamic import QUANTIZE_DYNAMICALLY, RECUR
@@ -28,6 +32,42 @@ _ASSERTIONS = (aten._assert_scalar, aten.sym_constrain_range_for_size)
 class CaptureMismatch(QonnxError):
     """The graph does not compute what the model does."""
 
+    def __init__(self, inputs: Sequence[Tensor], cause: str) -> None:
+        super().__init__(
+            f"On inputs of shape {[list(x.shape) for x in inputs]}, {cause} Look for code that "
+            "depends on a size, or that runs differently while it is being exported."
+        )
+        self.cause = cause
+
+
+def record_example(
+    reference: Reference, capture: Capture, findings: Findings, axes: Sequence[Axis]
+) -> Record:
+    example = reference.inputs.tensors
+    try:
+        return record(capture, findings, example, reference.outputs)
+    except CaptureMismatch as error:
+        if not (grown := [axis for axis in axes if axis.size(example) == 1]):
+            raise
+        traced = example_to_trace(example, axes)
+        record(capture, findings, traced, reference.run(traced))  # raises if size is not to blame
+        ones = at(sizes_of(axes, example))
+        places = [
+            f" {condition.place}"
+            for condition in capture.log.conditions()
+            if condition.origin < Origin.OPERATOR and ones.of(condition.holds) == FALSE
+        ]
+        reason = f"the model takes another path at size 1{''.join(places[:1])}: {error.cause}"
+        raise FixedAxis(least_wanted(grown), reason) from error
+
+
+def graph_runs(capture: Capture, inputs: Sequence[Tensor]) -> bool:
+    try:
+        _Recorder(capture, Findings()).run_on(inputs)
+    except Exception:
+        return False
+    return True
+
 
 def record(
     capture: Capture, findings: Findings, inputs: Sequence[Tensor], expected: Mapping[str, Tensor]
@@ -35,15 +75,12 @@ def record(
     """`expected` is what the user's own model gave. The graph has to agree with it."""
     recorder = _Recorder(capture, findings)
     outputs = [_to_numpy(name, tensor) for name, tensor in expected.items()]
-    shapes = [list(x.shape) for x in inputs]
     try:
         results = recorder.run_on(inputs)
     except QonnxError:
         raise
     except Exception as error:
-        raise CaptureMismatch(
-            f"The captured graph fails on inputs of shape {shapes} ({brief(error)})."
-        ) from error
+        raise CaptureMismatch(inputs, f"the captured graph fails ({brief(error)}).") from error
     for name, result, output in zip(expected, results, outputs, strict=True):
         if not np.array_equal(result.numpy(), output, equal_nan=output.dtype.kind == "f"):
             row = compare_output(name, result.numpy(), output)
@@ -51,11 +88,8 @@ def record(
             if not row.ok and not any(
                 recorded.has_nan for recorded in recorder.activations.values()
             ):
-                raise CaptureMismatch(
-                    f"On inputs of shape {shapes}, '{name}' of the captured graph is not the "
-                    f"model's: {row.detail}. Look for code that depends on a size, or that runs "
-                    "differently while it is being exported."
-                )
+                cause = f"'{name}' of the captured graph is not the model's: {row.detail}."
+                raise CaptureMismatch(inputs, cause)
     weights = {
         q.name: WeightCodes.of(q.grid, q.codes)
         for q in capture.quantizers

@@ -1,6 +1,7 @@
 """Name the graph's parts after the model's."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 import onnx_ir as ir
@@ -10,9 +11,22 @@ from qonnx_core.graph.names import Names
 from qonnx_core.lowering import placeholders
 from qonnx_torch._export.capture.axes import Axis
 from qonnx_torch._export.capture.program import Capture, module_of
+from qonnx_torch._export.capture.reference import Reference
 
 
-def interface_names(option: str, given: Sequence[str] | None, default: Sequence[str]) -> list[str]:
+def name_interface(
+    reference: Reference, input_names: Sequence[str] | None, output_names: Sequence[str] | None
+) -> tuple[list[str], list[str]]:
+    """The names of the file's inputs and of its outputs."""
+    inputs = _filled_in("input_names", input_names, reference.inputs.names)
+    defaults = [f"{name}_output" if name in inputs else name for name in reference.outputs]
+    outputs = _filled_in("output_names", output_names, defaults)
+    if twice := [name for name, count in Counter(inputs + outputs).items() if count > 1]:
+        raise QonnxError(f"Two inputs or outputs are named '{twice[0]}'. Rename one.")
+    return inputs, outputs
+
+
+def _filled_in(option: str, given: Sequence[str] | None, default: Sequence[str]) -> list[str]:
     """The user's names for the first inputs or outputs, and the default ones for the rest."""
     if given is None:
         return list(default)

@@ -1,9 +1,9 @@
-"""Translate a captured graph with PyTorch's own ONNX exporter, keeping the marks."""
+"""Translate a captured graph with PyTorch's own ONNX exporter, keeping the placeholder ops."""
 
 import functools
 import logging
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,52 +12,75 @@ import torch
 from onnx_ir.passes import common
 from onnxscript import opset18 as op
 from onnxscript import optimizer
-from torch.export import ExportedProgram
 
 from qonnx_core.errors import QonnxError, brief
 from qonnx_core.lowering import placeholders
 from qonnx_core.scheme.quantizers import ActivationQuantizer
+from qonnx_torch._export.capture.axes import Axis, FixedAxis
+from qonnx_torch._export.capture.expansion import decomposed, inline
 from qonnx_torch._export.capture.placeholder import PLACEHOLDER
 from qonnx_torch._export.capture.program import OPAQUE_REMEDY, Capture, module_of, place_of, quiet
-from qonnx_torch._export.recognize.findings import HAND_MADE, RecognizedQuantizer
-from qonnx_torch._export.record.tracing import Traced
+from qonnx_torch._export.recognize.findings import HAND_MADE, Findings, RecognizedQuantizer
+from qonnx_torch._export.translate import size_arithmetic
+from qonnx_torch._export.translate.dynamic_forms import dynamic_form
 from qonnx_torch._export.translate.functions import OPSET
 from qonnx_torch._export.translate.naming import name_axes, name_constants, name_nodes
 from qonnx_torch._layers.dynamic import QUANTIZE_DYNAMICALLY, RECUR
-from qonnx_torch._support.torch_internals import onnx_translator
+from qonnx_torch._support.torch_internals import OnnxTranslator
 
 aten = torch.ops.aten
-_PENDING = "qonnx_pending"
+_PENDING, _PARTS = "qonnx_pending", "qonnx_parts"
 # PyTorch translates to none before this. `set_opset` goes on from there.
 _OLDEST_TRANSLATED = 18
 
-# The index of a quantizer, the name of a function, or the mark itself.
+# The index of a quantizer, the name of a function, or the placeholder itself.
 _Pending = int | str | placeholders.Dynamic | placeholders.Recurrence
 
 
-def translate(traced: Traced, opset: int) -> ir.Model:
+def plan_decompositions(capture: Capture, opset: int) -> None:
+    """Work out each operator that ONNX lacks, and log what that assumes about sizes."""
+    translator = _translator(opset)
+    for node in capture.graph.nodes:
+        if node.op != "call_function":
+            continue
+        if (body := dynamic_form(node)) or not translator.knows(node.target):
+            with quiet(), capture.log.resumed(place_of(node)):
+                node.meta[_PARTS] = decomposed(node, translator.decompositions, body)
+
+
+def translate(capture: Capture, findings: Findings, axes: Sequence[Axis], opset: int) -> ir.Model:
     """This uses up the captured graph."""
-    capture = traced.capture
-    traced.findings.apply(capture)
+    findings.apply(capture)
+    _inline_decompositions(capture)
+    size_arithmetic.round_sizes_in_float64(capture.graph)
     _make_clamp_bounds_alike(capture)
     capture.program.graph_module.recompile()
     try:
         with quiet(), _no_exporter_logs():
-            model = _translator(min(max(opset, _OLDEST_TRANSLATED), OPSET))(capture.program)
+            model = _translator(opset)(capture.program)
     except Exception as error:
-        raise QonnxError(_explain(error)) from error
+        if optional := [axis for axis in axes if not axis.required]:
+            # If the axis is not to blame, the next attempt raises the same error.
+            raise FixedAxis(optional[0], _explain(error)) from error
+        raise QonnxError(f"{_explain(error)} {OPAQUE_REMEDY}") from error
     model.opset_imports[placeholders.DOMAIN] = 1
     for node in model.graph:
         if (pending := node.meta.get(_PENDING)) is not None:
             placeholders.set_placeholder(node, _placeholder_for(node, pending, capture))
     name_constants(model.graph, capture)
-    name_axes(model.graph, traced.axes)
+    name_axes(model.graph, axes)
     # onnxscript's full optimizer would merge BatchNorm into weights, and lose their grid.
     optimizer.fold_constants(model, onnx_shape_inference=True, should_fold=_keeps_ties)
     common.IdentityEliminationPass()(model)
     common.RemoveUnusedNodesPass()(model)
     name_nodes(model.graph, capture.names)
     return model
+
+
+def _inline_decompositions(capture: Capture) -> None:
+    for node in list(capture.graph.nodes):
+        if (parts := node.meta.pop(_PARTS, None)) is not None:
+            inline(node, parts)
 
 
 def _keeps_ties(node: ir.Node) -> bool | None:
@@ -88,7 +111,7 @@ def _placeholder_for(
 
 
 @functools.cache
-def _translator(opset: int) -> Callable[[ExportedProgram], ir.Model]:
+def _translator(opset: int) -> OnnxTranslator:
     def pending_op(x: Any, pending: _Pending, *others: Any) -> Any:
         y = op.Sum(x, *others)
         y.producer().meta[_PENDING] = pending
@@ -122,11 +145,12 @@ def _translator(opset: int) -> Callable[[ExportedProgram], ir.Model]:
         PLACEHOLDER: placeholder,
         QUANTIZE_DYNAMICALLY: quantize_dynamically,
         RECUR: recur,
+        **size_arithmetic.TRANSLATIONS,
         aten._int_mm.default: integer_product,
         aten.hardsigmoid.default: hardsigmoid,
         aten.hardswish.default: hardswish,
     }
-    return onnx_translator(opset, ours)
+    return OnnxTranslator(min(max(opset, _OLDEST_TRANSLATED), OPSET), ours)
 
 
 def _make_clamp_bounds_alike(capture: Capture) -> None:
@@ -160,4 +184,4 @@ def _explain(error: BaseException) -> str:
         if error.__cause__ is None:
             break
         error = error.__cause__
-    return f"PyTorch cannot translate {where} to ONNX ({brief(error)}). {OPAQUE_REMEDY}"
+    return f"PyTorch cannot translate {where} to ONNX ({brief(error)})."

@@ -14,7 +14,7 @@ from qonnx_runtime import QonnxError
 from qonnx_runtime._parity.engine import judge
 from qonnx_torch import PACT, validate_parity
 from qonnx_torch._export.capture.reference import Reference, plain_settings
-from qonnx_torch._export.record.tracing import trace
+from qonnx_torch._export.pipeline import trace
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,7 @@ def exported():
 @pytest.fixture(scope="module")
 def record(exported):
     with plain_settings():
-        return trace(Reference(exported[0], (images(16),), None), [], exact=False).example
+        return trace(Reference(exported[0], (images(16),), None), [], exact=False)[2]
 
 
 def first_failure(report):

@@ -33,8 +33,6 @@ def test_an_input_that_only_looks_like_a_batch_is_fixed():
         (lambda m, x: x.view(2, -1, 2) * float(len(x)), 2),
         (lambda m, x: x * 2 if x.shape[0] == 1 else x, 1),
         (lambda m, x: x * 2 if x.shape[0] == 1 else x, 2),
-        (lambda m, x: x * 2 if x.shape[0] > 10 else x, 2),
-        (lambda m, x: x * 2 if x.shape[0] % 5 == 0 else x, 2),
         (lambda m, x: x.view(4), 1),
     ],
 )
