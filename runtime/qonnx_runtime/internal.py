@@ -22,7 +22,6 @@ __all__ = [
     "Judge",
     "count_kernels",
     "export_judge",
-    "judge_export",
     "judge_file",
     "kernels_of",
     "require_device",
@@ -34,10 +33,6 @@ def export_judge(model: ir.Model, target: Target, is_large: bool) -> Judge:
     """It judges the file as it will run on its target, which need not be a CPU like this one."""
     assume_vnni = target.assumes_exact_sums() and signed_weights.cpu_saturates()
     return Judge(model, Runners(assume_vnni=assume_vnni, keeps_sessions=not is_large))
-
-
-def judge_export(model: ir.Model, record: Record, target: Target, is_large: bool) -> ParityReport:
-    return export_judge(model, target, is_large)(record)
 
 
 def judge_file(source: ModelSource, records: Iterable[Record], device: str) -> ParityReport:

@@ -5,10 +5,11 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, Never
+from typing import Any, BinaryIO, Literal, Never
 
 import onnx
 import onnx_ir as ir
+from torch import nn
 
 from qonnx_core.errors import QonnxError, brief
 from qonnx_core.formats import saving
@@ -18,7 +19,8 @@ from qonnx_core.parity.report import ParityReport
 from qonnx_core.targets.registry import target_named
 from qonnx_torch._export.capture.reference import Exportable, Reference, plain_settings
 from qonnx_torch._export.pipeline import check, translate_and_lower
-from qonnx_torch._export.settings import Settings, refuse_options
+from qonnx_torch._export.progress import Progress
+from qonnx_torch._export.settings import Settings, refuse_options, require_defaults
 from qonnx_torch._support.copying import borrowed_weights
 
 
@@ -51,6 +53,8 @@ def export_quantized(
     exact: bool = False,
     reference: str | os.PathLike[str] | None = None,
     verbose: bool = True,
+    dynamo: Literal[True] = True,
+    export_params: Literal[True] = True,
     **unknown: Never,
 ) -> ExportResult:
     """Export `model`, as it runs in eval mode, to standard QDQ ONNX.
@@ -79,13 +83,16 @@ def export_quantized(
         strict: Fail if a quantizer cannot become QDQ, instead of keeping it as float arithmetic.
         exact: Keep every bit of each quantizer's arithmetic. Layers then run in float.
         reference: Also save here what PyTorch computed on the example, for `qonnx verify`.
-        verbose: Print the summary.
+        verbose: Print the summary, and the stages of a long export as it goes.
+        dynamo: Only True, as in `torch.onnx.export`.
+        export_params: Likewise.
 
     Returns:
         `.model` (an `onnx.ModelProto`), `.path`, `.parity` (as from `validate_parity`) and
         `.summary`.
     """
     refuse_options(unknown)
+    require_defaults(dynamo=dynamo, export_params=export_params)
     if isinstance(args, str | os.PathLike):
         raise QonnxError(f"Expected example inputs, but got a path. Pass it as f={args!r}.")
     settings = Settings(
@@ -95,15 +102,16 @@ def export_quantized(
         target=target_named(target),
         opset_version=opset_version,
         inline_functions=inline_functions,
-        pack_weights=pack_weights,  # type: ignore[arg-type]
+        pack_weights=pack_weights,
         strict=strict,
         exact=exact,
     )
+    progress = Progress(verbose, len(list(model.modules())) if isinstance(model, nn.Module) else 0)
     path, record_path = _destinations(f, reference, external_data)
     with borrowed_weights(model) as copies:
         with plain_settings():
             source = Reference(model, args, kwargs, copies)
-        draft = translate_and_lower(source, settings)
+        draft = translate_and_lower(source, settings, progress)
         del source
     size = weight_bytes(draft.model)
     if size > saving.LARGEST_WEIGHTS and (path is None or external_data is False):
@@ -111,7 +119,7 @@ def export_quantized(
             f"The weights take {size / 2**30:.1f} GiB, and one ONNX file holds under 2. Pass a "
             "path as f, and leave external_data out."
         )
-    parity = check(draft)
+    parity = check(draft, progress)
     summary = draft.summary.text(draft.model, parity, path)
 
     files = {} if record_path is None else {record_path: to_bytes(draft.example)}

@@ -10,9 +10,8 @@ from onnx_ir.passes import PassError, common
 from qonnx_core.errors import QonnxError, brief
 from qonnx_core.formats.record import Record
 from qonnx_core.parity.report import ParityReport
-from qonnx_core.targets.target import Target
 from qonnx_runtime import Session
-from qonnx_runtime.internal import judge_export
+from qonnx_runtime.internal import Judge
 from qonnx_torch._export.capture.axes import describe_sizes
 from qonnx_torch._export.capture.program import quiet
 from qonnx_torch._export.record.limits import Limit
@@ -33,13 +32,11 @@ def require_valid(model: ir.Model) -> None:
         ) from error
 
 
-def require_parity(
-    model: ir.Model, records: dict[str, Record], target: Target, is_large: bool
-) -> ParityReport:
+def require_parity(judge: Judge, records: dict[str, Record]) -> ParityReport:
     """The report on the first record. Each is under a phrase for its inputs."""
     reports = []
     for when, record in records.items():
-        reports.append(judge_export(model, record, target, is_large))
+        reports.append(judge(record))
         if not reports[-1].ok:
             raise QonnxError(
                 f"The file does not match PyTorch {when}, so it was not saved. The first row that "
@@ -48,15 +45,13 @@ def require_parity(
     return reports[0]
 
 
-def limits_of_the_file(
-    model: ir.Model, witnesses: Sequence[Witness], target: Target, is_large: bool
-) -> list[Limit]:
+def limits_of_the_file(model: ir.Model, judge: Judge, witnesses: Sequence[Witness]) -> list[Limit]:
     """The translation can depend on a condition although the captured graph does not."""
     limits: list[Limit] = []
     for witness, difference in list(_differences(model, witnesses)):
         if not all(limit.allows(witness.sizes) for limit in limits):
             continue
-        if not judge_export(model, witness.record, target, is_large).ok:
+        if not judge(witness.record).ok:
             reason = f"at {describe_sizes(witness.sizes)}, its translation to ONNX {difference}."
             limits.append(Limit(witness.condition.holds, reason))
     return limits

@@ -12,10 +12,12 @@ from qonnx_core.lowering.pipeline import lower
 from qonnx_core.memory import return_free_memory
 from qonnx_core.parity.report import ParityReport
 from qonnx_core.targets.target import Target
+from qonnx_runtime.internal import export_judge
 from qonnx_torch._export.capture.axes import Axis, requested_axes, with_axes_that_vary
 from qonnx_torch._export.capture.program import Capture, capture_example
 from qonnx_torch._export.capture.reference import Reference, plain_settings
 from qonnx_torch._export.check import limits_of_the_file, require_parity, require_valid
+from qonnx_torch._export.progress import SILENT, Progress
 from qonnx_torch._export.recognize.api import recognize
 from qonnx_torch._export.recognize.findings import Findings
 from qonnx_torch._export.record.recorder import record_example
@@ -42,22 +44,31 @@ class Draft:
     is_large: bool
 
 
-def trace(reference: Reference, axes: list[Axis], exact: bool) -> tuple[Capture, Findings, Record]:
+def trace(
+    reference: Reference, axes: list[Axis], exact: bool, progress: Progress = SILENT
+) -> tuple[Capture, Findings, Record]:
     """The stages that `validate_parity` needs too."""
+    progress("capturing the model")
     captured = capture_example(reference, axes)
+    progress("recognizing quantizers")
     findings = recognize(captured, exact)
     return captured, findings, record_example(reference, captured, findings, axes)
 
 
-def translate_and_lower(reference: Reference, settings: Settings) -> Draft:
+def translate_and_lower(
+    reference: Reference, settings: Settings, progress: Progress = SILENT
+) -> Draft:
     inputs, outputs = name_interface(reference, settings.input_names, settings.output_names)
 
     def attempt(axes: list[Axis]) -> Draft:
-        captured, findings, example = trace(reference, axes, settings.exact)
+        captured, findings, example = trace(reference, axes, settings.exact, progress)
         settings.require_recognized(findings.kept)
+        progress("recording at other sizes")
         plan_decompositions(captured, settings.opset)
         sizes = try_sizes(reference, captured, findings, axes)
+        progress("translating to ONNX")
         translated = translate(captured, findings, axes, settings.opset)
+        progress("lowering to QDQ")
         lowered = lower(translated, inputs, outputs, settings.lowering, function_body)
         enforce(lowered.model, axes, sizes.limits)
 
@@ -76,7 +87,8 @@ def translate_and_lower(reference: Reference, settings: Settings) -> Draft:
     return draft
 
 
-def check(draft: Draft) -> ParityReport:
+def check(draft: Draft, progress: Progress = SILENT) -> ParityReport:
+    progress("checking the file against PyTorch")
     model, target, is_large = draft.model, draft.target, draft.is_large
     if is_large:
         gc.collect()
@@ -85,9 +97,11 @@ def check(draft: Draft) -> ParityReport:
     target.require_rules(model)
     records = {"on the example inputs": draft.example}
     records |= {f"at {size}": record for size, record in draft.sizes.resized.items()}
-    report = require_parity(model, records, target, is_large)
-    limits = limits_of_the_file(model, draft.sizes.witnesses, target, is_large)
+    judge = export_judge(model, target, is_large)
+    report = require_parity(judge, records)
+    limits = limits_of_the_file(model, judge, draft.sizes.witnesses)
     enforce(model, draft.axes, limits)
     draft.summary.add_limits(limits)
+    draft.summary.add_parity(report)
     draft.summary.issue_warnings()
     return report

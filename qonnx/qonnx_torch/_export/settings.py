@@ -6,20 +6,18 @@ from typing import Any
 
 from qonnx_core.arguments import check_integer
 from qonnx_core.errors import QonnxError
-from qonnx_core.lowering.pipeline import LoweringOptions
+from qonnx_core.lowering.pipeline import FIRST_OPSET_WITH_4_BITS, LoweringOptions
 from qonnx_core.targets.registry import DEFAULT
 from qonnx_core.targets.target import Target
 
-_OLDEST_OPSET, _NEWEST_OPSET, _FIRST_WITH_4_BITS = 17, 23, 21
+_OLDEST_OPSET, _NEWEST_OPSET = 17, 23
 _ALWAYS = "Leave it out: export always does that."
 # For options of `torch.onnx.export`.
 _REMEDIES = {
     "dynamic_axes": 'Use dynamic_shapes, such as {"x": {0: "batch", 2: "height"}}.',
     "training": "Leave it out: a model is exported as it runs in eval mode.",
     "custom_translation_table": "Leave it out: quantizers need no translation of their own.",
-    **dict.fromkeys(
-        ("dynamo", "export_params", "do_constant_folding", "optimize", "verify"), _ALWAYS
-    ),
+    **dict.fromkeys(("do_constant_folding", "optimize", "verify"), _ALWAYS),
 }
 
 
@@ -31,15 +29,15 @@ class Settings:
     target: Target = DEFAULT
     opset_version: int | None = None
     inline_functions: bool = False
-    pack_weights: bool = False
+    pack_weights: bool | None = None
     strict: bool = False
     exact: bool = False
 
     def __post_init__(self) -> None:
-        can_pack = self.opset >= _FIRST_WITH_4_BITS and self.target.reads_packed_weights()
+        can_pack = self.opset >= FIRST_OPSET_WITH_4_BITS and self.target.reads_packed_weights()
         if self.pack_weights and not can_pack:
             raise QonnxError(
-                f"pack_weights needs opset {_FIRST_WITH_4_BITS} or newer, and a target other "
+                f"pack_weights needs opset {FIRST_OPSET_WITH_4_BITS} or newer, and a target other "
                 "than TensorRT. Leave it out."
             )
 
@@ -73,3 +71,10 @@ def refuse_options(unknown: Mapping[str, object]) -> None:
     for name in unknown:
         remedy = _REMEDIES.get(name, "See help(export_quantized).")
         raise _UnknownOption(f"export_quantized has no option '{name}'. {remedy}")
+
+
+def require_defaults(**options: object) -> None:
+    """For options of `torch.onnx.export` that are True by default, and can only be so here."""
+    for name, value in options.items():
+        if value is not True:
+            raise _UnknownOption(f"export_quantized takes only {name}=True. {_ALWAYS}")

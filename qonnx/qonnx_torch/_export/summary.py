@@ -1,21 +1,22 @@
 """Tell the user what went into the file, and how it will run."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import onnx_ir as ir
 
+from qonnx_core.errors import warn
 from qonnx_core.formats.external_data import LARGE, weight_bytes
 from qonnx_core.graph.interface import describe, describe_inputs
 from qonnx_core.graph.layers import FLOAT_LAYERS, INTEGER_LAYERS
 from qonnx_core.lowering.pipeline import Lowered
 from qonnx_core.parity.report import ParityReport
 from qonnx_core.targets.registry import DEFAULT, target_named
-from qonnx_core.text import listed
+from qonnx_core.text import listed, printable
 from qonnx_runtime.internal import count_kernels
 from qonnx_torch._export.capture.reference import Reference
+from qonnx_torch._export.float_layers import list_float_layers
 from qonnx_torch._export.listing import list_quantizers
 from qonnx_torch._export.recognize.findings import Findings
 from qonnx_torch._export.record.limits import Limit
@@ -48,7 +49,9 @@ class Summary:
         ]
         self.warnings, self.notes = list(reference.warnings), list(reference.notes)
         self._issued = 0
-        if not (manifest.activations or manifest.weights or findings.kept):
+        self._exact = manifest.exact
+        self._is_quantized = bool(manifest.activations or manifest.weights or findings.kept)
+        if not self._is_quantized:
             self.warnings.append(
                 "The model has no quantizer, so the file is in float. See `quantize`."
             )
@@ -61,10 +64,13 @@ class Summary:
         for limit in limits:
             (self.warnings if limit.is_news else self.notes).append(str(limit))
 
+    def add_parity(self, parity: ParityReport) -> None:
+        self.warnings += [row.warning for row in parity.layers if row.warning]
+
     def issue_warnings(self) -> None:
         """Those that are new since the last call, as from the line that asked for the export."""
         for message in self.warnings[self._issued :]:
-            warnings.warn(message, stacklevel=4)
+            warn(message, stacklevel=4)
         self._issued = len(self.warnings)
 
     def text(self, model: ir.Model, parity: ParityReport, path: Path | None) -> str:
@@ -75,6 +81,9 @@ class Summary:
         if self._target.is_checked_on_its_own_kernels():
             kernels = count_kernels(model)
         integer = sum(kernels[name] for name in INTEGER_LAYERS)
+        has_floats = integer < layers or any(kernels[name] for name in ("LSTM", "GRU", "RNN"))
+        is_listed = has_floats and kernels and self._is_quantized
+        floats = list_float_layers(model, self._exact) if is_listed else []
         rows = [
             *self._head,
             (
@@ -83,13 +92,15 @@ class Summary:
                 if layers and kernels
                 else "",
             ),
+            *(("not int8", row) for row in floats),
             ("parity", parity.headline() + self._sizes),
             *self._tail,
             *(("warning", message) for message in self.warnings),
             *(("note", note) for note in (*self.notes, *self._kernel_notes(kernels))),
         ]
         title = f"Exported {self._name}{f' to {path}' if path else ''} ({_size(model)})"
-        return "\n".join([title, *(f"  {label:10} {text}" for label, text in rows if text)])
+        lines = [title, *(f"  {label:10} {text}" for label, text in rows if text)]
+        return printable("\n".join(lines), keep_lines=True)
 
     def _kernel_notes(self, kernels: Counter[str]) -> Iterator[str]:
         if rounding := [name for name in kernels if name.startswith(("QLinear", "QGemm"))]:

@@ -72,7 +72,7 @@ class Trials:
 
     def _compare(self, sizes: Sizes, varied: bool) -> Trial:
         plain = self.inputs(sizes)
-        tensors = [_varied(x) for x in plain] if varied else plain
+        tensors = list(map(_varied, plain, self._reference.inputs.tensors)) if varied else plain
         try:
             outputs = self._reference.run(tensors)
         except QonnxError as error:
@@ -100,12 +100,12 @@ class Trials:
         return sum(count * math.prod(map(extent, shape)) for shape, count in self._shapes)
 
 
-def _varied(x: Tensor) -> Tensor:
+def _varied(x: Tensor, example: Tensor) -> Tensor:
     """Repeated rows, or an example of zeros, would hide many a difference."""
     if not x.is_floating_point() or not x.numel():
         return x
     random = torch.Generator().manual_seed(0)
-    if x.min() == x.max():
+    if example.min() == example.max():
         return x + torch.rand(x.shape, generator=random).to(x.dtype)
-    others = x.flatten()[torch.randint(x.numel(), x.shape, generator=random)]
+    others = example.flatten()[torch.randint(example.numel(), x.shape, generator=random)]
     return torch.where(torch.rand(x.shape, generator=random) < 0.5, x, others)

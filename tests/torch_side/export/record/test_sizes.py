@@ -154,6 +154,6 @@ def test_a_translation_that_is_wrong_at_one_size_is_guarded(monkeypatch):
     monkeypatch.setattr(translator, "dynamic_form", wrong_at_one)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        result = export(nn.ReLU(), torch.randn(4, 4))
+        result = export(nn.ReLU(), torch.rand(4, 4))
     assert any("at batch = 1, its translation" in str(each.message) for each in caught)
     assert_refuses(result.model, 1, 4)
