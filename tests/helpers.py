@@ -77,6 +77,14 @@ def run_stock(proto, *args):
     return session.run(None, feeds)
 
 
+def run_as_written(proto, x):
+    """Node by node, so that no integer kernel takes part."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = ort.InferenceSession(proto.SerializeToString(), options)
+    return session.run(None, {session.get_inputs()[0].name: np.asarray(x)})
+
+
 _RUN_FILE = """
 import sys, numpy, onnxruntime
 model, x, y, runner = sys.argv[1:]

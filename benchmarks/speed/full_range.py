@@ -11,7 +11,7 @@ from benchmarks.targets import Targets
 from qonnx_core.timing import median_times
 from qonnx_models.measure import on_ours, on_stock
 from qonnx_models.photos import crops
-from qonnx_runtime._backends.cpu.signed_weights import cpu_saturates
+from qonnx_runtime._backends.cpu.signed_weights import cpu_hazards
 from qonnx_torch import export_quantized
 
 
@@ -23,7 +23,7 @@ def main(folder: Path) -> None:
     with torch.no_grad():
         model(x)
     targets, safe, bold = Targets(), folder / "safe.onnx", folder / "bold.onnx"
-    if cpu_saturates():
+    if cpu_hazards():
         raise SystemExit("This CPU saturates, so int8 weights are no option here.")
     export_quantized(model, (x[:2],), safe, verbose=False)
     export_quantized(model, (x[:2],), bold, target="vnni", verbose=False)

@@ -31,7 +31,7 @@ __all__ = [
 
 def export_judge(model: ir.Model, target: Target, is_large: bool) -> Judge:
     """It judges the file as it will run on its target, which need not be a CPU like this one."""
-    assume_vnni = target.assumes_exact_sums() and signed_weights.cpu_saturates()
+    assume_vnni = target.assumes_exact_sums() and bool(signed_weights.cpu_hazards())
     return Judge(model, Runners(assume_vnni=assume_vnni, keeps_sessions=not is_large))
 
 

@@ -15,7 +15,7 @@ from qonnx_core.graph.edits import (
     scalar,
 )
 from qonnx_core.graph.traits import Trait, origin
-from qonnx_core.scheme.saturation import INT16_MAX, largest_pairs
+from qonnx_core.scheme.saturation import INT16_MAX, Hazard, largest_pairs, overflows_on_arm
 
 FLOAT_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 INTEGER_LAYERS = (
@@ -77,13 +77,25 @@ class Layer:
         x, weight = constant(self.source.inputs[1]), constant(self.weight.inputs[1])
         return None if x is None or weight is None or x.size > 1 else np.abs(x * weight).ravel()
 
-    def could_saturate(self) -> bool:
-        """On x86 without VNNI, if it runs in integers."""
-        rows, groups = self.rows, self.node.attributes.get_int("group", 1)
-        is_depthwise = rows is not None and 1 < groups == len(rows)
-        if rows is None or rows.dtype != np.int8 or is_depthwise:
-            return False
-        return self._largest_input() * int(largest_pairs(rows).max(initial=0)) > INT16_MAX + 1
+    def hazards(self, among: Hazard, if_signed: bool = False) -> Hazard:
+        """Where its sums can overflow 16 bits, if it runs in integers.
+
+        `if_signed` asks what they would be with its uint8 weights stored as int8.
+        """
+        if not among or (rows := self.rows) is None:
+            return Hazard.NONE
+        if if_signed:
+            rows = (rows ^ np.uint8(128)).view(np.int8)
+        if rows.dtype != np.int8:
+            return Hazard.NONE
+        is_depthwise = 1 < self.node.attributes.get_int("group", 1) == len(rows)
+        arm = among & (Hazard.ARM_DEPTHWISE if is_depthwise else Hazard.ARM_DENSE)
+        if arm and not overflows_on_arm(rows):
+            arm = Hazard.NONE
+        if is_depthwise or Hazard.X86 not in among:
+            return arm
+        largest_sum = self._largest_input() * int(largest_pairs(rows).max(initial=0))
+        return arm | Hazard.X86 if largest_sum > INT16_MAX + 1 else arm
 
     def bias_overflows(self) -> bool:
         bias, accumulator_scale = operand(self.node, 2), self.accumulator_scale

@@ -6,7 +6,7 @@ import numpy as np
 
 from qonnx_core.scheme.grid import Grid
 from qonnx_core.scheme.quantizers import WeightQuantizer
-from qonnx_core.scheme.saturation import INT16_MAX, largest_pairs
+from qonnx_core.scheme.saturation import INT16_MAX, largest_pairs, overflows_on_arm
 
 # Leaves the other half of int32 to the sum of products.
 _LARGEST_BIAS = 2**30
@@ -115,6 +115,10 @@ class IntegerWeight:
     def saturates(self, max_code: int) -> bool:
         """Whether two products with input codes up to `max_code` can overflow 16 bits."""
         return max_code * int(self._largest_pairs().max()) > INT16_MAX
+
+    def overflows_on_arm(self) -> bool:
+        rows = np.moveaxis(self.stored_values, self.axis, 0)
+        return _is_int8(rows) and overflows_on_arm(rows.reshape(len(rows), -1))
 
     def refine(self, max_code: int) -> None:
         """Use the spare bits of a low-bit weight for a finer scale, which the bias shares."""

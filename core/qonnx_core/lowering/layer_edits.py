@@ -17,7 +17,8 @@ def safe_weight(
 ) -> ir.Value:
     quantizer, form = layer.quantized_weight, Form.DEQUANTIZE
     assert quantizer is not None
-    if not layer.is_depthwise and store.needs_unsigned(quantizer, weight, source.grid.max_code):
+    # On x86, the size of the input codes cannot saturate a depthwise layer.
+    if store.needs_unsigned(quantizer, weight, 0 if layer.is_depthwise else source.grid.max_code):
         form = Form.DEQUANTIZE_UNSIGNED
     return store.add(layer.node, quantizer, weight, form, layer.transposed)
 

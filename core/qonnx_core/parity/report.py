@@ -50,7 +50,7 @@ _REMEDIES = {
     ),
     Cause.SATURATION: (
         "This CPU adds pairs of products in 16 bits. Store the weights as uint8, as "
-        "export_quantized does, or give them or the input 7 bits."
+        "export_quantized does. On x86, 7-bit weights or inputs do too; on Arm, weights above -128."
     ),
     Cause.BIAS_OVERFLOW: (
         "The bias does not fit int32 at this layer's scale. Export with export_quantized, which "

@@ -1,8 +1,29 @@
-"""x86 CPUs without VNNI add pairs of 8-bit products in int16, where the sum can saturate."""
+"""On some CPUs, onnxruntime's int8 kernels add pairs of products in int16, which can overflow."""
+
+import enum
 
 import numpy as np
 
 INT16_MAX = 32767
+
+
+class Hazard(enum.Flag):
+    """The kernels that do so. With uint8 weights, onnxruntime uses none of them."""
+
+    NONE = 0
+    # x86 without VNNI: uint8 times int8, in every layer but a depthwise one.
+    X86 = enum.auto()
+    # Arm multiplies int8 by int8, so only -128 * -128, twice, overflows. CPUs with dot products
+    # have other kernels for dense layers, but not for depthwise ones.
+    ARM_DENSE = enum.auto()
+    ARM_DEPTHWISE = enum.auto()
+    ARM = ARM_DENSE | ARM_DEPTHWISE
+    ANY = X86 | ARM
+
+
+def overflows_on_arm(rows: np.ndarray) -> bool:
+    """For int8 weights, with a row for each output channel. Any input can have the lowest code."""
+    return bool((np.count_nonzero(rows == -128, axis=1) > 1).any())
 
 
 def largest_pairs(rows: np.ndarray) -> np.ndarray:

@@ -1,12 +1,16 @@
 """onnxruntime's CPU provider, whose integer kernels take an int32 bias."""
 
+from collections.abc import Iterator
+
 import onnx_ir as ir
 
+from qonnx_core.graph.layers import match_layer
 from qonnx_core.lowering.folded_layer import FoldedLayer
 from qonnx_core.lowering.integer_layers import write_integer_layer
 from qonnx_core.lowering.integer_weight import IntegerWeight
 from qonnx_core.lowering.weight_store import WeightStore
-from qonnx_core.targets.saturation import saturation_warnings
+from qonnx_core.scheme.saturation import Hazard
+from qonnx_core.targets.saturation import hazards_of, saturation_warnings
 from qonnx_core.targets.target import Target
 
 
@@ -29,7 +33,7 @@ class AnyCpu(_OnnxRuntime):
         return not is_precise
 
     def needs_unsigned(self, name: str, weight: IntegerWeight, max_input_code: int) -> bool:
-        return weight.saturates(max_input_code)
+        return weight.saturates(max_input_code) or weight.overflows_on_arm()
 
     def saturation_warnings(self, graph: ir.Graph) -> tuple[str, ...]:
         return saturation_warnings(graph)
@@ -46,3 +50,14 @@ class Vnni(_OnnxRuntime):
 
 class Arm(Vnni):
     name = "arm"
+    remedy = "weights within -127 to 127"
+
+    def needs_unsigned(self, name: str, weight: IntegerWeight, max_input_code: int) -> bool:
+        return weight.overflows_on_arm()
+
+    def saturation_warnings(self, graph: ir.Graph) -> tuple[str, ...]:
+        return saturation_warnings(graph, Hazard.ARM)
+
+    def broken_rules(self, node: ir.Node) -> Iterator[str]:
+        if (layer := match_layer(node)) is not None and hazards_of(layer, Hazard.ARM):
+            yield "two int8 weights of -128 in one channel can overflow 16 bits"

@@ -5,6 +5,7 @@ import onnx_ir as ir
 from qonnx_core.errors import QonnxError
 from qonnx_core.lowering.integer_weight import IntegerWeight
 from qonnx_core.scheme.grid import Grid
+from qonnx_core.scheme.saturation import Hazard
 from qonnx_core.targets.saturation import saturation_warnings
 from qonnx_core.targets.standard_qdq import StandardQdq
 
@@ -38,4 +39,4 @@ class OpenVino(OpenVinoVnni):
         return False
 
     def saturation_warnings(self, graph: ir.Graph) -> tuple[str, ...]:
-        return saturation_warnings(graph)
+        return saturation_warnings(graph, Hazard.X86)

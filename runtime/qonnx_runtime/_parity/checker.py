@@ -13,7 +13,7 @@ from qonnx_core.graph.functions import inline_functions
 from qonnx_core.parity.compare import compare_codes, compare_output, largest_error
 from qonnx_core.parity.report import Cause, LayerParity, Mismatch, ParityReport, Verdict
 from qonnx_core.targets.saturation import saturation_warnings
-from qonnx_runtime._backends.cpu.signed_weights import cpu_saturates
+from qonnx_runtime._backends.cpu.signed_weights import cpu_hazards
 from qonnx_runtime._parity.cuts import CutGraph
 from qonnx_runtime._parity.layer_rows import LayerRows
 from qonnx_runtime._parity.links import Links, by_manifest
@@ -54,7 +54,7 @@ class Checker:
         if not target.is_optimized_by_onnxruntime():
             self._warnings += (f"The file ran node by node in onnxruntime, not in {target.name}.",)
         # Where plain onnxruntime saturates, Session is right to differ.
-        saturates = cpu_saturates() and saturation_warnings(model.graph)
+        saturates = saturation_warnings(model.graph, cpu_hazards())
         is_compared = runners.judges_plain_onnxruntime and not saturates
         self._ours = runners.ours(whole) if is_compared else None
 

@@ -10,7 +10,7 @@ from qonnx_core.graph.layers import layer_before
 from qonnx_core.parity.compare import compare_codes, compare_output
 from qonnx_core.parity.rankings import Ranking
 from qonnx_core.parity.report import Cause, LayerParity, Verdict
-from qonnx_runtime._backends.cpu.signed_weights import cpu_saturates
+from qonnx_runtime._backends.cpu.signed_weights import cpu_hazards
 from qonnx_runtime._parity.cuts import CutGraph, bias_slack
 from qonnx_runtime._parity.links import Links
 from qonnx_runtime._parity.noise import measure_spreads
@@ -105,6 +105,6 @@ def _diagnosed(value: ir.Value, row: LayerParity, is_right_unfused: bool) -> Lay
     if layer is not None and layer.bias_overflows():
         return row.failed(Cause.BIAS_OVERFLOW, f"in {layer.name}")
     is_integer = layer is not None and layer.node.op_type not in ("Conv", "Gemm", "MatMul")
-    if layer and (is_right_unfused or is_integer) and layer.could_saturate() and cpu_saturates():
+    if layer and (is_right_unfused or is_integer) and layer.hazards(cpu_hazards()):
         return row.failed(Cause.SATURATION, f"in {layer.name}")
     return row.failed(Cause.OPTIMIZER) if is_right_unfused else row

@@ -1,6 +1,7 @@
 """Open a model on our kernels, or else hand it to onnxruntime untouched."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,12 @@ from qonnx_runtime._backends.cpu import signed_weights
 from qonnx_runtime._backends.cpu.plan import rewrite_for_cpu
 from qonnx_runtime._backends.cuda import provider
 from qonnx_runtime._backends.cuda.plan import rewrite_for_cuda
-from qonnx_runtime._backends.library import instruction_set, library_path
+from qonnx_runtime._backends.library import (
+    KERNEL_DOMAIN,
+    instruction_set,
+    library_path,
+    options_with_kernels,
+)
 from qonnx_runtime._backends.rewrites.plan import Rewritten
 from qonnx_runtime._session.options import private_options, replaced_initializers
 from qonnx_runtime._stock import CPU, NO_OPTIMIZATION, Providers, open_session
@@ -68,8 +74,9 @@ def open_model(
     else:
         # onnxruntime takes the providers that are attached to the options if it is given none.
         providers = [] if options is not None and options.has_providers() else [CPU]
-    if isinstance(source, str | os.PathLike) and Path(source).is_fifo():
-        source = Path(source).read_bytes()  # A pipe can be read only once.
+    with suppress(OSError):  # Loading says what is wrong with the path.
+        if isinstance(source, str | os.PathLike) and Path(source).is_fifo():
+            source = Path(source).read_bytes()  # A pipe can be read only once.
     return _Opener(source, gpu, threads, options, providers).open()
 
 
@@ -86,8 +93,11 @@ class _Opener:
         self._settings: dict[str, Any] = {}
         if threads is not None:
             self._settings["intra_op_num_threads"] = threads
-        self._instruction_set = instruction_set()
+        self._no_library = _library_obstacle()
+        self._instruction_set = "none" if self._no_library else instruction_set()
         self._warnings: list[str] = []
+        if self._no_library:
+            self._warnings.append(f"Session runs on stock onnxruntime alone. {self._no_library}")
 
     def open(self) -> Opened:
         try:
@@ -97,6 +107,8 @@ class _Opener:
         inputs, outputs = describe_inputs(model), tuple(map(describe, model.graph.outputs))
         if self._gpu is not None:
             require_source(model)
+        if self._no_library and any(node.domain == KERNEL_DOMAIN for node in model.graph):
+            raise QonnxError(f"A compiled file needs our kernels. {self._no_library}")
         # onnxruntime keeps a memory plan for every size that it has ever seen.
         if not all(x.shape is not None and x.shape.is_static() for x in model.graph.inputs):
             self._settings["enable_mem_pattern"] = False
@@ -130,7 +142,8 @@ class _Opener:
 
     def _options(self) -> ort.SessionOptions:
         options = private_options(self._given)
-        options.register_custom_ops_library(library_path())
+        if not self._no_library:
+            options.register_custom_ops_library(library_path())
         return options
 
     def _rewritten(self, model: ir.Model) -> tuple[ort.InferenceSession | None, Rewritten]:
@@ -139,7 +152,7 @@ class _Opener:
         if self._given is not None and (names := replaced_initializers(model, options)):
             raise QonnxError(f"session_options replace {listed(names)}.")
         if self._gpu is None:
-            rewritten = rewrite_for_cpu(model, options)
+            rewritten = rewrite_for_cpu(model, options, with_kernels=not self._no_library)
         else:
             rewritten = rewrite_for_cuda(model, options)
             options.add_session_config_entry(provider.RECORD_PLACEMENT, "1")
@@ -194,8 +207,22 @@ class _Opener:
             self._warnings.append(
                 f"Session runs this model on stock onnxruntime, without our kernels: {obstacle}"
             )
-        if self._gpu is None and signed_weights.cpu_saturates():
-            self._warnings += saturation_warnings(model.graph)
+        if self._gpu is None:
+            self._warnings += saturation_warnings(model.graph, signed_weights.cpu_hazards())
+
+
+def _library_obstacle() -> str:
+    """Why there are no kernels, or nothing if there are."""
+    try:
+        options_with_kernels()
+    except QonnxError as error:
+        return str(error)
+    except Exception as error:
+        return (
+            f"The kernel library does not load ({brief(error)}). Reinstall qonnx-toolchain from "
+            "source on this machine."
+        )
+    return ""
 
 
 def describe_argument(argument: ort.NodeArg) -> TensorInfo:

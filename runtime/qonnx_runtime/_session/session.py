@@ -64,9 +64,9 @@ class Session:
         self._gives_arrays = all(comes_back_as_array(info.dtype) for info in self.outputs)
         if self._corrected:
             warn(
-                f"Plain onnxruntime can saturate in {listed(self._corrected)} on this CPU, which "
-                "has no VNNI. Session gives the right results, so the two can differ. To mend the "
-                "file, store those weights as uint8, or give them or their inputs 7 bits."
+                f"Plain onnxruntime can saturate in {listed(self._corrected)} on this CPU. "
+                "Session gives the right results, so the two can differ. To mend the file, store "
+                "those weights as uint8, or give them 7 bits."
             )
         for message in opened.warnings:
             warn(message)

@@ -6,8 +6,9 @@ import onnxruntime as ort
 import pytest
 import torch
 
-from helpers import needs_tuned_kernels, on_haswell, operators, run_stock
+from helpers import needs_tuned_kernels, on_haswell, operators, run_as_written, run_stock
 from qdq import Qdq, mobile_net, noise
+from qonnx_core.scheme.saturation import Hazard
 from qonnx_runtime import QonnxError, Session, library_path
 from qonnx_runtime._backends.cpu import signed_weights
 from qonnx_runtime._cli.main import main
@@ -26,12 +27,6 @@ def full_range_net():
     x = g.conv(x, 16, 8, 1, 1, group=2, largest=127)
     x = g.quantized(g.layer("MatMul", x, 4, 24, largest=127))
     return g.model(x)
-
-
-def unfused(proto, x):
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return ort.InferenceSession(proto.SerializeToString(), options).run(None, {"v0": x})[0]
 
 
 @needs_tuned_kernels
@@ -55,7 +50,7 @@ def test_float_layers_keep_no_layout_of_this_cpu(tmp_path):
 @pytest.mark.filterwarnings("ignore:Plain onnxruntime can saturate")
 def test_the_right_bits_on_a_cpu_that_saturates(tmp_path):
     proto, x = full_range_net(), noise(2, 16, 6, 6)
-    expected, tensor = unfused(proto, x), torch.from_numpy(x)
+    expected, tensor = run_as_written(proto, x)[0], torch.from_numpy(x)
     assert np.mean(on_haswell(proto, tensor, tmp_path) != expected) > 0.1
     np.testing.assert_array_equal(on_haswell(proto, tensor, tmp_path, "Session"), expected)
     portable = compiled(proto, tmp_path)
@@ -63,7 +58,7 @@ def test_the_right_bits_on_a_cpu_that_saturates(tmp_path):
 
 
 def test_it_warns_where_it_corrects_and_only_there(monkeypatch, recwarn):
-    monkeypatch.setattr(signed_weights, "cpu_saturates", lambda: True)
+    monkeypatch.setattr(signed_weights, "cpu_hazards", lambda: Hazard.X86)
     Session(mobile_net())
     assert not recwarn
     with pytest.warns(UserWarning, match="can saturate in .*, .*, .* on this CPU"):

@@ -10,6 +10,7 @@ from torch import nn
 from frontends import prepared, stubbed
 from helpers import eager, export, integer_weights, on_haswell, run_stock
 from qonnx_core.formats.loading import load_model
+from qonnx_core.scheme.saturation import Hazard
 from qonnx_runtime import Session
 from qonnx_runtime._backends.cpu import signed_weights
 from qonnx_runtime._backends.cpu.plan import rewrite_for_cpu
@@ -28,7 +29,9 @@ def full_range():
 
 @pytest.mark.parametrize("saturates", [False, True])
 def test_weights_are_signed_unless_the_cpu_saturates(full_range, saturates, monkeypatch):
-    monkeypatch.setattr(signed_weights, "cpu_saturates", lambda: saturates)
+    monkeypatch.setattr(
+        signed_weights, "cpu_hazards", lambda: Hazard.X86 if saturates else Hazard.NONE
+    )
     monkeypatch.setenv("QONNX_ISA", "portable")
     graph = rewrite_for_cpu(load_model(full_range[1]), options_with_kernels()).model.graph
     types = [node.inputs[3].dtype for node in graph if node.op_type in ("QLinearConv", "QGemm")]

@@ -5,18 +5,21 @@ import signal
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
 
+import qonnx_runtime
 from helpers import needs_tuned_kernels, run_stock
 from qdq import mobile_net, noise
 from qonnx_core.formats import external_data
 from qonnx_core.formats.loading import load_model
-from qonnx_runtime import Session, library_path
+from qonnx_runtime import QonnxError, Session, library_path
 from qonnx_runtime._backends.cpu import plan
+from qonnx_runtime._backends.cpu.compiling import compile_model
 
 X = noise(1, 3, 8, 8)
 GAIN = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 21]>
@@ -143,6 +146,20 @@ def test_a_fault_in_a_rewrite_costs_only_speed(monkeypatch):
     monkeypatch.setattr(plan, "substitute_pointwise", lambda model: 1 / 0)
     with pytest.warns(UserWarning, match=f"{WITHOUT_KERNELS}: ZeroDivisionError"):
         assert_right(Session(mobile_net()))
+
+
+@pytest.mark.parametrize("library", [None, b"no library"], ids=["missing", "broken"])
+def test_without_the_kernel_library(library, tmp_path, monkeypatch):
+    compiled = compile_model(load_model(GAIN)).model
+    if library:
+        (tmp_path / Path(library_path()).name).write_bytes(library)
+    monkeypatch.setattr(qonnx_runtime, "__path__", [str(tmp_path)])
+    with pytest.warns(UserWarning, match="stock onnxruntime alone.*install") as caught:
+        session = Session(mobile_net())
+    assert (len(caught), session.kernels, session.instruction_set) == (1, {}, "none")
+    assert_right(session)
+    with pytest.raises(QonnxError, match="A compiled file needs our kernels"):
+        Session(compiled)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -3,6 +3,7 @@
 import onnx_ir as ir
 import onnxruntime as ort
 
+from qonnx_core.scheme.saturation import Hazard
 from qonnx_runtime._backends.cpu import signed_weights
 from qonnx_runtime._backends.cpu.convolutions import substitute_convolutions
 from qonnx_runtime._backends.cpu.means import substitute_means
@@ -20,18 +21,18 @@ from qonnx_runtime._stock import optimize
 
 
 def rewrite_for_cpu(
-    model: ir.Model, options: ort.SessionOptions, any_cpu: bool = False
+    model: ir.Model, options: ort.SessionOptions, any_cpu: bool = False, with_kernels: bool = True
 ) -> Rewritten:
     """With `any_cpu`, the result holds nothing that is right on this CPU alone."""
     calls = flatten(model)
     # onnxruntime fuses and picks layouts first, so our nodes can disturb neither.
     model = optimize(model, options, without=["NchwcTransformer"] * any_cpu)
     begin(model, calls)
-    corrected, signed = [], 0
-    if any_cpu or signed_weights.cpu_saturates():
-        corrected = signed_weights.unsign_risky_weights(model.graph)
-    else:
-        signed = signed_weights.sign_weights(model.graph)
+    hazards = Hazard.ANY if any_cpu else signed_weights.cpu_hazards()
+    signed = 0 if any_cpu else signed_weights.sign_weights(model.graph, hazards)
+    corrected = signed_weights.unsign_risky_weights(model.graph, hazards)
+    if not with_kernels:
+        return Rewritten(model, finish(model), corrected, bool(corrected or signed))
     substitute_pointwise(model)
     if (support := cpu_support()).is_tuned:
         substitute_code_arithmetic(model, must_match=True)
