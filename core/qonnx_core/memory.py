@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import sys
 from collections.abc import Callable
 
 # Below this, it is not worth a call.
@@ -10,7 +11,7 @@ _LARGE_TENSOR = 2**20
 
 @functools.cache
 def _malloc_trim() -> Callable[[int], int] | None:
-    return getattr(ctypes.CDLL(None), "malloc_trim", None)
+    return getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 
 def return_free_memory(after_bytes: int = _LARGE_TENSOR) -> None:

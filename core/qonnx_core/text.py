@@ -7,6 +7,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+# In ASCII, which every console and code page can print.
+_RULE_UNDER_THE_HEADER = box.Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
+
 
 def printable(text: str, keep_lines: bool = False) -> str:
     """With control codes spelled out. In a name from a model, they could rewrite the terminal."""
@@ -16,7 +19,7 @@ def printable(text: str, keep_lines: bool = False) -> str:
 
 
 def as_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    table = Table(*header, box=box.SIMPLE_HEAD)
+    table = Table(*header, box=_RULE_UNDER_THE_HEADER)
     for row in rows:
         table.add_row(*map(printable, row))
     text = io.StringIO()

@@ -33,7 +33,8 @@ class _MappedTensor(ir.Tensor):
     def pieces(self) -> Iterator[np.ndarray]:
         for start in range(0, len(self._bytes), _PIECE):
             yield self._bytes[start : start + _PIECE]
-            self._mapping.madvise(mmap.MADV_DONTNEED)
+            if hasattr(mmap, "MADV_DONTNEED"):
+                self._mapping.madvise(mmap.MADV_DONTNEED)
 
     def tofile(self, file: Any) -> None:
         for piece in self.pieces():

@@ -93,7 +93,7 @@ class _Replacements:
         return Path(self._stack.enter_context(folder), path.name)
 
     def add(self, staged: Path, path: Path) -> None:
-        with staged.open("rb") as file:
+        with staged.open("r+b") as file:  # Windows flushes only what is open for writing.
             os.fsync(file.fileno())
         if path.exists():
             shutil.copymode(path, staged)

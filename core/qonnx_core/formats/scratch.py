@@ -1,5 +1,7 @@
 """Temporary files, through which large weights pass without a second copy in memory."""
 
+import atexit
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,12 +13,27 @@ from qonnx_core.errors import QonnxError, brief
 from qonnx_core.formats.external_data import map_external_data
 from qonnx_core.formats.saving import write_with_data
 
+# Windows cannot delete a file while it is mapped, so a folder may have to wait for a later try.
+_finished: set[Path] = set()
+
+
+@atexit.register
+def _remove_finished() -> None:
+    for folder in list(_finished):
+        shutil.rmtree(folder, ignore_errors=True)
+        if not folder.exists():
+            _finished.discard(folder)
+
 
 @contextmanager
 def scratch_file() -> Iterator[Path]:
     try:
-        with tempfile.TemporaryDirectory(prefix="qonnx-") as folder:
-            yield Path(folder, "model.onnx")
+        folder = Path(tempfile.mkdtemp(prefix="qonnx-"))
+        try:
+            yield folder / "model.onnx"
+        finally:
+            _finished.add(folder)
+            _remove_finished()
     except OSError as error:
         raise QonnxError(
             f"Cannot write a temporary file ({brief(error)}). Set TMPDIR to a writable folder "

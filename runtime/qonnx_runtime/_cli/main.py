@@ -1,6 +1,7 @@
 """The `qonnx` command. It exits with 0 if all is well, 1 if a check fails, and 2 on any error."""
 
 import argparse
+import io
 import json
 import math
 import re
@@ -81,6 +82,8 @@ def _parser() -> _Parser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit its encoding.
     try:
         args = _parser().parse_args(arguments)
         # It would print each error that it also raises.
