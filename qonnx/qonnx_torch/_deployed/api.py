@@ -15,6 +15,7 @@ from qonnx_torch._export.capture.reference import Exportable, Reference, plain_s
 from qonnx_torch._export.capture.signature import by_name, is_cache
 from qonnx_torch._export.pipeline import check, translate_and_lower
 from qonnx_torch._export.settings import Settings
+from qonnx_torch._support.exclusive import one_thread_at_a_time
 
 
 def as_deployed(
@@ -33,7 +34,8 @@ def as_deployed(
     with plain_settings():
         reference = Reference(model, args, kwargs)
     draft = translate_and_lower(reference, Settings(dynamic_shapes=dynamic_shapes))
-    check(draft)
+    with one_thread_at_a_time():
+        check(draft)
     deployed = _Deployed(Graph(draft.model), reference)
     if deployed.inexact:
         warnings.warn(

@@ -22,6 +22,7 @@ from qonnx_torch._export.pipeline import check, translate_and_lower
 from qonnx_torch._export.progress import Progress
 from qonnx_torch._export.settings import Settings, refuse_options, require_defaults
 from qonnx_torch._support.copying import borrowed_weights
+from qonnx_torch._support.exclusive import one_thread_at_a_time
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ def export_quantized(
     )
     progress = Progress(verbose, len(list(model.modules())) if isinstance(model, nn.Module) else 0)
     path, record_path = _destinations(f, reference, external_data)
-    with borrowed_weights(model) as copies:
+    with one_thread_at_a_time(), borrowed_weights(model) as copies:
         with plain_settings():
             source = Reference(model, args, kwargs, copies)
         draft = translate_and_lower(source, settings, progress)
@@ -119,7 +120,8 @@ def export_quantized(
             f"The weights take {size / 2**30:.1f} GiB, and one ONNX file holds under 2. Pass a "
             "path as f, and leave external_data out."
         )
-    parity = check(draft, progress)
+    with one_thread_at_a_time():  # Another export would silence its warnings.
+        parity = check(draft, progress)
     summary = draft.summary.text(draft.model, parity, path)
 
     files = {} if record_path is None else {record_path: to_bytes(draft.example)}
