@@ -26,6 +26,19 @@ foreach(architecture 75 80 86 89 90 100 120)
     set(newest ${architecture})
   endif()
 endforeach()
+# An nvcc that builds CMake's empty program may still be too old, or refuse the host's headers.
+if(QONNX_CUDA STREQUAL AUTO)
+  execute_process(
+    COMMAND ${CMAKE_CUDA_COMPILER} -std=c++17 -arch=sm_${newest} -I${PROJECT_SOURCE_DIR}
+            --options-file=${CMAKE_CURRENT_LIST_DIR}/exact.flags --threads=0
+            -c ${CMAKE_CURRENT_LIST_DIR}/launch.cu -o ${CMAKE_CURRENT_BINARY_DIR}/nvcc_trial.o
+    RESULT_VARIABLE status ERROR_VARIABLE said OUTPUT_QUIET)
+  if(NOT status EQUAL 0)
+    message(WARNING "Building without CUDA, since this nvcc fails on our kernels:\n${said}")
+    target_sources(qonnx_kernels PRIVATE cuda/absent.cc)
+    return()
+  endif()
+endif()
 if(NOT CMAKE_CUDA_ARCHITECTURES)
   set(CMAKE_CUDA_ARCHITECTURES ${architectures} ${newest}-virtual)
 endif()
