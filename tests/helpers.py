@@ -22,7 +22,7 @@ from qonnx_runtime._backends.cuda import provider
 from qonnx_runtime._backends.library import cpu_support
 from qonnx_torch import export_quantized, quantize
 from qonnx_torch._layers.functional import fake_quantize
-from qonnx_torch._quantize.checkpoints.state import get_top, recipes
+from qonnx_torch._quantize.checkpoints.state import get_max_code, recipes
 
 INSTRUCTION_SETS = cpu_support().runnable
 
@@ -61,7 +61,7 @@ def calibrated(model, *args, **options):
 def tops(model):
     """The largest code of each activation that `quantize` added."""
     return {
-        ".".join(filter(None, (path, name))): int(get_top(module, name))
+        ".".join(filter(None, (path, name))): int(get_max_code(module, name))
         for path, module, recipe in recipes(model)
         for name in recipe["activations"]
     }

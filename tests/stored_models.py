@@ -24,3 +24,17 @@ class Net(nn.Module):
         y = self.signed(self.norm(self.conv(F.relu(x))))
         y = self.swish(y) * self.gate(y)
         return self.head(y.mean((2, 3))) + self.clip(x).mean((2, 3))
+
+
+class Reader(nn.Module):
+    """It has all that version 3 of the checkpoints added."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.head = nn.Embedding(12, 8), nn.Linear(8, 12)
+        self.head.weight = self.embed.weight
+        self.first, self.second, self.mix = nn.Conv1d(8, 8, 1), nn.Conv1d(8, 8, 2), nn.Linear(8, 8)
+
+    def forward(self, ids):
+        y = self.second(self.first(self.embed(ids).mT).relu())
+        return self.head(self.mix(y.mT))

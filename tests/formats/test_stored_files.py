@@ -11,8 +11,8 @@ import torch
 from helpers import calibrated, eager, export, run_stock
 from qonnx_runtime import Session, library_path
 from qonnx_runtime._cli.main import main
-from qonnx_torch import PACT, validate_parity
-from stored_models import Net
+from qonnx_torch import PACT, load_quantized, validate_parity
+from stored_models import Net, Reader
 
 VERSIONS = sorted(Path(__file__).parent.glob("v[0-9]*"))
 
@@ -79,3 +79,13 @@ def test_a_state_dict_of_pact(folder, numbers):
 def test_a_declared_grid(folder, numbers):
     model, x = whole(stored(folder, "declared.pt")), numbers["x"]
     np.testing.assert_array_equal(run_stock(export(model, x).model, x)[0], eager(model, x))
+
+
+@pytest.mark.filterwarnings("error")
+def test_version_3_of_the_checkpoints():
+    folder = Path(__file__).parent / "checkpoint_v3"
+    loaded = load_quantized(Reader().eval(), torch.load(folder / "quantized_state.pt"))
+    with np.load(folder / "numbers.npz") as numbers:
+        for model in (loaded, whole(folder / "quantized.pt")):
+            actual = eager(model, torch.from_numpy(numbers["ids"]))
+            np.testing.assert_allclose(actual, numbers["quantized"], atol=1e-5)

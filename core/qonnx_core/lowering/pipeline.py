@@ -15,6 +15,7 @@ from qonnx_core.lowering.passes.absorb_clamps import AbsorbClamps
 from qonnx_core.lowering.passes.attach_functions import AttachFunctions, Bodies
 from qonnx_core.lowering.passes.choose_level_forms import ChooseLevelForms
 from qonnx_core.lowering.passes.drop_idle_quantizers import DropIdleQuantizers
+from qonnx_core.lowering.passes.fold_channel_factors import FoldChannelFactors
 from qonnx_core.lowering.passes.fuse_operators import FuseOperators
 from qonnx_core.lowering.passes.gather_codes import GatherCodes
 from qonnx_core.lowering.passes.lower_activations import LowerActivations
@@ -87,6 +88,7 @@ def lower(
         model,
         LowerRecurrences(),
         dynamic,
+        FoldChannelFactors(),
         SimplifyPooling(),
         DropIdleQuantizers(),
         AbsorbClamps(),

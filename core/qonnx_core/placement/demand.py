@@ -43,7 +43,7 @@ class Demand:
         """Whether an integer kernel can run it, from codes to codes."""
         rule = self._rules.get(layer, Rule())
         bits = max(rule.weight_bits or 0, rule.activation_bits or 0)
-        is_narrow = bits <= 8
+        is_narrow = bits <= 8 and not rule.group_size
         return layer.kind in LAYERS and rule.mode == "static" and is_narrow
 
     def _can_give_codes(self, node: Node) -> bool:
@@ -58,9 +58,10 @@ class Demand:
         if origin.kind is Kind.QUANTIZER or (
             bits <= 8 and rule.input_range is None and rule.mode == "static"
         ):
-            # Only layers see fewer than 8 bits: a shortcut beside them keeps 8.
+            # Only layers see fewer than 8 bits: a shortcut or an output beside them keeps 8.
             alike = (self._rules.get(r, Rule()) for r in _readers(origin))
             is_alone = all((r.mode, r.activation_bits) == ("static", bits) for r in alike)
+            is_alone &= not any(move.is_output for move in _moves(origin))
             source = self._demand(origin, bits if is_alone else 8)
         if source is None or (isinstance(source, PlannedActivation) and source.bits > bits):
             own = PlannedActivation.for_input(bits, rule.input_range)

@@ -45,10 +45,14 @@ def kind_of(operator: str) -> Kind:
 
 @dataclass(frozen=True)
 class Weight:
+    # Equal for layers that read the same tensor, as an embedding and its tied head do.
+    identity: Hashable
+    size: int
     output_channels: int
     # 0 unless the operator is a convolution or a linear layer.
     input_channels: int = 0
     groups: int = 1
+    is_matrix: bool = False
     # Whether the model rounds it by itself.
     is_rounded: bool = False
     takes_bias: bool = False
@@ -72,6 +76,10 @@ class Node:
     # Constants are left out.
     inputs: list["Node"] = field(default_factory=list, repr=False)
     users: list["Node"] = field(default_factory=list, repr=False)
+    # Of its result, on the example.
+    shape: tuple[int, ...] = ()
+    # Whether the model hands its result out.
+    is_output: bool = False
     weight: Weight | None = None
     # For a QUANTIZER.
     max_code: int = 0
@@ -83,7 +91,7 @@ class Node:
 
     @property
     def only_user(self) -> "Node | None":
-        return self.users[0] if len(self.users) == 1 else None
+        return self.users[0] if len(self.users) == 1 and not self.is_output else None
 
 
 def after_a_layer(nodes: list[Node]) -> set[Node]:

@@ -1,14 +1,16 @@
 """From a graph and rules to a `Plan`, whose numbers are still to be calibrated."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from qonnx_core.errors import QonnxError
+from qonnx_core.placement.channel_groups import find_channel_groups
 from qonnx_core.placement.demand import Demand, tail_of
 from qonnx_core.placement.graph import LAYERS, Kind, Node
-from qonnx_core.placement.plan import Plan, PlannedActivation, PlannedLayer
+from qonnx_core.placement.plan import Plan, PlannedActivation, PlannedLayer, WeightRounding
 from qonnx_core.placement.rules import Rule, complete_rules
 from qonnx_core.targets.target import Target
 
@@ -21,24 +23,31 @@ class PlacementOptions:
     rules: Mapping[str, Rule] = field(default_factory=dict)
     smoothing: bool = True
     bias_correction: bool = True
+    rounding: WeightRounding = "auto"
+    # Whether a trial may decide "auto" at 8 bits. What a model stores then depends on its data.
+    tries_gptq: bool = True
 
 
 class Placement:
     """A plan, and where in the graph each of its parts stands, by the key of a node."""
 
     def __init__(self, nodes: list[Node], options: PlacementOptions) -> None:
-        self._options = options
+        self.nodes, self.options = nodes, options
         self.rules = complete_rules(nodes, options.default, options.rules)
         self._demand = Demand(nodes, self.rules)
         self.inputs, self.outputs = self._demand.inputs, self._demand.outputs
         self.layers: dict[Hashable, PlannedLayer] = {}
-        self.plan = Plan([*self.inputs.values(), *self.outputs.values()], [])
+        self.plan = Plan([*self.inputs.values(), *self.outputs.values()], [], [])
         for activation in self.plan.activations:
             self._complete(activation)
         for node, rule in self.rules.items():
             if rule.mode != "float":
                 self._add_layer(node, rule)
+        self._tie_weights()
         self.plan.layers += self.layers.values()
+        if options.smoothing:
+            self._add_channel_groups(nodes)
+        self._choose_rounding()
 
     def _complete(self, activation: PlannedActivation) -> None:
         low, high = activation.bounds.tolist()
@@ -49,13 +58,13 @@ class Placement:
                 f"{2**activation.bits} levels, as integer kernels need. Shift the inputs, or leave "
                 "the range to calibration."
             )
-        target = self._options.target
+        target = self.options.target
         activation.is_symmetric = target.needs_symmetric_codes()
         if activation.bits == 8 and not activation.is_pinned and target.needs_reduced_range():
             activation.reduced_code = 255
 
     def _add_layer(self, node: Node, rule: Rule) -> None:
-        options, weight = self._options, node.weight
+        options, weight = self.options, node.weight
         assert weight is not None
         input_bits = 0 if rule.mode == "weight_only" else rule.activation_bits or 8
         options.target.require_layer(
@@ -63,13 +72,14 @@ class Placement:
         )
         bits = 0 if weight.is_rounded else rule.weight_bits or 8
         layer = self.layers.setdefault(node.key, PlannedLayer(node.scope, bits))
+        layer.group_size = rule.group_size or 0
         layer.dynamic_code = 2**input_bits - 1 if rule.mode == "dynamic" else 0
         layer.sources = self._demand.sources[node.key]
         if layer.sources and (result := self.outputs.get(tail_of(node).key)):
             layer.results.append(result)
 
         is_exposed = options.target.needs_reduced_range(rule.mode == "precise")
-        is_exposed &= not weight.is_depthwise
+        is_exposed &= not weight.is_depthwise and not layer.group_size
         if is_exposed and bits == 8 and 128 < layer.max_input_code <= 255:
             layer.saturating_code = layer.max_input_code
         # A layer that is called twice may be given codes at one call, and floats at the other.
@@ -80,3 +90,54 @@ class Placement:
             layer.smoothing = np.ones(weight.input_channels, np.float32)
         if options.bias_correction and bits and weight.takes_bias and node.kind in LAYERS:
             layer.bias = np.zeros(weight.output_channels, np.float32)
+
+    def _tie_weights(self) -> None:
+        """An embedding follows its tied head, unless a rule gives it other bits."""
+        readers: dict[Hashable, dict[Hashable, Node]] = defaultdict(dict)
+        for node in self.rules:
+            assert node.weight is not None
+            readers[node.weight.identity][node.key] = node
+        for nodes in (list(found.values()) for found in readers.values() if len(found) > 1):
+            head = next((node for node in nodes if node.kind is Kind.LINEAR), None)
+            for node in (node for node in nodes if node.key in self.layers):
+                layer = self.layers[node.key]
+                layer.shares_weight = True
+                if head is None or node.kind is not Kind.WEIGHT_ONLY:
+                    continue
+                asked = self.options.rules.get(node.scope, Rule())
+                if (leader := self.layers.get(head.key)) is None:
+                    if asked.mode is None:
+                        del self.layers[node.key]
+                elif asked.weight_bits in (None, leader.weight_bits) and asked.group_size in (
+                    None,
+                    leader.group_size,
+                ):
+                    layer.tied_to = leader
+                    layer.weight_bits, layer.group_size = leader.weight_bits, leader.group_size
+
+    def _add_channel_groups(self, nodes: list[Node]) -> None:
+        scalable = {
+            node.key: layer
+            for node, rule in self.rules.items()
+            if rule.mode == "static" and rule.input_range is None
+            if 0 < (layer := self.layers[node.key]).weight_bits <= 8 and layer.smoothing is None
+            if layer.planned_sources and layer.max_input_code <= 255
+        }
+        for group, shapes in find_channel_groups(nodes, self.outputs, scalable):
+            for activation, shape in shapes.items():
+                activation.factors = np.ones(shape, np.float32)
+                for reader in group.readers:
+                    reader.smoothing = np.ones(shape[0], np.float32)
+            self.plan.channel_groups.append(group)
+
+    def _choose_rounding(self) -> None:
+        """One layer below 8 bits is reason enough for all to make up for its error."""
+        rounding = self.options.rounding
+        if rounding == "auto" and self.plan.has_low_bits:
+            rounding = "gptq"
+        elif rounding == "auto" and not self.options.tries_gptq:
+            rounding = "nearest"
+        for node in self.rules:
+            layer = self.layers.get(node.key)
+            if layer and node.kind in LAYERS and 0 < layer.weight_bits <= 8:
+                layer.rounding = "nearest" if layer.shares_weight else rounding

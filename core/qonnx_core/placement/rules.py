@@ -1,13 +1,14 @@
 """`Rule`: what to do with some layers, and which rule holds for each."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from qonnx_core.arguments import check_integer
 from qonnx_core.errors import QonnxError
 from qonnx_core.placement.graph import (
+    LAYERS,
     WITH_WEIGHT,
     Kind,
     Node,
@@ -16,6 +17,9 @@ from qonnx_core.placement.graph import (
 )
 
 Mode = Literal["static", "precise", "dynamic", "weight_only", "float"]
+
+# A smaller weight with no integer kernel saves too few bytes to be worth its error.
+_LARGE_WEIGHT = 2**14
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -31,15 +35,18 @@ class Rule:
             float, and "float" the whole layer.
         input_range: The lowest and highest input, in place of a calibrated range. With `(0, 1)`,
             `frames / 255` enter without loss.
+        group_size: Give the weight of a Linear or an Embedding a scale for each run of this many
+            inputs. The mode is then "weight_only", unless a rule names another.
     """
 
     weight_bits: int | None = None
     activation_bits: int | None = None
     mode: Mode | None = None
     input_range: tuple[float, float] | None = None
+    group_size: int | None = None
 
     def __post_init__(self) -> None:
-        for name, most in (("weight_bits", 16), ("activation_bits", 16)):
+        for name, most in (("weight_bits", 16), ("activation_bits", 16), ("group_size", 2**16)):
             if (number := getattr(self, name)) is not None:
                 object.__setattr__(self, name, check_integer(name, number, 2, most))
         if self.mode not in (None, *get_args(Mode)):
@@ -81,11 +88,52 @@ def complete_rules(nodes: list[Node], default: Rule, own: Mapping[str, Rule]) ->
         if node.kind not in WITH_WEIGHT or node.weight is None:
             continue
         asked = own.get(node.scope, Rule())
-        is_inner = node in inner or node.kind is Kind.WEIGHT_ONLY
-        rule = merged(default if is_inner else outer, asked)
-        if node.kind is Kind.WEIGHT_ONLY and rule.mode != "weight_only":
-            continue
+        if not node.weight.is_matrix:
+            asked = replace(asked, group_size=None)
+        rule = merged(default if node in inner else outer, asked)
+        if node.kind is Kind.WEIGHT_ONLY:
+            is_asked = asked.mode or asked.weight_bits or asked.group_size
+            if rule.mode == "float" or not (is_asked or node.weight.size >= _LARGE_WEIGHT):
+                continue
+            rule = replace(rule, mode="weight_only")
+        elif asked.group_size and asked.mode is None:
+            rule = replace(rule, mode="weight_only")
         if rule.mode == "dynamic" and (rule.activation_bits or 8) > 8:
             raise QonnxError("A dynamic layer takes at most 8 activation bits. Lower them.")
+        if rule.mode != "float" and rule.group_size and (rule.weight_bits or 8) > 8:
+            raise QonnxError("Weights in groups take at most 8 bits. Lower them.")
         rules[node] = rule
     return rules
+
+
+def why_ineffective(
+    rule: Rule, covered: list[Node], rules: Mapping[Node, Rule], quantized: Container[Hashable]
+) -> str | None:
+    """What keeps `rule` from doing as it says to the nodes that it covers, if anything does.
+
+    `quantized` has the keys of the nodes whose results are rounded.
+    """
+    layers = [node for node in covered if node.kind in WITH_WEIGHT]
+    if not layers and rule.mode == "float" and not any(n.key in quantized for n in covered):
+        return None
+    if not layers:
+        return (
+            "rules act on layers with a weight, and it covers none that ran on the first batch. "
+            "Name the layer that reads this module's result"
+        )
+    rounded = [n for n in layers if n in rules and rules[n].mode != "float"]
+    modes = {rules[node].mode for node in rounded}
+    weights = [n.weight for n in rounded if n.weight and not n.weight.is_rounded]
+    if rule.mode in ("static", "precise", "dynamic") and not any(n.kind in LAYERS for n in layers):
+        return f"its layers have no {rule.mode} kernel, so only their weights are rounded"
+    if rule.mode == "float":
+        return None
+    if rule.weight_bits and not weights:
+        return "weight_bits reaches no weight that is to be rounded"
+    if rule.group_size and not any(weight.is_matrix for weight in weights):
+        return "group_size applies to the weights of Linear and Embedding layers only"
+    if rule.activation_bits and not modes & {"static", "precise", "dynamic"}:
+        return "activation_bits reaches no layer whose input is rounded"
+    if rule.input_range and not modes & {"static", "precise"}:
+        return 'input_range needs a layer in the mode "static" or "precise"'
+    return None

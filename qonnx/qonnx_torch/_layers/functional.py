@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
-# Keeps a range that training has collapsed from dividing by zero.
-SMALLEST_STEP = 2.0**-40
+from qonnx_core.placement.grids import SMALLEST_STEP
 
 
 def pact_spacing(low: Tensor, high: Tensor, levels: int) -> Tensor:
@@ -36,6 +35,35 @@ def fake_quantize(x: Tensor, scale: Tensor, qmin: Tensor, qmax: Tensor, name: st
     if has_torch_function((x, scale)):
         return handle_torch_function(fake_quantize, (x, scale), x, scale, qmin, qmax, name)
     return _FakeQuantize.apply(x, scale, qmin, qmax)
+
+
+def fake_quantize_blocks(
+    weight: Tensor, scale: Tensor, qmin: int, qmax: int, axis: int, block: int
+) -> Tensor:
+    """The same for a matrix with a scale for each `block` along `axis`. The last may be short."""
+    if has_torch_function((weight, scale)):
+        arguments = (weight, scale, qmin, qmax, axis, block)
+        return handle_torch_function(fake_quantize_blocks, (weight, scale), *arguments)
+    steps = scale.repeat_interleave(block, axis).narrow(axis, 0, weight.shape[axis])
+    return _FakeQuantize.apply(weight, steps, scale.new_tensor(qmin), scale.new_tensor(qmax))
+
+
+def round_and_clip(
+    x: Tensor, scale: Tensor, qmin: Tensor, qmax: Tensor, for_gradient: bool
+) -> tuple[Tensor, Tensor | None]:
+    """The rounded values and, for a gradient, by how many steps each was clipped.
+
+    On a CPU, boolean masks and a clamp between two tensors are not vectorized. These calls are.
+    """
+    steps = (x.float() / scale).round_()
+    clipped = (steps.clamp_min(qmin) if for_gradient else steps.clamp_min_(qmin)).clamp_max_(qmax)
+    excess = steps.sub_(clipped) if for_gradient else None
+    return clipped.mul_(scale).to(x.dtype), excess
+
+
+def where_between(grad: Tensor, x: Tensor, low: float, high: float) -> Tensor:
+    """`grad` in float32 where `low < x < high`, and 0 elsewhere, in one pass."""
+    return torch.ops.aten.hardtanh_backward(grad.float(), x, low, high)
 
 
 class _Pact(torch.autograd.Function):
@@ -72,12 +100,10 @@ class _Pact(torch.autograd.Function):
 class _FakeQuantize(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, scale: Tensor, qmin: Tensor, qmax: Tensor) -> Tensor:
-        steps = (x.float() / scale).round_()
-        clipped = steps.clamp(qmin, qmax)
-        if ctx.needs_input_grad[0]:
-            ctx.save_for_backward(clipped == steps)
-        return clipped.mul_(scale).to(x.dtype)
+        result, excess = round_and_clip(x, scale, qmin, qmax, ctx.needs_input_grad[0])
+        ctx.save_for_backward(excess)
+        return result
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return torch.where(ctx.saved_tensors[0], grad, 0), None, None, None
+        return where_between(grad, ctx.saved_tensors[0], -0.5, 0.5).to(grad.dtype), None, None, None

@@ -1,32 +1,28 @@
 """`quantize` and `calibrate`."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast, get_args
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from qonnx_core.algorithms.accuracy import Budget, Metric, keep_accuracy, ruin_warning
+from qonnx_core.algorithms.calibration import Calibration, CalibrationOptions, Ranges
+from qonnx_core.algorithms.pipeline import run_algorithms
+from qonnx_core.algorithms.ranges import choose_ranges
 from qonnx_core.arguments import check_integer
+from qonnx_core.errors import QonnxError, warn
+from qonnx_core.placement.plan import WeightRounding
 from qonnx_core.placement.planner import PlacementOptions
 from qonnx_core.placement.rules import Rule
 from qonnx_core.targets.registry import strictest
-from qonnx_torch._quantize.calibration.batches import Batches, Forward
-from qonnx_torch._quantize.calibration.planning import place_quantizers
-from qonnx_torch._quantize.calibration.ranges import (
-    Ranges,
-    check_method,
-    in_eval_mode,
-    run_calibration,
-    snapshot,
-)
-from qonnx_torch._quantize.calibration.rules import Rules, by_scope, match_rules
+from qonnx_torch._quantize.attempts import Attempts
+from qonnx_torch._quantize.calibration.batches import Batches, Forward, in_eval_mode
+from qonnx_torch._quantize.calibration.rules import Rules, by_scope, ineffective_rules, match_rules
+from qonnx_torch._quantize.calibration.runner import ModelRunner
 from qonnx_torch._quantize.calibration.summary import summarize
-from qonnx_torch._quantize.checkpoint import make_root
 from qonnx_torch._quantize.checkpoints import state
-from qonnx_torch._quantize.interception.methods import MethodFinder
-from qonnx_torch._quantize.wrapper import float_copy, wrap_method
-from qonnx_torch._support.copying import Model
-from qonnx_torch._support.example_inputs import remember_inputs
+from qonnx_torch._support.copying import Model, private_copy
 
 
 def quantize(
@@ -41,11 +37,18 @@ def quantize(
     percentile: float = 99.99,
     smoothing: bool = True,
     bias_correction: bool = True,
+    rounding: WeightRounding = "auto",
+    min_sqnr: float | None = None,
+    metric: Metric | None = None,
+    max_drop: float | None = None,
     learn_ranges: bool | None = None,
     forward: Forward | None = None,
     verbose: bool = True,
 ) -> Model:
     """A calibrated, trainable copy of `model`, of the same class, that rounds as its file will.
+
+    This is post-training quantization (PTQ), and the start for quantization-aware training. It
+    measures the result against float, and warns if that is ruined.
 
     Args:
         model: A float model. It is not changed.
@@ -58,10 +61,17 @@ def quantize(
             Later ones win.
         target: The runtime that the model will be exported for, or a list of them: "onnxruntime"
             (any CPU), "vnni", "arm", "cuda", "openvino", "openvino-vnni" or "tensorrt".
-        ranges: "least_error", "min_max" or "percentile".
+        ranges: "least_error" (MSE calibration), "min_max" or "percentile".
         percentile: The share of values, in percent, that each bound then keeps.
-        smoothing: Move outliers from a Linear's input into its weight, where that errs less.
+        smoothing: Move outlier channels from activations into weights, where that errs less:
+            SmoothQuant for a Linear, and equalization in a convolutional net.
         bias_correction: Give each layer's channels the means that they have in float.
+        rounding: "gptq" rounds each weight so as to make up for the errors before it, and
+            "nearest" does not. "auto" is GPTQ below 8 bits, and at 8 if a trial shows a gain.
+        min_sqnr: The SQNR in dB that each output has to reach. The fewest, cheapest layers get
+            more precision for it. Without a budget, only a ruined 8-bit model is treated so.
+        metric: For a budget of your own: a function from a model to a score. Higher is better.
+        max_drop: How far that score may fall below the float model's.
         learn_ranges: Make the ranges parameters. By default those below 8 bits are.
         forward: How to call the model on any other kind of batch, such as
             `lambda model, batch: model(batch[0])`.
@@ -72,30 +82,43 @@ def quantize(
         activation_bits=check_integer("activation_bits", activation_bits, 2, 16),
         mode="static",
     )
-    check_method(ranges, percentile)
-    limits = strictest(target)
-    qmodel = float_copy(model)
-    scopes = by_scope(match_rules(qmodel, rules))
-    options = PlacementOptions(default, limits, scopes, smoothing, bias_correction)
-    feed = Batches(qmodel, batches, forward, verbose)
-    with in_eval_mode(qmodel):
-        _wrap_other_methods(qmodel, feed)
-        place_quantizers(qmodel, feed, options, learn_ranges)
-        run_calibration(qmodel, feed, ranges, percentile)
-    make_root(qmodel)
+    if rounding not in (choices := get_args(WeightRounding)):
+        raise QonnxError(f"Expected rounding to be one of {choices}, not {rounding!r}.")
+    if not isinstance(model, nn.Module):
+        raise QonnxError(f"Expected a torch.nn.Module, but got a {type(model).__name__}.")
+    budget = Budget(min_sqnr, _in_eval_mode(metric) if callable(metric) else metric, max_drop)
+    matched = match_rules(model, rules)
+    # Processes that see other data still have to end with the same tensors, to share them.
+    is_alone = not (torch.distributed.is_available() and torch.distributed.is_initialized())
+    scopes, calibration = by_scope(matched, {}), CalibrationOptions(ranges, percentile)
+    placement = PlacementOptions(
+        default, strictest(target), scopes, smoothing, bias_correction, rounding, is_alone
+    )
+    feed = Batches(batches, forward, verbose)
+    attempts = Attempts(model, feed, placement, calibration, learn_ranges)
+    first, count = attempts({}), feed.count
+    # Whoever switched a method off gets just that.
+    may_rescue = is_alone and smoothing and bias_correction and ranges == "least_error"
+    reference: nn.Module = model if metric is None else private_copy(model)
+    attempt, warning = keep_accuracy(first, attempts, budget, reference, may_rescue)
+    warnings = [
+        *ineffective_rules(matched, first.placement),
+        *cast(ModelRunner, attempt.calibration.runner).crushed_parts(),
+        *filter(None, [warning]),
+    ]
     if verbose:
-        print(summarize(qmodel, feed.count))
-    return qmodel
+        print(summarize(attempt, count if attempt is first else len(feed.sample), warnings))
+    for text in warnings:
+        warn(text, stacklevel=2)
+    return cast(Model, attempt.model)
 
 
-def _wrap_other_methods(model: nn.Module, batches: Batches) -> None:
-    methods = MethodFinder(model)
-    with model.register_forward_pre_hook(remember_inputs, with_kwargs=True):
-        batches.run_first(methods)
-    for module, name in methods.found.values():
-        if name != "forward":
-            wrap_method(module, name)
-            vars(module)[state.RECIPE]["methods"].append(name)
+def _in_eval_mode(metric: Metric) -> Metric:
+    def wrapped(model: nn.Module) -> float:
+        with in_eval_mode(model), torch.no_grad():
+            return metric(model)
+
+    return wrapped
 
 
 def calibrate(
@@ -109,19 +132,35 @@ def calibrate(
 ) -> None:
     """Calibrate a model from `quantize` again, in place. If that fails, it stays as it was.
 
-    The arguments are those of `quantize`. Given a `DistributedDataParallel`, every process has
+    Weights that were trained from GPTQ's rounding keep it, and only the ranges are set anew. The
+    arguments are those of `quantize`. Given a `DistributedDataParallel`, every process has
     to call this, and all get the results of the first.
     """
-    check_method(ranges, percentile)
-    root = state.root_of(model)
-    feed, before = Batches(root, batches, forward, verbose), snapshot(root)
+    options, root = CalibrationOptions(ranges, percentile), state.root_of(model)
+    runner, before = ModelRunner(root, Batches(batches, forward, verbose)), _snapshot(root)
+    calibration = Calibration(runner, options)
+    entries = (entry for *_, recipe in state.recipes(root) for entry in recipe["layers"].values())
     try:
-        with in_eval_mode(root):
-            run_calibration(root, feed, ranges, percentile)
+        if any(entry.get("is_trained") for entry in entries):
+            choose_ranges(calibration)
+            runner.store()
+            warnings = list(runner.crushed_parts())
+        else:
+            runner.stored.reset()
+            run_algorithms(calibration)
+            warnings = [*runner.crushed_parts(), *filter(None, [ruin_warning(calibration)])]
     except BaseException:
         root.load_state_dict(before, strict=False)
         raise
     if isinstance(model, nn.parallel.DistributedDataParallel):
-        shared = [{name: tensor.cpu() for name, tensor in snapshot(root).items()}]
+        shared = [{name: tensor.cpu() for name, tensor in _snapshot(root).items()}]
         torch.distributed.broadcast_object_list(shared, group=model.process_group, group_src=0)
         root.load_state_dict(shared[0], strict=False)
+    for text in warnings:
+        warn(text, stacklevel=2)
+
+
+def _snapshot(model: nn.Module) -> dict[str, Tensor]:
+    """A copy of the entries of the `state_dict` that calibration changes."""
+    own = model.state_dict().items()
+    return {k: v.clone() for k, v in own if k.rpartition(".")[2].startswith(state.PREFIX)}

@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import torch
@@ -35,16 +36,17 @@ def load_quantized(model: Model, state_dict: Mapping[str, Tensor]) -> Model:
     prefix, qmodel = keys[0].removesuffix(KEY), float_copy(model)
     tensors = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
     stored = _decode(tensors[KEY])
-    device = next((tensor.device for tensor in qmodel.parameters()), None)
     try:
         with torch.inference_mode(False):
             for path, recipe in stored["modules"].items():
-                _rebuild(
-                    qmodel.get_submodule(path), recipe, tensors, f"{path}.".lstrip("."), device
-                )
+                module = qmodel.get_submodule(path)
+                vars(module)[state.RECIPE].update(recipe, has_frozen_pact=False)
+                for name in recipe["methods"]:
+                    wrap_method(module, name)
+                _match_tensors(qmodel, path, tensors)
             make_root(qmodel)
             restore_inputs(qmodel, stored["inputs"])
-            qmodel.load_state_dict(tensors)
+            qmodel.load_state_dict(_with_tied(qmodel, tensors))
     except (AttributeError, RuntimeError) as error:
         raise QonnxError(
             f"The checkpoint is not one of this {type(model).__name__} ({brief(error)}). Build the "
@@ -53,24 +55,38 @@ def load_quantized(model: Model, state_dict: Mapping[str, Tensor]) -> Model:
     return qmodel
 
 
-def _rebuild(
-    module: nn.Module, stored: Any, tensors: Mapping[str, Tensor], prefix: str, device: Any
+def _with_tied(model: nn.Module, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """safetensors files hold a tied weight under only one of its names."""
+    own = dict(model.named_parameters(remove_duplicate=False))
+    stored = {id(parameter): tensors[key] for key, parameter in own.items() if key in tensors}
+    return {key: stored[id(p)] for key, p in own.items() if id(p) in stored} | tensors
+
+
+def _match_tensors(
+    root: nn.Module, path: str, tensors: Mapping[str, Tensor], prefix: str = ""
 ) -> None:
+    """Give a module those tensors that the checkpoint has for its quantizers, and no others."""
+    module, prefix = root.get_submodule(path), prefix + f"{path}.".lstrip(".")
     recipe = vars(module)[state.RECIPE]
-    recipe.update(stored, has_frozen_pact=False)
-    for name in recipe["methods"]:
-        wrap_method(module, name)
-    device = next((tensor.device for tensor in module.parameters()), device)
+    device = next((t.device for t in chain(module.parameters(), root.parameters())), None)
     roles = [(n, role) for kind, own in state.ROLES.items() for n in recipe[kind] for role in own]
+    wanted = set()
     for name, role in roles:
-        tensor = tensors.get(f"{prefix}{state.PREFIX}{name}_{role}")
-        if tensor is not None or role == "range":
-            shape = 2 if tensor is None else tensor.shape
+        key = f"{state.PREFIX}{name}_{role}"
+        if (stored := tensors.get(prefix + key)) is None and role != "range":
+            continue
+        wanted.add(key)
+        own, shape = state.get_tensor(module, name, role), (2,) if stored is None else stored.shape
+        if own is None or (own.shape != shape and role in ("scale", "equalization")):
             state.add_tensor(module, name, role, torch.zeros(shape, device=device))
+    for key, _ in list(module.named_buffers(recurse=False)):
+        if key.startswith(state.PREFIX) and key not in wanted:
+            delattr(module, key)
 
 
 def make_root(model: nn.Module) -> None:
     vars(model)[state.IS_ROOT] = True
+    state.note_placed_quantizers(model)
     model.register_state_dict_post_hook(save_recipe)
     model.register_load_state_dict_pre_hook(load_recipe)
 
@@ -85,18 +101,25 @@ def save_recipe(model: nn.Module, tensors: dict[str, Any], prefix: str, *_: Any)
 
 
 def load_recipe(model: nn.Module, tensors: dict[str, Any], prefix: str, *_: Any) -> None:
-    """Take the bit widths, and what `freeze` decided. The sites stay those of today's code."""
+    """Take the checkpoint's quantizers, and what `freeze` decided."""
     if (encoded := tensors.pop(prefix + KEY, None)) is None:
         return
     stored = _decode(encoded)["modules"]
-    modules = [(m, own, stored.get(p, state.empty_recipe())) for p, m, own in state.recipes(model)]
-    if any(_outline(own) != _outline(other) for _, own, other in modules):
+    modules = {
+        p: (m, own, stored.get(p, state.empty_recipe())) for p, m, own in state.recipes(model)
+    }
+    if not all(_can_take(own, other) for _, own, other in modules.values()):
         raise QonnxError(
             "The checkpoint's quantizers are not this model's, so it was quantized with other "
             "options. Use load_quantized(float_model, state_dict)."
         )
-    for module, own, other in modules:
+    for path, (module, own, other) in modules.items():
+        # With the same quantizers, the sites stay those of today's code, which may be reworded.
+        if _names(own) != _names(other):
+            own["sites"] = {key: other["sites"].get(key, {}) for key in own["sites"]}
         own["activations"], own["layers"] = other["activations"], other["layers"]
+        with torch.inference_mode(False):
+            _match_tensors(model, path, tensors, prefix)
         own["has_frozen_norm"] = other["has_frozen_norm"]
         if own["has_frozen_pact"] != other["has_frozen_pact"]:
             own["has_frozen_pact"] = other["has_frozen_pact"]
@@ -104,10 +127,18 @@ def load_recipe(model: nn.Module, tensors: dict[str, Any], prefix: str, *_: Any)
         for name, activation in own["activations"].items():
             if activation["is_learned"]:
                 state.get_range(module, name).requires_grad_(not activation["is_frozen"])
+    state.note_placed_quantizers(model)
 
 
-def _outline(recipe: state.Recipe) -> tuple[dict[str, bool], set[str]]:
-    return {name: a["is_learned"] for name, a in recipe["activations"].items()}, {*recipe["layers"]}
+def _can_take(own: state.Recipe, other: state.Recipe) -> bool:
+    """Data and releases differ in where they put quantizers. An optimizer's parameters must not."""
+    learned = [{n for n, a in r["activations"].items() if a["is_learned"]} for r in (own, other)]
+    has_sites = all(key in own["sites"] for key, steps in other["sites"].items() if steps)
+    return learned[0] == learned[1] and (has_sites or _names(own) == _names(other))
+
+
+def _names(recipe: state.Recipe) -> tuple[set[str], set[str]]:
+    return {*recipe["activations"]}, {*recipe["layers"]}
 
 
 def _decode(encoded: Tensor) -> dict[str, Any]:

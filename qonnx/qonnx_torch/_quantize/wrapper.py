@@ -9,10 +9,8 @@ from torch import nn
 
 from qonnx_core.errors import QonnxError
 from qonnx_torch._quantize.checkpoints import state
-from qonnx_torch._quantize.interception.handler import Quantizers
-from qonnx_torch._quantize.interception.sites import (
-    run_in_scope,
-)
+from qonnx_torch._quantize.interception.lost_quantizers import WatchedQuantizers
+from qonnx_torch._quantize.interception.sites import run_in_scope
 from qonnx_torch._support.copying import Model, private_copy
 
 
@@ -39,7 +37,7 @@ class QuantizedMethod:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = functools.partial(self.__wrapped__, *args, **kwargs)
-        return _run_eagerly(self.module, Quantizers(), call)
+        return _run_eagerly(self.module, self.name, WatchedQuantizers, call)
 
 
 # Compiled code has other frames, so its sites would not be found.

@@ -15,6 +15,7 @@ def input_range(x, **options):
     return model.qonnx_linear_input_range
 
 
+@pytest.mark.filterwarnings("ignore:Quantization has ruined")
 def test_each_kind_of_range():
     x = torch.randn(50_000, 4) ** 3
     torch.testing.assert_close(input_range(x, ranges="min_max"), torch.stack(x.aminmax()))
@@ -44,6 +45,7 @@ def test_bias_correction_removes_the_mean_error():
     assert corrected < plain / 20
 
 
+@pytest.mark.filterwarnings("ignore:Quantization has ruined")
 def test_smoothing_saves_a_layer_with_outlier_channels():
     model, x = nn.Linear(64, 64), torch.randn(2000, 64)
     x[:, 3] *= 200

@@ -29,7 +29,8 @@ def test_it_is_close_to_float_and_coarser_with_fewer_bits():
         {},
         *({"rules": {"*": Rule(**{name: 3})}} for name in ("weight_bits", "activation_bits")),
     ]
-    fine, *coarse = (relative_error(calibrated(model, x, **o)(x), model(x)) for o in options)
+    models = (calibrated(model, x, rounding="nearest", **each) for each in options)
+    fine, *coarse = (relative_error(each(x), model(x)) for each in models)
     assert 0 < fine < 0.01
     assert min(coarse) > 5 * fine
 

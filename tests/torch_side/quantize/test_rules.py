@@ -23,7 +23,7 @@ from qonnx_torch import Rule, sensitivity
 
 def levels(model, x):
     """For each weight in the file, the most distinct values in one channel."""
-    weights = integer_weights(export(model, x).model)
+    weights = integer_weights(export(model, x, pack_weights=False).model)
     return [max(len(np.unique(row)) for row in weight) for weight in weights]
 
 
@@ -75,8 +75,10 @@ def test_modes(mode, weights, layers):
     assert_mostly_same_codes(proto, qmodel, x, share=0.1)
 
 
+@pytest.mark.filterwarnings("ignore:Quantization has ruined")
 def test_precise_layers_cope_with_outlier_channels(tmp_path):
-    model, x = nn.Sequential(nn.Conv2d(3, 16, 3), nn.ReLU(), nn.Conv2d(16, 8, 3)), images(16)
+    model, x = nn.Sequential(nn.Conv2d(3, 16, 3), nn.SiLU(), nn.Conv2d(16, 8, 3)), images(16)
+    # No factor can pass a SiLU, so equalization is of no help.
     model[0].weight.data[2] *= 100
     model[2].weight.data[:, 2] /= 100
     static, precise = (calibrated(model, x, rules={"*": mode}) for mode in ("static", "precise"))
@@ -133,7 +135,9 @@ def test_a_bad_rule(options):
 @pytest.mark.parametrize("culprit", ["block.conv1", "block.conv2"])
 def test_sensitivity_ranks_the_coarse_layer_first(culprit, rule):
     x = images(16)
-    qmodel = calibrated(SmallResNet(), x, rules={culprit: rule}, bias_correction=False)
+    qmodel = calibrated(
+        SmallResNet(), x, rules={culprit: rule}, bias_correction=False, smoothing=False
+    )
     table = sensitivity(qmodel, x.split(8))
     assert [len(table.layers), table.layers[0].name] == [4, culprit]
     assert table.layers[0].decibels < table.layers[1].decibels - 6

@@ -1,5 +1,6 @@
 import importlib.util
 import pickle
+import re
 import sys
 import warnings
 
@@ -9,8 +10,17 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from helpers import Lambda, Residual, assert_mostly_same_codes, calibrated, export, images
+from helpers import (
+    Lambda,
+    Residual,
+    SmallResNet,
+    assert_mostly_same_codes,
+    calibrated,
+    export,
+    images,
+)
 from qonnx_runtime import QonnxError
+from qonnx_torch import load_quantized
 
 
 class TwoHeads(nn.Module):
@@ -153,5 +163,51 @@ def test_a_saved_model_outlives_new_comments_and_notices_new_code(define):
     define("# why\n        return torch.relu(  # so\n            super().forward(x),\n        )")
     assert torch.equal(pickle.loads(saved)(x), expected)
     define("y = super().forward(x)\n        return torch.relu(y)")
-    with pytest.warns(UserWarning, match="calibration never saw"):
+    with pytest.warns(UserWarning, match="calibration (never saw|placed no longer run)"):
         pickle.loads(saved)(x)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_a_checkpoint_on_renamed_code_is_never_silent(define, training):
+    old = define("y = super().forward(x)\n        return torch.relu(y)")(3, 4, 1)
+    tensors = calibrated(old, images()).state_dict()
+    new = define("z = super().forward(x)\n        return torch.relu(z)")(3, 4, 1)
+    with pytest.warns(UserWarning, match="calibration.*quantize"):
+        load_quantized(new, tensors).train(training)(images())
+
+
+def new_convolution(model):
+    model.block.conv1 = nn.Conv2d(8, 8, 3, padding=1)
+
+
+def no_norm(model):
+    model.block.bn2 = nn.Identity()
+
+
+def norm_skipped(model):
+    model.block.bn2.forward = nn.Identity().forward
+
+
+@pytest.mark.parametrize(
+    ("fuse", "lost"),
+    [(new_convolution, "block.conv1"), (no_norm, "block.bn2"), (norm_skipped, "block.bn2")],
+)
+def test_fusing_after_quantize_is_never_silent(fuse, lost):
+    model, x = calibrated(SmallResNet(), images()), images()
+    fuse(model)
+    with pytest.warns(UserWarning, match=f"no longer run.*{lost}"):
+        model.train()(x)
+    with warnings.catch_warnings(action="ignore"):
+        assert re.search(f"warning .*no longer run.*{lost}", export(model, x).summary)
+
+
+def test_a_block_that_training_skips_is_not_lost():
+    def forward(self, x):
+        x = self.a(x).relu()
+        return self.c(x if self.training else self.block(x))
+
+    model = Lambda(forward, a=nn.Conv2d(3, 3, 1), block=Residual(3), c=nn.Conv2d(3, 3, 1))
+    qmodel = calibrated(model, images())
+    with warnings.catch_warnings(action="error"):
+        qmodel.train()(images())
+        qmodel.c(images())

@@ -28,7 +28,8 @@ from qonnx_torch import (
     load_quantized,
     parameter_groups,
 )
-from qonnx_torch._quantize.training.quantizers import quantize_activation, quantize_weight
+from qonnx_torch._quantize.training.activations import quantize_activation
+from qonnx_torch._quantize.training.weights import quantize_weight
 
 
 def low_bit(x=None):
@@ -81,7 +82,9 @@ def test_batch_norm_in_training_matches_what_export_folds():
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8, momentum=1.0))
     model[1].weight.data = torch.linspace(-2, 2, 8)
     x = images(64)
-    qmodel = calibrated(model, x, rules={"*": Rule(weight_bits=2)}, learn_ranges=False)
+    qmodel = calibrated(
+        model, x, rules={"*": Rule(weight_bits=2)}, learn_ranges=False, rounding="nearest"
+    )
     qmodel.train()(x)
     calibrate(qmodel, [x], verbose=False)
     trained = qmodel(x)

@@ -18,6 +18,7 @@ from qonnx_torch._export.frontends.base import Context
 from qonnx_torch._export.frontends.registry import Frontends
 from qonnx_torch._support.copying import moved_to_cpu, private_copy
 from qonnx_torch._support.module_scope import ModuleScope, current_line, raising_line
+from qonnx_torch._support.notices import collected_notices
 from qonnx_torch._support.torch_internals import unwrapped
 
 Exportable = nn.Module | ExportedProgram
@@ -72,7 +73,10 @@ class Reference:
         self._require_same_answer_twice()
 
     def call(self, tensors: Sequence[Tensor], check: bool = False) -> dict[str, Tensor]:
-        return self.frontends.call(partial(self.inputs.call, self.model, tensors), check)
+        with collected_notices() as notices:
+            outputs = self.frontends.call(partial(self.inputs.call, self.model, tensors), check)
+        self.warnings += [text for text in notices if text not in self.warnings]
+        return outputs
 
     def run(self, tensors: Sequence[Tensor], check: bool = False) -> dict[str, Tensor]:
         try:

@@ -5,18 +5,19 @@ from typing import Any
 
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
+from torch.utils.weak import WeakIdKeyDictionary
 
 from qonnx_core.placement.graph import LAYERS, WITH_WEIGHT, Kind, Node, Weight
-from qonnx_torch._quantize.interception.layer_call import LayerCall
+from qonnx_torch._quantize.interception.layer_call import RECURRENT, LayerCall, recurrent_weights
 from qonnx_torch._quantize.interception.operators import ONNX_OPERATORS, classify, has_site
-from qonnx_torch._quantize.interception.sites import Site, current_site, running_modules
+from qonnx_torch._quantize.interception.sites import Handler, Site, current_site, running_modules
 
 # These return the very tensor that they were given when there is nothing to convert.
 _CONVERSIONS = ("to", "type_as", "float", "cpu", "cuda")
 
 
-class Dataflow:
-    """A handler for `sites.handled_by` that changes no value."""
+class Dataflow(Handler):
+    """It changes no value."""
 
     def __init__(self, model: nn.Module) -> None:
         self.nodes: list[Node] = []
@@ -26,8 +27,8 @@ class Dataflow:
         # The modules that overwrite a weight before they use it.
         self.weight_writers: list[nn.Module] = []
         self._paths = {id(module): path for path, module in model.named_modules()}
-        # These hold each tensor, so that its id is not used again.
-        self._data: dict[int, tuple[Tensor, Node]] = {}
+        self._makers = WeakIdKeyDictionary()
+        # This holds each tensor, so that neither its id nor its address is used again.
         self._constants = {id(t): t for t in tree_leaves([vars(m) for m in model.modules()])}
         self._rounded_constants: set[int] = set()
         self._writers: dict[int, nn.Module] = {}
@@ -42,7 +43,12 @@ class Dataflow:
             self.sites.append(site := current_site(operator))
             node.key, node.scope = site.identity, self._paths.get(id(site.module), "")
         operands = [*args, *kwargs.values()]
-        if inputs and kind in WITH_WEIGHT:
+        if site is not None and id(site.module) not in self._paths:
+            node.kind = Kind.OTHER  # `forward` calls another quantized model too.
+        elif operator in RECURRENT:
+            self._describe_recurrence(node, recurrent_weights(args)[1])
+        # The positions of a sequence are constants here, but a file looks them up.
+        elif kind in WITH_WEIGHT and (inputs or node.operator == "Embedding"):
             self._describe_weight(node, LayerCall(operator, func, args, kwargs))
         elif inputs and kind not in (Kind.INTEGER, Kind.OTHER):
             if len(inputs) > 1 or self._is_constant(operands[0]):
@@ -52,44 +58,73 @@ class Dataflow:
         if operator in ("set", "copy") and isinstance(operands[0], Tensor):
             self._writers[operands[0].data_ptr()] = running_modules()[-1]
         outputs = _tensors(operands[0] if operator == "setitem" else result)
-        if not inputs:
+        if not outputs or (operator in _CONVERSIONS and result is operands[0]):
+            return result
+        if inputs:
+            for output in outputs:
+                self._makers[output] = node
+        else:
             self._constants.update({id(t): t for t in outputs})
             if kind is Kind.QUANTIZER:
                 self._rounded_constants.add(id(result))
-        elif outputs and not (operator in _CONVERSIONS and result is operands[0]):
-            if not all(output.is_floating_point() for output in outputs):
-                node.kind = Kind.OTHER
-            for maker in inputs:
-                maker.users.append(node)
-            self._data.update({id(t): (t, node) for t in outputs})
-            self.nodes.append(node)
-            if site is not None:
-                self.places[node] = site, outputs[0].device
+        if inputs or node.weight:
+            self._add(node, site, outputs)
         return result
 
+    def finished(self, module: nn.Module, method: str, result: Any) -> None:
+        """Whatever is still alive was returned, or kept in an attribute or by a hook."""
+        for node in list(self._makers.values()):
+            node.is_output = True
+
+    def _add(self, node: Node, site: Site | None, outputs: list[Tensor]) -> None:
+        node.shape = () if outputs[0].is_nested else tuple(outputs[0].shape)
+        if not node.weight and not all(output.is_floating_point() for output in outputs):
+            node.kind = Kind.OTHER
+        for maker in node.inputs:
+            maker.users.append(node)
+        self.nodes.append(node)
+        if site is not None:
+            self.places[node] = site, outputs[0].device
+
     def _is_constant(self, tensor: Tensor) -> bool:
-        return id(tensor) in self._constants and id(tensor) not in self._data
+        return id(tensor) in self._constants and tensor not in self._makers
 
     def _maker(self, tensor: Tensor) -> Node:
-        return self._data.setdefault(id(tensor), (tensor, Node("", Kind.OTHER)))[1]
+        return self._makers.setdefault(tensor, Node("", Kind.OTHER))
 
     def _describe_weight(self, node: Node, call: LayerCall) -> None:
-        weight = call.weight
+        weight, is_layer = call.weight, node.kind in LAYERS
         is_plain = len(node.inputs) == 1 and not self._is_constant(call.x)
+        if node.operator == "Embedding":
+            is_plain = self._is_constant(weight)
         is_batched = node.kind is Kind.LINEAR and weight.ndim > 2
-        if not is_plain or weight.ndim < 2 or not weight.numel() or is_batched:
+        if (
+            not (is_plain and weight.is_floating_point() and weight.ndim > 1 and weight.numel())
+            or is_batched
+        ):
             node.kind = Kind.OTHER  # such as a convolution with a computed weight
             return
-        channels = call.x.shape[1 - weight.ndim] if node.kind in LAYERS else 0
+        rows = weight.movedim(call.axis, 0)
+        channels = call.x.shape[1 - weight.ndim] if is_layer else 0
         node.weight = Weight(
-            output_channels=weight.shape[call.axis],
+            identity=(rows.data_ptr(), rows.shape, rows.stride()),
+            size=weight.numel(),
+            output_channels=len(rows),
             input_channels=channels,
-            groups=max(channels // weight.shape[1 - call.axis], 1),
+            groups=max(channels // rows.shape[1], 1),
+            is_matrix=weight.ndim == 2,
             is_rounded=id(weight) in self._rounded_constants,
             takes_bias=call.takes_bias,
         )
         if (writer := self._writers.get(weight.data_ptr())) is not None:
             self.weight_writers.append(writer)
+
+    def _describe_recurrence(self, node: Node, tensors: list[Tensor]) -> None:
+        if all(self._is_constant(t) and id(t) not in self._rounded_constants for t in tensors):
+            size = sum(tensor.numel() for tensor in tensors)
+            node.weight = Weight(tensors[0].data_ptr(), size, len(tensors[0]))
+        else:
+            node.kind = Kind.OTHER
 
 
 def _tensors(tree: Any) -> list[Tensor]:

@@ -12,6 +12,7 @@ from qonnx_core.placement.planner import Placement, PlacementOptions
 from qonnx_torch._layers.pact import PACT
 from qonnx_torch._quantize.calibration.batches import Batches
 from qonnx_torch._quantize.calibration.dataflow import Dataflow
+from qonnx_torch._quantize.calibration.stored_plan import activation_numbers, layer_numbers
 from qonnx_torch._quantize.checkpoints import state
 from qonnx_torch._support.copying import describe_module
 
@@ -23,14 +24,15 @@ def place_quantizers(
         if isinstance(module, PACT):
             description = describe_module(path, module)
             options.target.require_activation(description, module.bits, module.signed)
-    batches.run_first(dataflow := Dataflow(model))
+    batches.run(model, batches.sample[0], dataflow := Dataflow(model))
     placement = Placement(dataflow.nodes, options)
     if not placement.layers:
         raise QonnxError(
             f"{type(model).__name__} called no Conv or Linear layer on the first batch that the "
             "rules allow, so there is nothing to quantize. Check them, the batches and `forward`."
         )
-    for site in dataflow.sites:
+    own = {id(module) for module in model.modules()}
+    for site in (site for site in dataflow.sites if id(site.module) in own):
         _recipe(site.module)["sites"][site.key] = {}
     for module in dataflow.weight_writers:
         _recipe(module)["writes_weights"] = True
@@ -47,13 +49,19 @@ class _RecipeWriter:
     def __init__(self, placement: Placement, learn_ranges: bool | None) -> None:
         self._placement, self._learn_ranges = placement, learn_ranges
         self._addresses: dict[PlannedActivation | PlannedLayer, list[str]] = {}
+        self._groups = {
+            member: index
+            for index, group in enumerate(placement.plan.channel_groups)
+            for member in (*group.activations, *group.readers)
+        }
 
     def write(self, dataflow: Dataflow) -> None:
         """Entries are named by function, and numbered in the order of the calls."""
         placement, counts, layers = self._placement, Counter[tuple[int, str]](), []
         for node, (site, device) in dataflow.places.items():
-            steps = _recipe(site.module)["sites"][site.key]
-            if steps or not (node.key in placement.layers or node.key in placement.outputs):
+            if node.key not in placement.layers and node.key not in placement.outputs:
+                continue
+            if steps := _recipe(site.module)["sites"][site.key]:
                 continue
             number = counts[id(site.module), site.operator]
             counts[id(site.module), site.operator] += 1
@@ -74,7 +82,7 @@ class _RecipeWriter:
         self, module: nn.Module, path: str, name: str, activation: PlannedActivation, device: Any
     ) -> None:
         learns = activation.bits < 8 if self._learn_ranges is None else self._learn_ranges
-        _recipe(module)["activations"][name] = state.ActivationEntry(
+        _recipe(module)["activations"][name] = entry = state.ActivationEntry(
             bits=activation.bits,
             is_learned=learns and not activation.is_pinned,
             is_frozen=False,
@@ -83,20 +91,27 @@ class _RecipeWriter:
             is_symmetric=activation.is_symmetric,
         )
         self._addresses[activation] = [path, name]
-        _add_tensors(module, name, device, range=activation.bounds, top=activation.reduced_code)
+        if activation in self._groups:
+            entry["channel_group"] = self._groups[activation]
+        _add_tensors(module, name, device, activation_numbers(activation))
 
     def _add_layer(self, module: nn.Module, name: str, layer: PlannedLayer, device: Any) -> None:
-        _recipe(module)["layers"][name] = state.LayerEntry(
+        _recipe(module)["layers"][name] = entry = state.LayerEntry(
             weight_bits=layer.weight_bits,
             dynamic_top=layer.dynamic_code,
             sources=[s if isinstance(s, int) else self._addresses[s] for s in layer.sources],
             results=[self._addresses[result] for result in layer.results],
+            group_size=layer.group_size,
+            rounding=layer.rounding,
         )
-        numbers = {"smoothing": layer.smoothing, "bias": layer.bias}
-        _add_tensors(module, name, device, headroom=layer.saturating_code, **numbers)
+        if layer in self._groups:
+            entry["channel_group"] = self._groups[layer]
+        if layer.tied_to is not None:
+            entry["tied_to"] = self._addresses[layer.tied_to]
+        _add_tensors(module, name, device, layer_numbers(layer))
 
 
-def _add_tensors(module: nn.Module, name: str, device: Any, **roles: Any) -> None:
+def _add_tensors(module: nn.Module, name: str, device: Any, roles: dict[str, Any]) -> None:
     for role, numbers in roles.items():
         if numbers is not None:
             tensor = torch.tensor(numbers, dtype=torch.float32, device=device)

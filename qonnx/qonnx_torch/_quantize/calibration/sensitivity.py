@@ -3,25 +3,23 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from qonnx_core.errors import QonnxError
 from qonnx_core.text import as_table
 from qonnx_torch._quantize.calibration.batches import Batches, Forward
-from qonnx_torch._quantize.calibration.float_pass import Address, FloatPass, addresses
-from qonnx_torch._quantize.calibration.ranges import in_eval_mode
+from qonnx_torch._quantize.calibration.passes import IsolatedPass, PartialPass
+from qonnx_torch._quantize.calibration.runner import ModelRunner
 from qonnx_torch._quantize.checkpoints import state
-from qonnx_torch._quantize.interception.handler import Quantizers
-from qonnx_torch._quantize.interception.layer_call import LayerCall
 
 
 @dataclass(frozen=True)
 class LayerSensitivity:
     # The module's name, as `rules` takes it.
     name: str
-    # Signal to noise at the outputs, in dB, with this module's layers alone quantized.
+    # The SQNR at the outputs, in dB, with this module's layers alone quantized.
     decibels: float
 
 
@@ -31,7 +29,7 @@ class Sensitivity:
 
     def __str__(self) -> str:
         rows = [(layer.name, f"{layer.decibels:.1f}") for layer in self.layers]
-        return as_table(("layer", "signal to noise, dB"), rows)
+        return as_table(("layer", "SQNR, dB"), rows)
 
 
 def sensitivity(
@@ -47,54 +45,26 @@ def sensitivity(
     Returns:
         `.layers`, the worst first, each with `name` and `decibels`. It prints as a table.
     """
-    model = state.root_of(model)
-    feed, plain = Batches(model, batches, forward, verbose=False), FloatPass(model)
-    inputs = {side for *_, recipe in state.recipes(model) for side in _sides(recipe, "sources")}
-    alone = {
-        p: _Alone(model, p, recipe, inputs)
-        for p, _, recipe in state.recipes(model)
-        if recipe["layers"]
-    }
+    runner = ModelRunner(state.root_of(model), Batches(batches, forward, verbose=False))
+    alone = runner.plan.quantizers_by_scope()
     signal, noise = 0.0, dict.fromkeys(alone, 0.0)
-    with in_eval_mode(model):
-        for run in feed.each():
-            expected = run(plain)
-            signal += sum(float(y.square().sum()) for y in expected)
-            for path, handler in alone.items():
-                pairs = zip(run(handler), expected, strict=True)
-                noise[path] += sum(float((a - b).square().sum()) for a, b in pairs)
+    for batch in runner.batches.all("Measuring"):
+        expected = [y.float() for y in runner.run(batch, PartialPass(runner.stored)).values()]
+        signal += sum(float(y.square().sum()) for y in expected)
+        for path, active in alone.items():
+            actual = runner.run(batch, IsolatedPass(runner.stored, active)).values()
+            error = sum(
+                float((a - b).square().sum()) for a, b in zip(actual, expected, strict=True)
+            )
+            noise[path] += math.inf if math.isnan(error) else error
     if not 0 < signal < math.inf:
         raise QonnxError(
             "Expected finite float outputs to compare, not all zero. If you pass `forward`, "
             "let it return them."
         )
-    rows = [
-        LayerSensitivity(path, 10 * math.log10(signal / noise[path]) if noise[path] else math.inf)
-        for path in alone
-    ]
+    rows = [LayerSensitivity(path, _decibels(signal, noise[path])) for path in alone]
     return Sensitivity(tuple(sorted(rows, key=lambda row: row.decibels)))
 
 
-def _sides(recipe: state.Recipe, key: Literal["sources", "results"]) -> set[Address]:
-    return {side for layer in recipe["layers"].values() for side in addresses(layer[key])}
-
-
-class _Alone(FloatPass):
-    def __init__(
-        self, model: nn.Module, path: str, recipe: state.Recipe, inputs: set[Address]
-    ) -> None:
-        super().__init__(model)
-        self._module = self.modules[path]
-        # One that is another layer's input is that layer's to answer for.
-        self._active = _sides(recipe, "sources") | (_sides(recipe, "results") - inputs)
-
-    def activation(self, module: nn.Module, name: str, x: Tensor) -> Tensor:
-        is_active = self.address(module, name) in self._active
-        return Quantizers.activation(self, module, name, x) if is_active else x
-
-    def layer(
-        self, module: nn.Module, steps: state.Steps, layer: state.LayerEntry, call: LayerCall
-    ) -> Tensor:
-        if module is not self._module:
-            return call.run(call.x, call.weight)
-        return Quantizers.layer(self, module, steps, layer, call)
+def _decibels(signal: float, noise: float) -> float:
+    return 10 * (math.log10(signal) - math.log10(noise)) if noise else math.inf

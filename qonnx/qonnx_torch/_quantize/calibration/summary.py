@@ -1,62 +1,44 @@
 """Tell the user what `quantize` did."""
 
-import math
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 from torch import nn
 
-from qonnx_core.text import listed
+from qonnx_core.algorithms.report import report_lines
+from qonnx_core.algorithms.search import Attempt
+from qonnx_core.text import listed, printable
+from qonnx_torch._quantize.calibration.rules import as_rules
 from qonnx_torch._quantize.checkpoints import state
 
-_WITH_MATRICES = (nn.modules.conv._ConvNd, nn.Linear, nn.Embedding, nn.RNNBase, nn.Bilinear)
+_WITH_MATRICES = (
+    *(nn.modules.conv._ConvNd, nn.Linear, nn.Bilinear),
+    *(nn.Embedding, nn.EmbeddingBag, nn.RNNBase, nn.RNNCellBase),
+)
 
 
-def summarize(model: nn.Module, batches: int) -> str:
-    recipes = list(state.recipes(model))
-    layers = [(m, name, layer) for _, m, r in recipes for name, layer in r["layers"].items()]
-    activations = [(m, name, a) for _, m, r in recipes for name, a in r["activations"].items()]
-    tops = [int(state.get_top(module, name)) for module, name, _ in activations]
-    headrooms = [state.get_tensor(module, name, "headroom") for module, name, _ in layers]
-    levels = [
-        2 ** layer["weight_bits"] if headroom is None else min(2**15 // int(headroom), 256)
-        for (*_, layer), headroom in zip(layers, headrooms, strict=True)
-        if layer["weight_bits"]
-    ]
-    factors = (state.get_tensor(module, name, "smoothing") for module, name, _ in layers)
+def summarize(attempt: Attempt[nn.Module], batches: int, warnings: list[str]) -> str:
+    model, calibration = attempt.model, attempt.calibration
+    entries = (entry for *_, r in state.recipes(model) for entry in r["activations"].values())
+    learned = {"learned ranges": sum(entry["is_learned"] for entry in entries)}
     lines = [
-        f"Quantized {len(layers)} layers of {type(model).__name__}, "
+        f"Quantized {len(calibration.plan.layers)} layers of {type(model).__name__}, "
         f"calibrated on {batches} batch{'' if batches == 1 else 'es'}.",
-        f"  weights      {_bits(levels)}",
-        f"  activations  {_bits(top + 1 for top in tops)}",
+        *report_lines(calibration, as_rules(attempt.raised), learned),
     ]
-    counts = {
-        "learned ranges": sum(a["is_learned"] for *_, a in activations),
-        "dynamic layers": sum(layer["dynamic_top"] > 0 for *_, layer in layers),
-        "smoothed layers": sum(f is not None and bool((f != 1).any()) for f in factors),
-    }
-    if any(counts.values()):
-        lines.append(
-            f"  with         {', '.join(f'{n} {text}' for text, n in counts.items() if n)}"
-        )
-    if any(headroom is not None for headroom in headrooms):
-        lines.append("  Fractions of a bit are given up so that no CPU's integer kernels saturate.")
+    if left := list(_in_float(model)):
+        lines.append(f"  In float, or not run in eval mode: {listed(left, 4)}.")
+    lines += (f"  warning      {text}" for text in warnings)
+    return printable("\n".join(lines), keep_lines=True)
+
+
+def _in_float(model: nn.Module) -> Iterator[str]:
+    recipes = list(state.recipes(model))
     # Attention runs the weights of its children itself.
     inner = {
-        id(m.out_proj)
-        for _, m, r in recipes
-        if isinstance(m, nn.MultiheadAttention) and r["layers"]
+        id(module.out_proj)
+        for _, module, recipe in recipes
+        if isinstance(module, nn.MultiheadAttention) and recipe["layers"]
     }
-    if left := [
-        path or type(module).__name__
-        for path, module, recipe in recipes
-        if isinstance(module, _WITH_MATRICES) and not recipe["layers"] and id(module) not in inner
-    ]:
-        lines.append(f"  In float, or not run in eval mode: {listed(left, 4)}.")
-    return "\n".join(lines)
-
-
-def _bits(levels: Iterable[int]) -> str:
-    counts = Counter(round(math.log2(count), 1) for count in levels)
-    parts = [f"{count} at {bits:g} bits" for bits, count in sorted(counts.items(), reverse=True)]
-    return ", ".join(parts) or "none added"
+    for path, module, recipe in recipes:
+        if isinstance(module, _WITH_MATRICES) and not recipe["layers"] and id(module) not in inner:
+            yield path or type(module).__name__

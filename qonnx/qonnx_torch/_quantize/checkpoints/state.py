@@ -5,24 +5,32 @@ change the length of a `Sequential`. Whatever depends on data is a tensor, so th
 share it, and a float, so that it outlives an average.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NotRequired, TypedDict
 
 from torch import Tensor, nn
 
 from qonnx_core.errors import QonnxError
+from qonnx_core.placement.plan import WeightRounding
 from qonnx_torch._support.torch_internals import unwrapped
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECIPE = "_qonnx_recipe"
 # Set on the module that `quantize` returned.
 IS_ROOT = "_qonnx_is_root"
+# On that module too: the address of each quantizer, from before any module could be replaced.
+_PLACED = "_qonnx_placed"
 # Set on every module while quantization is switched off.
 IS_OFF = "_qonnx_is_off"
 PREFIX = "qonnx_"
-# The tensors that an activation or a layer may have. "top" is the largest code of an activation
-# that may give some up, and "headroom" that of the input of a layer that could saturate.
-ROLES = {"activations": ("range", "top"), "layers": ("headroom", "smoothing", "bias")}
+# The tensors that an activation or a layer may have. docs/formats.md says what each holds.
+ROLES = {
+    "activations": ("range", "top", "equalization"),
+    "layers": ("headroom", "smoothing", "bias", "scale", "offset"),
+}
+
+# A module's path, and the name of an entry of its recipe.
+Address = tuple[str, str]
 
 
 class Steps(TypedDict, total=False):
@@ -42,6 +50,8 @@ class ActivationEntry(TypedDict):
     positive_only: bool
     # Version 1 lacks it.
     is_symmetric: NotRequired[bool]
+    # Entries with the same number are equalized together.
+    channel_group: NotRequired[int]
 
 
 class LayerEntry(TypedDict):
@@ -53,6 +63,14 @@ class LayerEntry(TypedDict):
     # several. A number is the largest code of the user's PACT.
     sources: list[list[str] | int]
     results: list[list[str]]
+    # Versions 1 and 2 lack the rest.
+    group_size: NotRequired[int]
+    rounding: NotRequired[WeightRounding]
+    channel_group: NotRequired[int]
+    # For an embedding, the head whose weight it shares.
+    tied_to: NotRequired[list[str]]
+    # Whether training has gone on from the rounding that GPTQ chose.
+    is_trained: NotRequired[bool]
 
 
 class Recipe(TypedDict):
@@ -88,8 +106,34 @@ def recipes(model: nn.Module) -> Iterator[tuple[str, nn.Module, Recipe]]:
             yield path, module, recipe
 
 
+def addresses(sides: Iterable[list[str] | int]) -> list[Address]:
+    """Those among a layer's sources or results that are our activations, and not a PACT."""
+    return [(side[0], side[1]) for side in sides if isinstance(side, list)]
+
+
+def quantizer_addresses(model: nn.Module) -> list[Address]:
+    return [
+        (path, name)
+        for path, _, recipe in recipes(model)
+        for name in dict.fromkeys((*recipe["activations"], *recipe["layers"]))
+    ]
+
+
+def note_placed_quantizers(root: nn.Module) -> None:
+    vars(root)[_PLACED] = quantizer_addresses(root)
+
+
+def placed_quantizers(root: nn.Module) -> list[Address]:
+    """A model that was pickled before version 3 knows only those that it has now."""
+    return vars(root).get(_PLACED) or quantizer_addresses(root)
+
+
+def is_root(module: nn.Module) -> bool:
+    return IS_ROOT in vars(module)
+
+
 def root_of(model: nn.Module) -> nn.Module:
-    if not isinstance(model, nn.Module) or not vars(root := unwrapped(model)).get(IS_ROOT):
+    if not isinstance(model, nn.Module) or not is_root(root := unwrapped(model)):
         raise QonnxError(
             f"Expected a model from quantize or load_quantized, but got a {type(model).__name__} "
             "that is none."
@@ -101,11 +145,21 @@ def get_tensor(module: nn.Module, name: str, role: str) -> Tensor | None:
     return getattr(module, f"{PREFIX}{name}_{role}", None)
 
 
+def get_factors(module: nn.Module, name: str, role: str = "smoothing") -> Tensor | None:
+    """None also if all are 1. On other devices it is cheaper to multiply than to look."""
+    factors = get_tensor(module, name, role)
+    return None if factors is None or (factors.is_cpu and (factors == 1).all()) else factors
+
+
+def layer_entry(module: nn.Module, name: str) -> LayerEntry:
+    return vars(module)[RECIPE]["layers"][name]
+
+
 def get_range(module: nn.Module, name: str) -> Tensor:
     return getattr(module, f"{PREFIX}{name}_range")
 
 
-def get_top(module: nn.Module, name: str) -> Tensor | int:
+def get_max_code(module: nn.Module, name: str) -> Tensor | int:
     if (top := get_tensor(module, name, "top")) is not None:
         return top.float().round()
     return 2 ** vars(module)[RECIPE]["activations"][name]["bits"] - 1
@@ -122,6 +176,11 @@ def add_tensor(module: nn.Module, name: str, role: str, tensor: Tensor) -> None:
         module.register_parameter(key, nn.Parameter(tensor, not activation["is_frozen"]))
     else:
         module.register_buffer(key, tensor)
+
+
+def remove_tensor(module: nn.Module, name: str, role: str) -> None:
+    if get_tensor(module, name, role) is not None:
+        delattr(module, f"{PREFIX}{name}_{role}")
 
 
 def check_version(version: int) -> None:

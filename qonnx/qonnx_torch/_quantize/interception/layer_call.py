@@ -6,6 +6,10 @@ from typing import Any
 
 from torch import Tensor
 
+from qonnx_core.algorithms.layer_input import Window
+
+RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+
 
 @dataclass(frozen=True)
 class _Layout:
@@ -22,6 +26,7 @@ _LAYOUTS = {
     "conv_transpose": _Layout(("input", "weight", "bias"), 0, 1, 2, 1),
     "linear": _Layout(("input", "weight", "bias"), 0, 1, 2, 0),
     "embedding": _Layout(("input", "weight"), 0, 1, None, 0),
+    "embedding_bag": _Layout(("input", "weight"), 0, 1, None, 0),
     "addmm": _Layout(("input", "mat1", "mat2"), 1, 2, 0, 1),
     "matmul": _Layout(("input", "other"), 0, 1, None, 1),
     "mm": _Layout(("input", "mat2"), 0, 1, None, 1),
@@ -38,7 +43,10 @@ class LayerCall:
         self.x: Tensor = self._args[layout.x]
         self.weight: Tensor = self._args[layout.weight]
         self.bias: Tensor | None = None if layout.bias is None else self._args[layout.bias]
-        self.axis, self.takes_bias = layout.axis, layout.bias is not None
+        self.axis = layout.axis
+        # A scaled addmm would scale a correction too.
+        self.takes_bias = layout.bias is not None and not {"alpha", "beta"} & kwargs.keys()
+        self._is_lookup = operator.startswith("embedding")
 
     def run(self, x: Tensor, weight: Tensor, extra_bias: Tensor | None = None) -> Tensor:
         args, layout = list(self._args), self._layout
@@ -48,17 +56,49 @@ class LayerCall:
             args[layout.bias] = extra_bias if self.bias is None else self.bias + extra_bias
         return self._func(*args, **self._kwargs)
 
-    def by_channel(self, y: Tensor) -> Tensor:
-        """Its input or its result, with a column for each channel."""
-        y = y.movedim(1 - self.weight.ndim, -1)
-        return y.reshape(-1, y.shape[-1])
+    def scaled_input(self, factors: Tensor | None) -> Tensor:
+        """With each channel times its factor. An embedding has its result scaled instead."""
+        if factors is None or self._is_lookup:
+            return self.x
+        return (self.x * factors.reshape(-1, *[1] * (self.weight.ndim - 2))).to(self.x.dtype)
 
-    def smoothed(self, factors: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The input with each channel times its factor, and the weight that makes up for it."""
-        x, weight = self.x, self.weight
-        # Elsewhere it is cheaper to multiply than to look.
-        if factors is None or (factors.is_cpu and (factors == 1).all()):
-            return x, weight
-        factors = factors.reshape(-1, *[1] * (weight.ndim - 2))
-        divided = weight / (factors[:, None] if self.axis else factors)
-        return (x * factors).to(x.dtype), divided.to(weight.dtype)
+    def scaled_result(self, result: Tensor, factors: Tensor | None) -> Tensor:
+        if factors is None or not self._is_lookup:
+            return result
+        return (result * factors).to(result.dtype)
+
+    def scaled_weight(self, factors: Tensor | None) -> Tensor:
+        """Divided by the factors, to make up for them."""
+        weight = self.weight
+        if factors is None:
+            return weight
+        if self.axis:
+            return (weight / factors[:, None]).to(weight.dtype)
+        factors = factors.reshape(-1, weight.shape[1], *[1] * (weight.ndim - 2))
+        if len(factors) > 1:
+            factors = factors.repeat_interleave(len(weight) // len(factors), 0)
+        return (weight / factors).to(weight.dtype)
+
+    def window(self) -> Window | None:
+        """That of a convolution."""
+        if not (rank := self.weight.ndim - 2):
+            return None
+        given = dict(zip(("stride", "padding", "dilation"), self._args[3:], strict=False))
+        given = {"stride": 1, "padding": 0, "dilation": 1, **given, **self._kwargs}
+        strides, dilations = (_for_each_axis(given[name], rank) for name in ("stride", "dilation"))
+        if given["padding"] == "same":
+            totals = [d * (n - 1) for d, n in zip(dilations, self.weight.shape[2:], strict=True)]
+            return Window(strides, dilations, tuple((n // 2, n - n // 2) for n in totals))
+        pads = _for_each_axis(0 if given["padding"] == "valid" else given["padding"], rank)
+        return Window(strides, dilations, tuple((n, n) for n in pads))
+
+
+def recurrent_weights(args: tuple[Any, ...]) -> tuple[int, list[Tensor]]:
+    """Where the weights and biases stand among the arguments, and those. Packing adds one."""
+    index = 2 if isinstance(args[3], bool) else 3
+    return index, args[index]
+
+
+def _for_each_axis(value: Any, rank: int) -> tuple[int, ...]:
+    values = tuple(map(int, value)) if isinstance(value, tuple | list) else (int(value),)
+    return values * rank if len(values) == 1 else values

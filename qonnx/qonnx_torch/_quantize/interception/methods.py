@@ -11,11 +11,12 @@ from typing import Any
 from torch import nn
 
 from qonnx_torch._quantize.interception.operators import classify, has_site
+from qonnx_torch._quantize.interception.sites import Handler
 from qonnx_torch._support.stack import frames_below, is_users
 
 
-class MethodFinder:
-    """A handler for `sites.handled_by` that changes no value."""
+class MethodFinder(Handler):
+    """It changes no value."""
 
     def __init__(self, model: nn.Module) -> None:
         self.found: dict[tuple[int, str], tuple[nn.Module, str]] = {}

@@ -11,7 +11,10 @@ _COMPUTING = {
     "Conv": "conv1d conv2d conv3d",
     "MatMul": "linear addmm matmul mm",
     "ConvTranspose": "conv_transpose1d conv_transpose2d conv_transpose3d",
-    "Embedding": "embedding",
+    "Embedding": "embedding embedding_bag",
+    "LSTM": "lstm",
+    "GRU": "gru",
+    "RNN": "rnn_tanh rnn_relu",
     "BatchNormalization": "batch_norm",
     "Clip": "relu6 hardtanh",
     "Add": "add",
@@ -41,6 +44,9 @@ def classify(func: Callable[..., Any], kwargs: Mapping[str, Any]) -> tuple[str, 
     name = getattr(func, "__name__", "").strip("_")
     name = _SPELLINGS.get(name, name)
     if name == "interpolate" and not kwargs.get("mode", "nearest").startswith("nearest"):
+        return name, Kind.OTHER
+    # These write to the table, or give it a gradient that cannot pass a quantizer.
+    if name.startswith("embedding") and (kwargs.get("max_norm") or kwargs.get("sparse")):
         return name, Kind.OTHER
     return name, _KINDS.get(name, Kind.OTHER) if kwargs.get("out") is None else Kind.OTHER
 

@@ -4,11 +4,12 @@ A site is one call of a torch function: the module that makes it, and a key made
 its place in the user's code, and how often that place was passed before.
 """
 
+import abc
 import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
@@ -35,7 +36,18 @@ class Site:
         return id(self.module), self.key
 
 
-Handler = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+class Handler(abc.ABC):
+    @abc.abstractmethod
+    def __call__(
+        self, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Carries out each call of a torch function."""
+
+    def entered(self, module: nn.Module) -> None:  # noqa: B027
+        """Sees each module whose method starts."""
+
+    def finished(self, module: nn.Module, method: str, result: Any) -> None:  # noqa: B027
+        """Sees the outermost method return."""
 
 
 @dataclass
@@ -45,6 +57,7 @@ class _Scope:
     # Where `passes` began: a module's own methods go on with their caller's count.
     counted_from: FrameType
     passes: Counter[tuple[int, str]]
+    handler: Handler
 
 
 class _ThreadState(threading.local):
@@ -71,25 +84,34 @@ class _Mode(TorchFunctionMode):
         return self.handler(func, args, kwargs or {})
 
 
-def run_in_scope(module: nn.Module, handler: Handler, call: Callable[[], Any]) -> Any:
-    """Run `call` as a method of `module`, with every torch function going through `handler`."""
+def run_in_scope(
+    module: nn.Module, method: str, new_handler: Callable[[], Handler], call: Callable[[], Any]
+) -> Any:
+    """Run `call` as a method of `module`. The outermost one sends all calls to a new handler."""
     scopes, frame = _state.scopes, sys._getframe()
-    mode = nullcontext() if scopes else _Mode(_state.override or handler)
+    handler = scopes[-1].handler if scopes else _state.override or new_handler()
     if scopes and scopes[-1].module is module:
-        scope = _Scope(module, frame, scopes[-1].counted_from, scopes[-1].passes)
+        scope = _Scope(module, frame, scopes[-1].counted_from, scopes[-1].passes, handler)
     else:
-        scope = _Scope(module, frame, frame, Counter())
+        scope = _Scope(module, frame, frame, Counter(), handler)
     try:
         _state.scopes = [*scopes, scope]
-        with mode:
+        handler.entered(module)
+        if scopes:
             return call()
+        with _Mode(handler):
+            result = call()
     finally:
         _state.scopes = scopes
+        # A frame that holds itself would keep its callers' tensors until the next collection.
+        del frame, scope
+    handler.finished(module, method, result)
+    return result
 
 
 @contextmanager
 def handled_by(handler: Handler) -> Iterator[None]:
-    """Let `handler` stand in for the quantizers, as planning and calibration do."""
+    """Let `handler` take the place of the quantizers, as planning and calibration do."""
     previous, _state.override = _state.override, handler
     try:
         yield

@@ -1,0 +1,162 @@
+"""wav2vec2, distilgpt2 and MiniLM, scored on the exported file.
+
+python -m benchmarks.accuracy.speech_and_text [wav2vec2] [distilgpt2] [minilm] [--share DIR]
+
+The data come with Debian's pocketsphinx-testdata and python3-pattern: read speech from LibriVox and
+others, and Pang and Lee's film reviews.
+"""
+
+import argparse
+import csv
+import random
+import re
+import tempfile
+import wave
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+import transformers
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.targets import Targets
+from qonnx_runtime import Session
+from qonnx_torch import Rule, export_quantized, quantize
+from qonnx_torch._quantize.checkpoints.state import recipes
+
+
+class Result(nn.Module):
+    """The first output of a model from transformers."""
+
+    def __init__(self, model: nn.Module, **options) -> None:
+        super().__init__()
+        self.model, self.options = model.eval(), options
+
+    def forward(self, x):
+        return self.model(x, **self.options)[0]
+
+
+def reviews(share: Path, name: str) -> list[str]:
+    path = share / "doc/python3-pattern/test/corpora" / name
+    with path.open(encoding="utf-8-sig") as file:
+        texts = [row[1] for row in csv.reader(file)]
+    random.Random(0).shuffle(texts)
+    return texts
+
+
+def word_errors(heard: list[str], said: list[str]) -> int:
+    row = list(range(len(said) + 1))
+    for i, word in enumerate(heard, 1):
+        above, row = row, [i]
+        for j, other in enumerate(said):
+            row.append(min(above[j] + (word != other), above[j + 1] + 1, row[j] + 1))
+    return row[-1]
+
+
+def integer_share(model: nn.Module, qmodel: nn.Module, x: torch.Tensor) -> float:
+    """Of the products in Conv and Linear layers, those with 8-bit codes on both sides."""
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        model(x)
+    counts = {
+        key.partition(".")[2]: sum(n.values()) for key, n in counter.get_flop_counts().items()
+    }
+    total = integer = 0
+    for path, module, recipe in recipes(qmodel):
+        if isinstance(module, nn.Linear | nn.Conv1d):
+            total += counts.get(path, 0)
+            has_codes = any(e["sources"] or e["dynamic_top"] for e in recipe["layers"].values())
+            # A grouped convolution runs in integers only if its result is rounded too.
+            is_fused = any(entry["results"] for entry in recipe["layers"].values())
+            integer += counts.get(path, 0) * (
+                has_codes and (is_fused or getattr(module, "groups", 1) == 1)
+            )
+    return integer / total
+
+
+def wav2vec2(share: Path, path: Path, targets: Targets) -> None:
+    name, data = "facebook/wav2vec2-base-960h", share / "pocketsphinx/test/data"
+    model = Result(transformers.Wav2Vec2ForCTC.from_pretrained(name))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+
+    def clip(samples: bytes) -> torch.Tensor:
+        x = torch.tensor(np.frombuffer(samples, np.int16)).float()[None]
+        return (x - x.mean()) / x.std()
+
+    test = []
+    for listing in (data / "librivox/transcription", data / "cards/cards.transcription"):
+        for words, stem in re.findall(r"<s>(.*)</s> \((.*)\)", listing.read_text()):
+            with wave.open(str(listing.with_name(f"{stem}.wav"))) as file:
+                test.append((clip(file.readframes(file.getnframes())), words.upper().split()))
+    batches = [clip(file.read_bytes()) for file in sorted(data.rglob("*.raw"))]
+    qmodel = quantize(model, batches)
+    export_quantized(qmodel, (batches[0],), path, dynamic_shapes=({1: "samples"},), verbose=False)
+    session, words = Session(path), sum(len(said) for _, said in test)
+
+    @torch.no_grad()
+    def error_rate(run) -> float:
+        heard = (tokenizer.decode(run(x)[0].argmax(-1).tolist()).split() for x, _ in test)
+        return 100 * sum(map(word_errors, heard, (said for _, said in test))) / words
+
+    targets.note(f"wav2vec2: float's word error on {words} words, %", exact := error_rate(model))
+    targets.at_most("wav2vec2: ours", error_rate(lambda x: session.run(x.numpy())[0]), exact + 1)
+    targets.at_least(
+        "wav2vec2: products in integers", integer_share(model, qmodel, batches[0]), 0.8
+    )
+
+
+def distilgpt2(share: Path, path: Path, targets: Targets) -> None:
+    name = "distilbert/distilgpt2"
+    model = Result(transformers.AutoModelForCausalLM.from_pretrained(name), use_cache=False)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    texts = reviews(share, "polarity-en-pang&lee1.csv")[:96]
+    ids = torch.tensor(tokenizer(texts, truncation=True, max_length=128)["input_ids"])
+    batches, test = ids[:64].split(4), ids[64:].split(4)
+    qmodel = quantize(model, batches, weight_bits=4, rules={"*": Rule(group_size=32)})
+    export_quantized(qmodel, (ids[:2],), path, verbose=False)
+    session = Session(path)
+
+    @torch.no_grad()
+    def perplexity(run) -> float:
+        losses = [F.cross_entropy(run(x)[:, :-1].flatten(0, 1), x[:, 1:].flatten()) for x in test]
+        return float(torch.stack(losses).mean().exp())
+
+    targets.note("distilgpt2: float's perplexity", exact := perplexity(model))
+    ours = perplexity(lambda x: torch.from_numpy(session.run(x.numpy())[0]))
+    targets.at_most("distilgpt2: its rise with 4-bit weights, %", 100 * (ours / exact - 1), 4)
+    targets.note("distilgpt2: MB", path.stat().st_size / 1e6)
+
+
+def minilm(share: Path, path: Path, targets: Targets) -> None:
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    model = transformers.AutoModel.from_pretrained(name, add_pooling_layer=False).eval()
+    texts = reviews(share, "polarity-en-pang&lee2.csv")[:384]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    tokens = tokenizer(texts, padding="max_length", truncation=True, max_length=40)
+    ids, mask = (torch.tensor(tokens[key]) for key in ("input_ids", "attention_mask"))
+    qmodel = quantize(model, zip(ids[:128].split(8), mask[:128].split(8), strict=True))
+    export_quantized(qmodel, (ids[:2], mask[:2]), path, verbose=False)
+    ids, mask = ids[128:], mask[128:]
+    with torch.no_grad():
+        states = (
+            model(ids, mask)[0],
+            torch.from_numpy(Session(path).run(ids.numpy(), mask.numpy())[0]),
+        )
+    cosines = F.cosine_similarity(*((each * mask[..., None]).sum(1) for each in states))
+    size = path.stat().st_size / sum(parameter.nbytes for parameter in model.parameters())
+    targets.at_most("MiniLM: size against float", size, 0.28)
+    targets.at_least("MiniLM: mean cosine of its sentence embeddings", float(cosines.mean()), 0.995)
+
+
+TASKS = {task.__name__: task for task in (wav2vec2, distilgpt2, minilm)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", help=", ".join(TASKS))
+    parser.add_argument("--share", type=Path, default=Path("/usr/share"))
+    arguments, report = parser.parse_args(), Targets()
+    for each in arguments.tasks or TASKS:
+        with tempfile.TemporaryDirectory() as temporary:
+            TASKS[each](arguments.share, Path(temporary, "model.onnx"), report)
+    report.finish()

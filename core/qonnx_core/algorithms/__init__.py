@@ -1,0 +1,1 @@
+"""Post-training quantization (PTQ) in NumPy. `pipeline.py` lists the algorithms, in order."""

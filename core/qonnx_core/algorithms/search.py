@@ -1,0 +1,139 @@
+"""Mixed precision: raise that of the fewest, cheapest layers that let a model meet a goal.
+
+Errors that arise apart add up at the outputs. So the noise of each scope alone says which to
+raise. The model is then quantized with those rules and measured, until it is good enough.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from qonnx_core.algorithms.calibration import Calibration
+from qonnx_core.algorithms.sqnr import OutputError, noise_share
+from qonnx_core.placement.graph import LAYERS, Node
+from qonnx_core.placement.planner import Placement
+from qonnx_core.placement.rules import Rule, merged
+
+Model = TypeVar("Model")
+
+_MOST_ROUNDS, _MOST_UNDOINGS = 16, 4
+# Aiming this many dB beyond the goal saves rounds.
+_OVERSHOOT = 0.5
+_NEXT_MODE = {
+    "static": Rule(mode="precise"),
+    "dynamic": Rule(mode="weight_only"),
+    "precise": Rule(mode="weight_only"),
+    "weight_only": Rule(mode="float"),
+}
+
+
+@dataclass(eq=False)
+class Attempt(Generic[Model]):
+    """A model that was quantized with the rules in `raised`, by scope, on top of the user's."""
+
+    model: Model
+    placement: Placement
+    calibration: Calibration
+    raised: dict[str, Rule]
+
+    @property
+    def errors(self) -> dict[str, OutputError]:
+        return self.calibration.final_errors
+
+
+def raise_precision(
+    attempt: Attempt[Model],
+    retry: Callable[[dict[str, Rule]], Attempt[Model]],
+    shortfall: Callable[[Attempt[Model]], float],
+    fixed: Collection[str] = (),
+) -> tuple[Attempt[Model], bool]:
+    """The last attempt, and whether it meets the goal.
+
+    Args:
+        attempt: The first.
+        retry: Quantizes the model with these rules added.
+        shortfall: By how many dB an attempt misses the goal. It is met at 0 or less.
+        fixed: The scopes to leave as they are.
+    """
+    if (missing := shortfall(attempt)) <= 0:
+        return attempt, True
+    costs, scores = _costs(attempt.placement), attempt.calibration.scores_alone
+    # For each scope, its rule before it was last raised, and what that was worth.
+    undo: dict[str, tuple[Rule | None, float]] = {}
+    for _ in range(_MOST_ROUNDS):
+        if missing <= 0:
+            break
+        steps = {s: rule for s, rule in _next_rules(attempt.placement).items() if s not in fixed}
+        noise = {scope: noise_share(score) for scope, score in scores.items()}
+        chosen = _choose(noise, costs, steps, 10 ** (-(missing + _OVERSHOOT) / 10))
+        if len(chosen) == len(scores) and all(steps[s].mode == "float" for s in chosen):
+            chosen.pop()  # Something has to stay quantized.
+        if not chosen:
+            break
+        raised = attempt.raised
+        undo |= {s: (raised.get(s), noise[s] / costs[s]) for s in chosen}
+        attempt = retry(raised | {s: merged(raised.get(s, Rule()), steps[s]) for s in chosen})
+        if (missing := shortfall(attempt)) > 0:
+            left = {layer.scope for layer in attempt.calibration.plan.layers}
+            scores = {
+                s: scores[s] for s in scores if s in left
+            } | attempt.calibration.measure_alone(chosen)
+    if missing > 0:
+        return attempt, False
+    for scope in sorted(undo, key=lambda s: undo[s][1])[: min(_MOST_UNDOINGS, len(undo) - 1)]:
+        rules = {s: r for s, r in (attempt.raised | {scope: undo[scope][0]}).items() if r}
+        if shortfall(cheaper := retry(rules)) > 0:
+            break
+        attempt = cheaper
+    return attempt, True
+
+
+def _choose(
+    noise: dict[str, float], costs: dict[str, float], allowed: Collection[str], share: float
+) -> list[str]:
+    """Scopes without whose noise only this share is left, those with most for their cost first."""
+    excess, chosen = (1 - share) * sum(noise.values()), []
+    for scope in sorted(noise, key=lambda s: -noise[s] / costs[s]):
+        if excess > 0 and scope in allowed and noise[scope]:
+            chosen.append(scope)
+            excess -= noise[scope]
+    # A large one that came late may make earlier ones needless.
+    for scope in chosen[-2::-1]:
+        if excess + noise[scope] <= 0:
+            chosen.remove(scope)
+            excess += noise[scope]
+    return chosen
+
+
+def _costs(placement: Placement) -> dict[str, float]:
+    """Each scope's share of all products, plus an equal share, so that fewer scopes cost less."""
+    products = Counter[str]()
+    for node in placement.rules:
+        products[node.scope] += _products(node)
+    total = max(products.total(), 1)
+    return {scope: count / total + 1 / len(products) for scope, count in products.items()}
+
+
+def _products(node: Node) -> int:
+    if node.weight is None or node.kind not in LAYERS:
+        return 0
+    return math.prod(node.shape) * node.weight.size // node.weight.output_channels
+
+
+def _next_rules(placement: Placement) -> dict[str, Rule]:
+    """For each scope, the next step up: to 8 bits, and then through the modes to float."""
+    steps: dict[str, Rule] = {}
+    for node, rule in placement.rules.items():
+        if (layer := placement.layers.get(node.key)) is None:
+            continue
+        low_input = rule.mode != "weight_only" and (rule.activation_bits or 8) < 8
+        low_weight = 0 < layer.weight_bits < 8
+        if low_input or low_weight:
+            steps[node.scope] = Rule(
+                weight_bits=8 if low_weight else None, activation_bits=8 if low_input else None
+            )
+        else:
+            steps.setdefault(node.scope, _NEXT_MODE[rule.mode or "static"])
+    return steps

@@ -1,0 +1,139 @@
+"""Handlers that run a quantized model with only some of its quantizers, or watch it in float."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from qonnx_core.algorithms.calibration import Observer
+from qonnx_core.algorithms.layer_input import LayerInput
+from qonnx_core.errors import QonnxError
+from qonnx_core.placement.plan import PlannedActivation, Quantizer
+from qonnx_torch._quantize.calibration.batches import floats_in
+from qonnx_torch._quantize.calibration.stored_plan import StoredPlan, to_numpy
+from qonnx_torch._quantize.checkpoints import state
+from qonnx_torch._quantize.interception.handler import Quantizers, equalization_of
+from qonnx_torch._quantize.interception.layer_call import LayerCall
+from qonnx_torch._quantize.training.weights import quantize_weight
+from qonnx_torch._support.copying import describe_module
+
+
+class PartialPass(Quantizers):
+    def __init__(self, stored: StoredPlan, active: Collection[Quantizer] = ()) -> None:
+        self.stored, self._active = stored, active
+        # What the model last returned, for a `forward` that does not hand it on.
+        self.outputs: dict[str, Tensor] = {}
+
+    def is_off(self, module: nn.Module) -> bool:
+        """`forward` may call another quantized model too."""
+        return id(module) not in self.stored.paths
+
+    def finished(self, module: nn.Module, method: str, result: Any) -> None:
+        if not self.is_off(module):
+            self.outputs = dict(floats_in(result))
+
+    def activation(self, module: nn.Module, name: str, x: Tensor) -> Tensor:
+        is_active = self.stored.activations[id(module), name] in self._active
+        return super().activation(module, name, x) if is_active else x
+
+    def layer(self, module: nn.Module, steps: state.Steps, call: LayerCall) -> Tensor:
+        if self.stored.layers[id(module), steps["layer"]] in self._active:
+            return super().layer(module, steps, call)
+        return call.run(call.x, call.weight)
+
+    def recurrent_weights(
+        self, module: nn.Module, name: str, tensors: list[Tensor]
+    ) -> list[Tensor]:
+        is_active = self.stored.layers[id(module), name] in self._active
+        return super().recurrent_weights(module, name, tensors) if is_active else tensors
+
+
+class IsolatedPass(PartialPass):
+    """For the noise of some layers alone.
+
+    GPTQ's weights and biases make up for other layers' errors, and are wrong without those. So
+    they give way to the nearest rounding, less its mean error.
+    """
+
+    def layer(self, module: nn.Module, steps: state.Steps, call: LayerCall) -> Tensor:
+        name = steps["layer"]
+        layer = self.stored.layers[id(module), name]
+        if layer not in self._active or layer.rounding == "nearest":
+            return super().layer(module, steps, call)
+        factors, bits = state.get_factors(module, name), layer.weight_bits
+        weight = call.scaled_weight(factors)
+        weight = quantize_weight(weight, bits, layer.saturating_code, call.axis, layer.group_size)
+        result = call.run(self.layer_input(module, steps, call.scaled_input(factors)), weight)
+        if layer.bias is None:
+            return result
+        errors = (call.run(call.x, call.weight) - result).movedim(1 - weight.ndim, -1)
+        mean = errors.reshape(-1, errors.shape[-1]).nanmean(0)
+        return result + mean.reshape(-1, *[1] * (weight.ndim - 2))
+
+
+class ObservedPass(PartialPass):
+    """Shows an observer the tensors that it wants."""
+
+    def __init__(self, stored: StoredPlan, observer: Observer) -> None:
+        super().__init__(stored)
+        self._observer = observer
+        # The first place that met NaN or infinity.
+        self.not_finite: QonnxError | None = None
+        # For each concatenation, the widest span of each of its parts.
+        self.part_spans: dict[PlannedActivation, dict[int, float]] = defaultdict(dict)
+
+    def activation(self, module: nn.Module, name: str, x: Tensor) -> Tensor:
+        self._show(module, name, x, "gives")
+        return x
+
+    def layer(self, module: nn.Module, steps: state.Steps, call: LayerCall) -> Tensor:
+        layer = self.stored.layers[id(module), steps["layer"]]
+        if "input" in steps:
+            x = call.scaled_input(state.get_factors(module, steps["layer"]))
+            self._show(module, steps["input"], x, "takes")
+        elif layer.dynamic_code and not is_finite(call.x):
+            # One such value spoils the range of all others.
+            raise self._error(module, "takes")
+        if layer in self._observer.wanted and call.x.numel():
+            self._observer.layer(layer, layer_input(call, call.x, call.weight))
+        return call.run(call.x, call.weight)
+
+    def concatenation(self, module: nn.Module, name: str, parts: list[Tensor]) -> None:
+        spans = self.part_spans[self.stored.activations[id(module), name]]
+        for index, part in enumerate(parts):
+            if part.numel():
+                span = float(part.max().clamp(min=0) - part.min().clamp(max=0))
+                spans[index] = max(spans.get(index, 0.0), span)
+
+    def _show(self, module: nn.Module, name: str, x: Tensor, verb: str) -> None:
+        if not is_finite(x):
+            self.not_finite = self.not_finite or self._error(module, verb)
+            x = x.nan_to_num(0, 0, 0)
+        activation = self.stored.activations[id(module), name]
+        if activation in self._observer.wanted and x.numel():
+            factors = equalization_of(module, name, x)
+            self._observer.activation(activation, to_numpy(x if factors is None else x * factors))
+
+    def _error(self, module: nn.Module, verb: str) -> QonnxError:
+        return QonnxError(
+            f"{describe_module(self.stored.paths[id(module)], module)} {verb} NaN or infinity, so "
+            "it has no range. Check that batch and the model's weights."
+        )
+
+
+def is_finite(x: Tensor) -> bool:
+    # A sum is the quicker test, but can overflow.
+    return bool(x.sum().isfinite() or x.isfinite().all())
+
+
+def layer_input(call: LayerCall, x: Tensor, weight: Tensor) -> LayerInput:
+    """`x` and `weight` of a Conv or a Linear, laid out as the algorithms take them."""
+    rank = weight.ndim
+    x = x.reshape(-1, *x.shape[1 - rank :])
+    return LayerInput(_finite_array(x), _finite_array(weight.movedim(call.axis, 0)), call.window())
+
+
+def _finite_array(x: Tensor) -> np.ndarray:
+    return to_numpy(x if is_finite(x) else x.nan_to_num(0, 0, 0))

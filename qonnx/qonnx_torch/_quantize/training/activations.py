@@ -1,0 +1,67 @@
+"""Round an activation, with gradients. The core's `grids.py` has the grid."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from qonnx_core.placement.grids import SMALLEST_STEP
+from qonnx_torch._layers.dynamic import quantize_dynamically
+from qonnx_torch._layers.functional import fake_quantize, round_and_clip, where_between
+
+
+def quantize_activation(
+    x: Tensor, bounds: Tensor, max_code: Tensor | int, name: str = "", symmetric: bool = False
+) -> Tensor:
+    """Round to the codes 0 to `max_code`, spread over `bounds` such that zero is one of them.
+
+    If `symmetric`, they also stay within int8 when they are counted from zero's code.
+    """
+    low, high = bounds.detach().float().unbind()
+    low, high = low.clamp(max=0), high.clamp(min=0)
+    scale = ((high - low) / max_code).clamp(min=SMALLEST_STEP)
+    if symmetric:
+        scale = torch.maximum(scale, torch.maximum(high / 127, -low / 128))
+    qmin = (low / scale).round()
+    qmax = max_code + qmin
+    if symmetric:
+        qmax = qmax.clamp(max=127)
+        # All of int8 needs no Clip in the file.
+        qmin = torch.where(qmin.new_tensor(255) == max_code, -128, qmin)
+    if bounds.requires_grad and torch.is_grad_enabled():
+        return _Learned.apply(x, bounds, scale, qmin, qmax)
+    return fake_quantize(x, scale, qmin, qmax, name)
+
+
+class _Learned(torch.autograd.Function):
+    """PACT's gradients: each bound gets those of the values beyond it."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, bounds: Tensor, scale: Tensor, qmin: Tensor, qmax: Tensor
+    ) -> Tensor:
+        result, excess = round_and_clip(x, scale, qmin, qmax, True)
+        ctx.save_for_backward(excess)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (excess,) = ctx.saved_tensors
+        sides = (-torch.inf, -0.5), (0.5, torch.inf)
+        to_bounds = torch.stack([where_between(grad, excess, *side).sum() for side in sides])
+        return where_between(grad, excess, -0.5, 0.5).to(grad.dtype), to_bounds, None, None, None
+
+
+def quantize_input_dynamically(x: Tensor, max_code: int) -> Tensor:
+    return _Dynamic.apply(x, max_code)
+
+
+class _Dynamic(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, max_code: int) -> Tensor:
+        wide = x.float()
+        return quantize_dynamically(wide, wide, max_code, "").to(x.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return grad, None
