@@ -6,6 +6,9 @@
 
 #include <math.h>
 
+#include <cstdint>
+#include <cstring>
+
 #ifdef __CUDACC__
 #define QONNX_INLINE __host__ __device__ __forceinline__
 #else
@@ -21,7 +24,21 @@
 #define QONNX_UNROLLED _Pragma("GCC unroll 16")
 #endif
 
+#ifdef __CUDA_ARCH__
+#define QONNX_NOT_UNROLLED _Pragma("unroll 1")
+#else
+#define QONNX_NOT_UNROLLED
+#endif
+
 namespace qonnx {
+
+template <typename To, typename From>
+QONNX_INLINE To BitCast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
 
 // Both give `b` when either argument is NaN, as the x86 instructions do.
 QONNX_INLINE float Max(float a, float b) { return a > b ? a : b; }
@@ -32,6 +49,13 @@ QONNX_INLINE float Truncate(float a) { return truncf(a); }
 QONNX_INLINE float Truncate(float a) { return static_cast<float>(static_cast<int>(a)); }
 #endif
 QONNX_INLINE float Fma(float a, float b, float c) { return fmaf(a, b, c); }
+
+// round(steps) + zero, ties to even, saturated to uint8. NaN gives 0. Beside 1.5 * 2^23 a float's
+// last bits are a whole number, which spares a conversion that is slow on a GPU.
+QONNX_INLINE uint8_t RoundToCode(float steps, int32_t zero) {
+  const float limited = fminf(fmaxf(steps, float(-zero)), float(255 - zero));
+  return static_cast<uint8_t>(BitCast<uint32_t>(limited + 0x1.8p23f) + zero);
+}
 
 // `top` is the largest code. NaN gives code 0, as it does in onnxruntime's QuantizeLinear.
 template <typename F>

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 
 #include "arithmetic.h"
 
@@ -11,14 +10,6 @@ namespace qonnx {
 struct Half {
   uint16_t bits;
 };
-
-template <typename To, typename From>
-QONNX_INLINE To BitCast(From from) {
-  static_assert(sizeof(To) == sizeof(From));
-  To to;
-  memcpy(&to, &from, sizeof to);
-  return to;
-}
 
 QONNX_INLINE float ToFloat(float value) { return value; }
 

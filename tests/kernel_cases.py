@@ -265,6 +265,99 @@ def odd_convolution_cases(random):
         )
 
 
+def wide_weight_cases(random):
+    """Less their zero point, these need 9 bits. The last sum wraps round in int32."""
+    for w_zero, inputs in ((-128, 16), (127, 24), (1, 70)):
+        yield convolution(random, (1, 9, 17, inputs), 65, 3, w_zero=w_zero)
+    x, weights = np.full((2, 70_000), 255, u8), np.full((70_000, 1), 127, np.int8)
+    expected = np.full((2, 1), 255 * 127 * 70_000 - 2**32, f32)
+    inputs = [x, weights, f32([1]), np.int32([0]), f32([0])]
+    yield Case("IntegerMatMulToFloat", inputs, expected, {"x_zero": 0, "w_zero": 0})
+
+
+def residual_cases(random):
+    layers = [
+        ((2, 9, 9, 32), 72, 3),
+        ((1, 5, 31, 24), 19, 1),
+        ((2, 7, 7, 21), None, 3),
+        ((1, 1, 1, 8), 1, 1),
+        ((0, 3, 3, 8), 8, 1),
+    ]
+    for layer, first in itertools.product(layers, (0, 1)):
+        case, add = convolution(random, *layer), grids(random, "add")
+        residual, table = codes(random, *case.expected.shape), codes(random, 256)
+        terms = (residual, case.expected) if first else (case.expected, residual)
+        attributes = case.attributes | add | {"residual_first": first}
+        inputs = [*case.inputs, residual, table]
+        yield Case("IntegerConvAdd", inputs, table[added(*terms, add)], attributes)
+
+
+def matmul_cases(random):
+    shapes = [((1,), 1), ((3, 64), 10), ((2, 70, 200), 130), ((129, 37), 64), ((0, 16), 8)]
+    for (shape, outputs), w_zero in itertools.product(shapes, (0, 9)):
+        x, weights = codes(random, *shape), codes(random, shape[-1], outputs).view(np.int8)
+        bias = random.integers(-9000, 9000, outputs, np.int32)
+        scale = f32(random.uniform(0.5, 2, outputs) / 100 / np.sqrt(shape[-1]))
+        real = ((x.astype(np.int64) - 120) @ (weights.astype(np.int64) - w_zero) + bias).astype(f32)
+        inputs, zeros = [x, weights, scale, bias], {"x_zero": 120, "w_zero": w_zero}
+        for table in (IDENTITY, codes(random, 256)):
+            expected = table[_rounded(np.rint(real * scale) + 99)]
+            yield Case("IntegerMatMul", [*inputs, table], expected, zeros | {"y_zero": 99})
+        shift = random.standard_normal(outputs, f32)
+        yield Case("IntegerMatMulToFloat", [*inputs, shift], real * scale + shift, zeros)
+
+
+def _window_taps(x, a):
+    """Each tap of every window, row by row, with NaN outside the image."""
+    places = []
+    for axis, size in enumerate(x.shape[1:3]):
+        kernel, stride, step = (a[name][axis] for name in ("kernel_shape", "strides", "dilations"))
+        before, after = a["pads"][axis::2]
+        room = before + size + after - (kernel - 1) * step - 1
+        starts = np.arange(0, room + (stride if a["ceil_mode"] else 1), stride) - before
+        taps = starts[starts < size] + step * np.arange(kernel)[:, None]
+        places.append(np.where((taps >= 0) & (taps < size), taps, size))
+    x = np.pad(x, [(0, 0), (0, 1), (0, 1), (0, 0)], constant_values=np.nan)
+    return np.stack([x[:, rows][:, :, columns] for rows, columns in itertools.product(*places)])
+
+
+def pooling_cases(random):
+    sx, sy = f32(0.037), f32(0.021)
+    average = {"x_scale": float(sx), "x_zero": 120, "y_scale": float(sy), "y_zero": 101}
+    for index in range(24):
+        kernel, stride = random.integers(1, 4, (2, 2))
+        x = codes(random, 2, *random.integers(5, 14, 2), [3, 8, 21, 64][index % 4])
+        window = {
+            "kernel_shape": kernel.tolist(),
+            "strides": stride.tolist(),
+            "dilations": random.integers(1, 3, 2).tolist(),
+            "pads": random.integers(np.tile(kernel, 2)).tolist(),
+            "same_padding": 0,
+            "ceil_mode": index // 4 % 2,
+        }
+        largest = np.nan_to_num(_window_taps(x.astype(f32), window)).max(0)
+        yield Case("IntegerMaxPool", [x], largest.astype(u8), window)
+        window = window | {"dilations": [1, 1], "count_include_pad": index % 3 % 2}
+        taps = _window_taps((x.astype(f32) - 120) * sx, window)
+        count = f32(len(taps) if window["count_include_pad"] else (taps == taps).sum(0))
+        mean = np.nancumsum(taps, 0)[-1] / count
+        yield Case("IntegerAveragePool", [x], _rounded(mean / sy + 101), window | average)
+    for shape in ((1, 1, 1, 1), (3, 7, 5, 67), (1, 30, 40, 32), (0, 3, 3, 4)):
+        x = codes(random, *shape)
+        sums = (x.astype(np.int64) - 120).sum((1, 2), keepdims=True).astype(f32)
+        expected = _rounded(np.rint(sums * (sx / (sy * f32(shape[1] * shape[2])))) + 101)
+        yield Case("IntegerGlobalAveragePool", [x], expected, average)
+        whole = window | {"kernel_shape": list(shape[1:3]), "pads": [0] * 4}
+        yield Case("IntegerAveragePool", [x], expected, whole | average)
+
+
+def quantize_cases(random):
+    ties = f32(np.arange(-300, 300) + 0.5) * f32(0.03)
+    for x in (ties, *(floats(random, f32, size) for size in SIZES)):
+        table, steps = codes(random, 256), np.nan_to_num(np.rint(x / f32(0.03)) + 77)
+        yield Case("QuantizeCodes", [x, table], table[_rounded(steps)], {"scale": 0.03, "zero": 77})
+
+
 def mean_cases(random):
     for shape in ((1, 1, 1, 1), (2, 7, 5, 67), (1, 30, 40, 200), (0, 3, 3, 4)):
         x = codes(random, *shape)
@@ -283,15 +376,10 @@ def transformer_cases(random):
         yield Case("NanToZero", [x], np.where(np.isnan(x), f32(0), x))
 
 
-POINTWISE = (activation_cases, pact_cases, table_cases, arithmetic_cases)
-ALL = (
-    *POINTWISE,
-    depthwise_cases,
-    dense_cases,
-    odd_convolution_cases,
-    mean_cases,
-    transformer_cases,
-)
+POINTWISE = (activation_cases, pact_cases, table_cases, arithmetic_cases, quantize_cases)
+DENSE = (dense_cases, odd_convolution_cases, wide_weight_cases, residual_cases, matmul_cases)
+ON_CUDA = (*POINTWISE, depthwise_cases, *DENSE, pooling_cases, mean_cases)
+ALL = (*ON_CUDA, transformer_cases)
 
 
 def cases_of(*families):

@@ -20,12 +20,16 @@ def build(folder, *settings):
     return [folder / "qonnx_host", folder / "libqonnx_kernels.so"]
 
 
+def portable_sources():
+    """The library without CUDA, for a build that names no instruction set."""
+    sources = [*SOURCE.glob("cpu/**/*.cc"), *SOURCE.glob("ops/*.cc")]
+    return [path for path in sources if not path.stem.endswith("_table")]
+
+
 def build_for_gpu(folder, architecture="native"):
     """With nvcc alone, and so with the portable CPU kernels."""
     host, library = folder / "qonnx_host", folder / "libqonnx_kernels.so"
-    patterns = ("cpu/*/*.cc", "ops/*.cc", "cuda/*.cu")
-    sources = [path for pattern in patterns for path in SOURCE.glob(pattern)]
-    sources = [path for path in sources if not path.stem.endswith("_table")]
+    sources = [*portable_sources(), SOURCE / "cuda/launch.cu"]
     nvcc = [*NVCC, f"-arch={architecture}"]
     subprocess.run([*nvcc, "-shared", "-Xcompiler=-fPIC", *sources, "-o", library], check=True)
     sources = [SOURCE / "tests/host" / name for name in ("main.cc", "gpu_memory.cu")]
@@ -34,7 +38,7 @@ def build_for_gpu(folder, architecture="native"):
 
 
 def run(command, cases, unaligned=False, **environment):
-    """For each case an array, an error's text, or a time."""
+    """For each case an array, an error's text, or the milliseconds for it and for a copy."""
     random, request = np.random.default_rng(0), io.BytesIO()
 
     def line(*words):
@@ -65,7 +69,7 @@ def run(command, cases, unaligned=False, **environment):
 def _answer(answers):
     word, rest = answers.readline().decode().strip().split(" ", 1)
     if word != "output":
-        return float(rest) if word == "time" else rest
+        return tuple(map(float, rest.split())) if word == "time" else rest
     kind, _, *shape = map(int, rest.split())
     y = np.empty(shape, _TYPES[kind])
     answers.readinto(y.reshape(-1).view(np.uint8))

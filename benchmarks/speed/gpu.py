@@ -71,8 +71,8 @@ def check_kernels(targets: Targets, host: list) -> None:
             "clean" if shutil.which("compute-sanitizer") else "SKIPPED, no compute-sanitizer",
         )
     for name, case in large_cases():
-        (time,) = kernel_host.run([*host, "gpu-timed"], [case])
-        targets.at_least(f"{name}: share of a device copy's bandwidth", 1 / time, 0.8)
+        ((time, copy),) = kernel_host.run([*host, "gpu-timed"], [case])
+        targets.at_least(f"{name}: share of a device copy's bandwidth", copy / time, 0.8)
 
 
 def check_session(targets: Targets) -> None:

@@ -31,8 +31,12 @@ abi::Status* Guarded(const abi::Api* api, Body body) noexcept {
 template <typename Kernel>
 class Op : public abi::CustomOp {
  public:
-  Op(const char* name, Types inputs, abi::ElementType output)
-      : abi::CustomOp{}, name_(name), inputs_(std::move(inputs)), output_(output) {
+  Op(const char* name, Types inputs, abi::ElementType output, unsigned on_host)
+      : abi::CustomOp{},
+        name_(name),
+        inputs_(std::move(inputs)),
+        output_(output),
+        on_host_(on_host) {
     using Self = const abi::CustomOp*;
     version = abi::kApiVersion;
     GetName = [](Self op) { return Cast(op).name_; };
@@ -42,7 +46,9 @@ class Op : public abi::CustomOp {
     GetOutputTypeCount = [](Self) { return size_t{1}; };
     GetOutputType = [](Self op, size_t) { return Cast(op).output_; };
     GetInputCharacteristic = GetOutputCharacteristic = [](Self, size_t) { return abi::kRequired; };
-    GetInputMemoryType = [](Self, size_t) { return abi::kDefaultMemory; };
+    GetInputMemoryType = [](Self op, size_t index) {
+      return Cast(op).on_host_ >> index & 1 ? abi::kHostInput : abi::kDefaultMemory;
+    };
     GetVariadicInputMinArity = GetVariadicOutputMinArity = [](Self) { return 1; };
     GetVariadicInputHomogeneity = GetVariadicOutputHomogeneity = [](Self) { return 1; };
     CreateKernelV2 = [](Self, const abi::Api* api, const abi::KernelInfo* info, void** instance) {
@@ -67,13 +73,15 @@ class Op : public abi::CustomOp {
   const char* name_;
   Types inputs_;
   abi::ElementType output_;
+  unsigned on_host_;
 };
 
 class Ops {
  public:
+  // `on_host` has a bit for each input that stays in the host's memory, whatever the provider.
   template <typename Kernel>
-  void Add(const char* name, Types inputs, abi::ElementType output) {
-    ops_.push_back(std::make_shared<Op<Kernel>>(name, std::move(inputs), output));
+  void Add(const char* name, Types inputs, abi::ElementType output, unsigned on_host = 0) {
+    ops_.push_back(std::make_shared<Op<Kernel>>(name, std::move(inputs), output, on_host));
   }
 
   auto begin() const { return ops_.begin(); }

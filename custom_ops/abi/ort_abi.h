@@ -23,7 +23,7 @@ struct Value;
 enum ErrorCode : int { kFail = 1, kInvalidArgument = 2 };
 enum ElementType : int { kFloat = 1, kUint8 = 2, kInt8 = 3, kInt32 = 6, kFloat16 = 10 };
 enum Presence : int { kRequired = 0 };
-enum MemoryType : int { kDefaultMemory = 0 };
+enum MemoryType : int { kHostInput = -2, kDefaultMemory = 0 };
 
 struct ApiBase {
   const Api* (*GetApi)(uint32_t version);

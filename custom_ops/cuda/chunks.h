@@ -12,7 +12,7 @@ inline constexpr unsigned kBlockThreads = 256;
 inline constexpr size_t kChunkBytes = 16;
 
 struct Thread {
-  unsigned in_block;
+  unsigned in_block, block;
   size_t in_grid, grid_size;
 };
 
@@ -30,8 +30,12 @@ struct Chunk {
     return reinterpret_cast<uintptr_t>(at) % kBytes == 0;
   }
 
+  static QONNX_INLINE Chunk LoadAligned(const T* from) {
+    return BitCast<Chunk>(*reinterpret_cast<const Words*>(from));
+  }
+
   static QONNX_INLINE Chunk Load(const T* from) {
-    if (IsAligned(from)) return BitCast<Chunk>(*reinterpret_cast<const Words*>(from));
+    if (IsAligned(from)) return LoadAligned(from);
     Chunk chunk;
     QONNX_UNROLLED for (size_t i = 0; i < kCount; ++i) chunk.values[i] = from[i];
     return chunk;
@@ -44,6 +48,8 @@ struct Chunk {
       // Left to itself, nvcc shares stores with the other branch, and splits this one.
       if constexpr (kBytes == sizeof(uint4))
         return __stwb(reinterpret_cast<uint4*>(to), BitCast<uint4>(all));
+      if constexpr (kBytes == sizeof(uint2))
+        return __stwb(reinterpret_cast<uint2*>(to), BitCast<uint2>(all));
 #endif
       *reinterpret_cast<Words*>(to) = all;
     } else {

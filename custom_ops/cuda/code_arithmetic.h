@@ -12,7 +12,7 @@ struct FormJob : ArithmeticJob {};
 template <Form kForm>
 QONNX_INLINE void Share(const FormJob<kForm>& job, const Thread& thread, Shared& shared) {
   shared.table[thread.in_block] = job.table[thread.in_block];
-  if (kForm == Form::kAddMul) shared.gate[thread.in_block] = job.gate[thread.in_block];
+  if (kForm == Form::kAddMul) shared.second_table[thread.in_block] = job.gate[thread.in_block];
 }
 
 // A GPU converts between integers and floats at an eighth of the rate at which it adds. Beside
@@ -32,7 +32,8 @@ QONNX_INLINE uint8_t Evaluate(const FormJob<kForm>& job, const Shared& shared, u
   const float x = CodeAsFloat(a), y = CodeAsFloat(b);
   float result = kForm == Form::kMul || kForm == Form::kMulAdd ? multiply(x, y) : add(x, y);
   if (kForm == Form::kMulAdd) result = add(result - 0x1p23f, CodeAsFloat(c));
-  if (kForm == Form::kAddMul) result = multiply(result - 0x1p23f, CodeAsFloat(shared.gate[c]));
+  if (kForm == Form::kAddMul)
+    result = multiply(result - 0x1p23f, CodeAsFloat(shared.second_table[c]));
   return shared.table[BitCast<uint32_t>(result) & 255];
 }
 

@@ -1,23 +1,50 @@
-// Runs the pointwise jobs on onnxruntime's CUDA stream. Their tensors are all on the GPU.
+// Runs jobs on onnxruntime's CUDA stream. Their tensors are all on the GPU.
 #pragma once
 
 #include "abi/context.h"
 #include "cuda/code_arithmetic.h"
+#include "cuda/layer.h"
+#include "cuda/pooling.h"
 
 namespace qonnx::cuda {
 
-// `Grid::Launch(job, blocks, stream)` starts Share and Work, without waiting for them.
+// `Grid::Launch(job, blocks, stream)` starts KernelFor<Job>, without waiting for it.
+// `Grid::Upload(data, bytes, stream)` gives a copy on the GPU, which is whole when it returns.
 template <typename Grid>
 class Device {
  public:
   static constexpr const char* kProvider = "CUDAExecutionProvider";
+  static constexpr bool kIsHost = false;
 
+  using Convolution = cuda::Convolution<Grid>;
+  static std::unique_ptr<Convolution> MakeConvolution(const ConvLayer& layer) {
+    return std::make_unique<Convolution>(layer);
+  }
+
+  void Run(const Context& context, const WindowPoolJob& pool) const {
+    const WindowJob job{pool, Geometry(pool.vertical, pool.horizontal, pool.images),
+                        Divisor(DivideUp(pool.channels, kGroup))};
+    const size_t threads = CheckedIndex(size_t{job.geometry.pixels} * job.groups.value());
+    Grid::Launch(job, DivideUp(threads, kBlockThreads), context.Stream());
+  }
+
+  void Run(const Context& context, const ImagePoolJob<float>& job) const {
+    const size_t threads = CheckedIndex(job.images * job.channels);
+    Grid::Launch(job, DivideUp(threads, kBlockThreads), context.Stream());
+  }
+
+  void Run(const Context& context, const ImagePoolJob<uint8_t>& job) const {
+    const size_t blocks = CheckedIndex(job.images * DivideUp(job.channels, kWarpLanes));
+    Grid::Launch(job, blocks, context.Stream());
+  }
+
+  // The pointwise jobs.
   template <typename Job>
   void Run(const Context& context, const Job& job) const {
     // A few chunks for each thread repay the block's copy of the tables.
     constexpr size_t kBlockBytes = 4 * kChunkBytes * kBlockThreads, kMostBlocks = INT32_MAX;
     const size_t blocks = (job.size * ElementBytes(job) - 1) / kBlockBytes + 1;
-    Grid::Launch(job, static_cast<unsigned>(std::min(blocks, kMostBlocks)), context.Stream());
+    Grid::Launch(job, std::min(blocks, kMostBlocks), context.Stream());
   }
 
   void Run(const Context& context, const ArithmeticJob& job) const {

@@ -1,20 +1,43 @@
-// What one thread does for each job. A block calls Share, waits for all its threads, and calls
-// Work.
+// What one thread does for each pointwise job, and the form that every kernel has.
 #pragma once
 
 #include "cuda/chunks.h"
-#include "jobs.h"
+#include "cuda/primitives.h"
+#include "jobs/pointwise.h"
 
 namespace qonnx::cuda {
 
-// A block's copy of the tables, which its threads fill with one entry each.
+// A block's copy of up to two tables, which its threads fill with one entry each.
 struct Shared {
-  uint8_t table[kBlockThreads], gate[kBlockThreads];
+  uint8_t table[kBlockThreads], second_table[kBlockThreads];
 };
 static_assert(kBlockThreads == 256);
 
 template <typename Job>
 QONNX_INLINE void Share(const Job&, const Thread&, Shared&) {}
+
+// A kernel has a block size, its shared memory, and a body. For most jobs the body is their
+// overloads of Share and Work; one whose threads cooperate further specializes this.
+template <typename Job>
+struct KernelFor {
+  static constexpr unsigned kThreads = kBlockThreads, kLeastResidentBlocks = 1;
+  using Memory = Shared;
+
+  static QONNX_INLINE void Run(const Job& job, const Thread& thread, Shared& shared) {
+    Share(job, thread, shared);
+    Barrier();
+    Work(job, thread, shared);
+  }
+};
+
+QONNX_INLINE void Share(const QuantizeJob& job, const Thread& thread, Shared& shared) {
+  shared.table[thread.in_block] = job.table[thread.in_block];
+}
+
+QONNX_INLINE void Work(const QuantizeJob& job, const Thread& thread, const Shared& shared) {
+  Map(thread, job.x, job.y, job.size,
+      [&](float x) { return shared.table[RoundToCode(x / job.scale, job.zero)]; });
+}
 
 QONNX_INLINE void Share(const TableJob& job, const Thread& thread, Shared& shared) {
   shared.table[thread.in_block] = job.table[thread.in_block];

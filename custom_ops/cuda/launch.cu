@@ -2,37 +2,60 @@
 
 #include "cuda/device.h"
 #include "cuda/ops.h"
-#include "ops/pointwise.h"
+#include "ops/every_device.h"
 
 namespace qonnx::cuda {
 namespace {
 
 template <typename Job>
-__global__ __launch_bounds__(kBlockThreads) void Kernel(const Job job) {
-  __shared__ Shared shared;
-  const Thread thread{threadIdx.x, size_t{blockIdx.x} * kBlockThreads + threadIdx.x,
-                      size_t{gridDim.x} * kBlockThreads};
-  Share(job, thread, shared);
-  __syncthreads();
-  Work(job, thread, shared);
+__global__ __launch_bounds__(KernelFor<Job>::kThreads,
+                             KernelFor<Job>::kLeastResidentBlocks) void Kernel(const Job job) {
+  __shared__ typename KernelFor<Job>::Memory memory;
+  constexpr size_t kThreads = KernelFor<Job>::kThreads;
+  const Thread thread{threadIdx.x, blockIdx.x, blockIdx.x * kThreads + threadIdx.x,
+                      gridDim.x * kThreads};
+  KernelFor<Job>::Run(job, thread, memory);
+}
+
+void Check(cudaError_t error, const char* problem) {
+  if (error == cudaSuccess) return;
+  throw std::runtime_error(std::string(problem) + ": " + cudaGetErrorString(error));
 }
 
 struct Gpu {
   template <typename Job>
-  static void Launch(Job job, unsigned blocks, void* stream) {
+  static void Launch(Job job, size_t blocks, void* stream) {
     void* arguments[] = {&job};
-    const cudaError_t error = cudaLaunchKernel(Kernel<Job>, blocks, kBlockThreads, arguments, 0,
-                                               static_cast<cudaStream_t>(stream));
-    if (error != cudaSuccess) {
-      throw std::runtime_error(std::string("a CUDA kernel did not start: ") +
-                               cudaGetErrorString(error));
-    }
+    // CUDA 12.4 cannot deduce the kernel's type from the template's name alone.
+    void (*const kernel)(Job) = Kernel<Job>;
+    Check(cudaLaunchKernel(kernel, static_cast<unsigned>(blocks), KernelFor<Job>::kThreads,
+                           arguments, 0, static_cast<cudaStream_t>(stream)),
+          "a CUDA kernel did not start");
+  }
+
+  static std::shared_ptr<const void> Upload(const void* data, size_t bytes, void* stream) {
+    constexpr const char* kProblem = "CUDA could not take a layer's weights";
+    void* copy;
+    Check(cudaMalloc(&copy, bytes), kProblem);
+    const std::shared_ptr<const void> owner(copy, cudaFree);
+    const auto queue = static_cast<cudaStream_t>(stream);
+    Check(cudaMemcpyAsync(copy, data, bytes, cudaMemcpyHostToDevice, queue), kProblem);
+    // Another thread may run the layer on another stream next.
+    Check(cudaStreamSynchronize(queue), kProblem);
+    return owner;
   }
 };
 
 }  // namespace
 
-void AddOps(Ops& ops) { AddPointwiseOps<Device<Gpu>>(ops); }
+void AddOps(Ops& ops) { AddDeviceOps<Device<Gpu>>(ops); }
+
+int CurrentDevice() {
+  int device;
+  return cudaGetDevice(&device) == cudaSuccess ? device : -1;
+}
+
+void SetCurrentDevice(int device) { cudaSetDevice(device); }
 
 std::string Obstacle(int device) {
   int count = 0, major = 0, minor = 0;

@@ -12,4 +12,8 @@ void AddOps(Ops& ops);
 // Why no kernel can run on that GPU, or nothing if they can.
 std::string Obstacle(int device);
 
+// For the calling thread. It is -1 without a GPU.
+int CurrentDevice();
+void SetCurrentDevice(int device);
+
 }  // namespace qonnx::cuda

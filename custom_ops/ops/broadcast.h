@@ -2,7 +2,7 @@
 #pragma once
 
 #include "abi/context.h"
-#include "jobs.h"
+#include "jobs/pointwise.h"
 
 namespace qonnx {
 

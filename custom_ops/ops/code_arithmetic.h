@@ -16,6 +16,49 @@
 
 namespace qonnx {
 
+struct CodeGrid {
+  float scale, zero;
+
+  CodeGrid(const Attributes& attributes, const std::string& prefix)
+      : scale(attributes.Float(prefix + "scale")),
+        zero(static_cast<float>(attributes.Int(prefix + "zero", 0, 255))) {}
+};
+
+// Rounding passes through int32.
+inline void RequireFits(float largest) {
+  Require(std::fabs(largest) < 0x1p29f, "the scales must be finite, and not too far apart");
+}
+
+// The `add_` attributes, for either order of the terms.
+class Sums {
+ public:
+  Sums() = default;
+  explicit Sums(const Attributes& attributes) {
+    const CodeGrid a(attributes, "add_a_"), b(attributes, "add_b_"), y(attributes, "add_y_");
+    sum_ = SumOf(a, b, y), swapped_ = SumOf(b, a, y);
+  }
+
+  Sum Ordered(bool is_swapped) const { return is_swapped ? swapped_ : sum_; }
+
+  // onnxruntime exchanges the terms of a sum if the first is constant along the innermost axis
+  // that it runs over. That can move a tie, so we follow it.
+  static bool Swaps(const Shape& a, const Shape& b) {
+    const size_t shared = std::min(a.size(), b.size());
+    size_t axis = 0;
+    while (axis + 1 < shared && ExtentOf(a, axis) == 1 && ExtentOf(b, axis) == 1) ++axis;
+    return ExtentOf(a, axis) == 1;
+  }
+
+ private:
+  static Sum SumOf(const CodeGrid& a, const CodeGrid& b, const CodeGrid& y) {
+    const float a_ratio = a.scale / y.scale, b_ratio = b.scale / y.scale;
+    RequireFits((std::fabs(a_ratio) + std::fabs(b_ratio)) * 255);
+    return {a_ratio, b_ratio, y.zero - Fma(a_ratio, a.zero, b_ratio * b.zero)};
+  }
+
+  Sum sum_{}, swapped_{};
+};
+
 template <typename OnDevice, Form kForm>
 class CodeArithmetic {
   static constexpr bool kHasThree = kForm == Form::kMulAdd || kForm == Form::kAddMul;
@@ -25,14 +68,11 @@ class CodeArithmetic {
 
   explicit CodeArithmetic(const Attributes& attributes) {
     if (kForm != Form::kAdd) {
-      const Grid a(attributes, "mul_a_"), b(attributes, "mul_b_"), y(attributes, "mul_y_");
+      const CodeGrid a(attributes, "mul_a_"), b(attributes, "mul_b_"), y(attributes, "mul_y_");
       product_ = {a.zero, b.zero, a.scale * b.scale / y.scale, y.zero};
       RequireFits(product_.scale * 255 * 255);
     }
-    if (kForm != Form::kMul) {
-      const Grid a(attributes, "add_a_"), b(attributes, "add_b_"), y(attributes, "add_y_");
-      sum_ = SumOf(a, b, y), swapped_sum_ = SumOf(b, a, y);
-    }
+    if (kForm != Form::kMul) sums_ = Sums(attributes);
     is_product_second_ = kForm == Form::kMulAdd && attributes.Int("product_second", 0, 1);
   }
 
@@ -52,47 +92,19 @@ class CodeArithmetic {
     job.form = kForm;
     job.operands[0] = a.data, job.operands[1] = b.data, job.operands[2] = c.data;
     job.broadcast = PlanBroadcast(shape, {&a.shape, &b.shape, &c.shape});
-    const bool swaps = kForm != Form::kMulAdd ? Swaps(a.shape, b.shape)
-                       : is_product_second_   ? Swaps(c.shape, first)
-                                              : Swaps(first, c.shape);
+    const bool swaps = kForm != Form::kMulAdd ? Sums::Swaps(a.shape, b.shape)
+                       : is_product_second_   ? Sums::Swaps(c.shape, first)
+                                              : Sums::Swaps(first, c.shape);
     job.product = product_;
-    job.sum = swaps ? swapped_sum_ : sum_;
+    job.sum = sums_.Ordered(swaps);
     job.is_swapped = swaps != is_product_second_;
     device_.Run(context, job);
   }
 
  private:
-  struct Grid {
-    float scale, zero;
-
-    Grid(const Attributes& attributes, const std::string& prefix)
-        : scale(attributes.Float(prefix + "scale")),
-          zero(static_cast<float>(attributes.Int(prefix + "zero", 0, 255))) {}
-  };
-
-  // Rounding passes through int32.
-  static void RequireFits(float largest) {
-    Require(std::fabs(largest) < 0x1p29f, "the scales must be finite, and not too far apart");
-  }
-
-  static Sum SumOf(const Grid& a, const Grid& b, const Grid& y) {
-    const float a_ratio = a.scale / y.scale, b_ratio = b.scale / y.scale;
-    RequireFits((std::fabs(a_ratio) + std::fabs(b_ratio)) * 255);
-    return {a_ratio, b_ratio, y.zero - Fma(a_ratio, a.zero, b_ratio * b.zero)};
-  }
-
-  // onnxruntime exchanges the terms of a sum if the first is constant along the innermost axis
-  // that it runs over. That can move a tie, so we follow it.
-  static bool Swaps(const Shape& a, const Shape& b) {
-    const size_t shared = std::min(a.size(), b.size());
-    size_t axis = 0;
-    while (axis + 1 < shared && ExtentOf(a, axis) == 1 && ExtentOf(b, axis) == 1) ++axis;
-    return ExtentOf(a, axis) == 1;
-  }
-
   Device device_;
   Product product_{};
-  Sum sum_{}, swapped_sum_{};
+  Sums sums_;
   bool is_product_second_;
 };
 

@@ -1,7 +1,7 @@
 // NanToZero(x): x, with 0 in the place of each NaN.
 #pragma once
 
-#include "cpu/pointwise/device.h"
+#include "cpu/device.h"
 
 namespace qonnx {
 

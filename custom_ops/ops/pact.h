@@ -7,7 +7,7 @@
 #include <type_traits>
 
 #include "abi/context.h"
-#include "jobs.h"
+#include "jobs/pointwise.h"
 
 namespace qonnx {
 

@@ -1,12 +1,10 @@
 // The library's entry points.
 #include <cstdio>
 
-#include "cpu/pointwise/device.h"
+#include "cpu/device.h"
 #include "cuda/ops.h"
-#include "ops/convolution.h"
-#include "ops/image_mean.h"
+#include "ops/every_device.h"
 #include "ops/nan_to_zero.h"
-#include "ops/pointwise.h"
 #include "ops/scaled_codes.h"
 
 #define QONNX_EXPORT extern "C" __attribute__((visibility("default")))
@@ -16,10 +14,8 @@ namespace {
 
 Ops AllOps() {
   Ops ops;
-  AddPointwiseOps<cpu::Device>(ops);
+  AddDeviceOps<cpu::Device>(ops);
   cuda::AddOps(ops);
-  AddConvolutionOps(ops);
-  ops.Add<ImageMean>("ImageMean", {abi::kUint8}, abi::kFloat);
   ops.Add<NanToZero>("NanToZero", {abi::kFloat}, abi::kFloat);
   ops.Add<ScaledCodes>("ScaledCodes", {abi::kFloat, abi::kFloat, abi::kUint8}, abi::kUint8);
   return ops;
@@ -73,5 +69,9 @@ QONNX_EXPORT int QonnxCpuSupport(char* text, size_t capacity) noexcept {
 QONNX_EXPORT void QonnxCudaObstacle(int device, char* text, size_t capacity) noexcept {
   std::snprintf(text, capacity, "%s", cuda::Obstacle(device).c_str());
 }
+
+// The calling thread's current GPU, or -1.
+QONNX_EXPORT int QonnxCudaCurrentDevice() noexcept { return cuda::CurrentDevice(); }
+QONNX_EXPORT void QonnxCudaSetCurrentDevice(int device) noexcept { cuda::SetCurrentDevice(device); }
 
 }  // namespace qonnx

@@ -2,7 +2,7 @@
 // with one factor for each place of the last axis.
 #pragma once
 
-#include "cpu/pointwise/device.h"
+#include "cpu/device.h"
 #include "ops/table.h"
 
 namespace qonnx {

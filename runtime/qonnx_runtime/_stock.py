@@ -123,9 +123,10 @@ def optimize(
     model: ir.Model,
     options: ort.SessionOptions | None = None,
     without: Sequence[str] = (),
+    providers: Providers = (CPU,),
     **settings: Any,
 ) -> ir.Model:
-    """The graph that onnxruntime makes of `model` for this CPU, fused and laid out.
+    """The graph that onnxruntime makes of `model` for these providers, fused and laid out.
 
     `without` names optimizers to leave out, now and in later sessions with these `options`.
     """
@@ -135,7 +136,7 @@ def optimize(
         options.add_session_config_entry(_DISABLED_OPTIMIZERS, ";".join(names))
     # It would warn that the saved graph suits this CPU alone, which is the point.
     settings |= {"enable_profiling": False, "log_severity_level": _ERRORS_ONLY}
-    if weight_bytes(model) <= external_data.LARGE:
+    if list(providers) == [CPU] and weight_bytes(model) <= external_data.LARGE:
         with _loading(), _overridden(options, settings):
             level = options.graph_optimization_level
             compiler = ort.ModelCompiler(
@@ -145,7 +146,7 @@ def optimize(
     with scratch_file() as path:
         options.add_session_config_entry(_OPTIMIZED_DATA, data_path(path).name)
         options.add_session_config_entry(_SAVED_FORMAT, "ONNX")
-        open_session(model, options, optimized_model_filepath=str(path), **settings)
+        open_session(model, options, providers, optimized_model_filepath=str(path), **settings)
         return read_scratch(path)
 
 

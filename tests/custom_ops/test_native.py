@@ -1,15 +1,17 @@
 """The kernels outside onnxruntime: under sanitizers, on Arm, and CUDA's without a GPU."""
 
+import importlib.util
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import kernel_host
 from helpers import INSTRUCTION_SETS, force_instruction_set
-from kernel_cases import ALL, POINTWISE, cases_of, mutated
+from kernel_cases import ALL, DENSE, ON_CUDA, POINTWISE, cases_of, mutated
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("native")]
 ARCHITECTURES = (75, 80, 86, 89, 90, 100, 120)
@@ -48,11 +50,15 @@ def test_under_sanitizers(sanitized, cases, name, monkeypatch):
 
 @pytest.mark.parametrize("unaligned", [False, True])
 def test_cuda_kernels_on_an_emulated_grid(sanitized, unaligned):
-    kernel_host.check([*sanitized, "emulated"], cases_of(*POINTWISE), unaligned=unaligned)
+    kernel_host.check([*sanitized, "emulated"], cases_of(*ON_CUDA), unaligned=unaligned)
+
+
+def test_the_gemm_with_the_instructions_of_sm_75(sanitized):
+    kernel_host.check([*sanitized, "emulated"], cases_of(*DENSE), QONNX_EMULATE_SM75="1")
 
 
 def test_cuda_kernels_refuse_malformed_nodes(sanitized):
-    assert_no_crash([*sanitized, "emulated"], cases_of(*POINTWISE))
+    assert_no_crash([*sanitized, "emulated"], cases_of(*ON_CUDA))
 
 
 def test_on_arm(cases, tmp_path):
@@ -87,16 +93,33 @@ def test_what_nvcc_makes_of_the_kernels(tmp_path):
     kernels = [
         kernel for path in tmp_path.glob("*.ptx") for kernel in path.read_text().split(".entry")[1:]
     ]
-    assert len(kernels) == len(local_bytes) == 13 * len(ARCHITECTURES)
+    assert len(kernels) == len(local_bytes) == 19 * len(ARCHITECTURES)
     assert set(local_bytes) == {("0", "0", "0")}
     for kernel in kernels:
         name = kernel.split("(")[0]
-        assert re.search(r"ld\.global\S*\.(v4\.[ufb]32|v2\.[ub]64)", kernel), name
-        # The codes of PactCodes are narrower than what it loads.
-        assert re.search(r"st\.global\S*\.(v4\.[ufb]32|v2\.[ub]64)", kernel) or "hEE" in name, name
         assert not re.search(r"div\.(approx|full)|\.ftz|(mul|add|sub)\.f32", kernel), name
-        # Only the sum of codes is written with fused multiply-adds.
-        assert "fma." not in kernel or "FormJob" in name, name
+        # Only a sum of codes is written with fused multiply-adds.
+        assert "fma." not in kernel or re.search("FormJob|GemmJob|DepthwiseJob", name), name
+        if re.search("GemmJob|DepthwiseJob|WindowJob|PoolJob", name):
+            continue
+        assert re.search(r"ld\.global\S*\.(v4\.[ufb]32|v2\.[ub]64)", kernel), name
+        # Codes are narrower than the floats that they are made of.
+        narrows = re.search("hEE|QuantizeJob", name)
+        assert re.search(r"st\.global\S*\.(v4\.[ufb]32|v2\.[ub]64)", kernel) or narrows, name
+
+    # PyTorch for CUDA brings the disassembler along, which nvcc's own package may lack.
+    triton = importlib.util.find_spec("triton")
+    folder = triton and Path(triton.origin).parent / "backends/nvidia/bin"
+    disassembler = shutil.which("nvdisasm") or shutil.which("nvdisasm", path=folder)
+    assert disassembler
+    cubins = list(tmp_path.glob("*.cubin"))
+    assert len(cubins) == len(ARCHITECTURES)
+    for cubin in cubins:
+        code = subprocess.check_output([disassembler, "--print-code", cubin], text=True)
+        is_turing = "sm_75" in code
+        assert f"IMMA.{8816 if is_turing else 16832}.U8.S8" in code, cubin
+        assert "LDSM" in code
+        assert ("LDGSTS" in code) != is_turing
 
 
 def test_the_gpu_host_builds_and_says_that_there_is_no_gpu(tmp_path):

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "abi/context.h"
-#include "convolution.h"
+#include "jobs/convolution.h"
 
 namespace qonnx::cpu {
 
@@ -17,9 +17,5 @@ class Convolution {
 
 std::unique_ptr<Convolution> MakeDense(const ConvLayer&);
 std::unique_ptr<Convolution> MakeDepthwise(const ConvLayer&);
-
-inline std::unique_ptr<Convolution> MakeConvolution(const ConvLayer& layer) {
-  return layer.is_depthwise ? MakeDepthwise(layer) : MakeDense(layer);
-}
 
 }  // namespace qonnx::cpu

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "convolution.h"
 #include "cpu/conv/config.h"
+#include "jobs/convolution.h"
 
 namespace qonnx::cpu {
 

@@ -7,7 +7,7 @@
 
 #include "cpu/buffer.h"
 #include "cpu/gemm/config.h"
-#include "matrix.h"
+#include "jobs/matrix.h"
 
 namespace qonnx::cpu {
 

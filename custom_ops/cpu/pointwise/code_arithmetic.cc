@@ -3,7 +3,7 @@
 #include <numeric>
 #include <utility>
 
-#include "cpu/pointwise/device.h"
+#include "cpu/pointwise/pointwise.h"
 
 namespace qonnx::cpu {
 namespace {
@@ -80,7 +80,7 @@ int Tabulated(const ArithmeticJob& job) {
 
 }  // namespace
 
-void Device::Run(const Context& context, const ArithmeticJob& job) const {
+void Pointwise::Run(const Context& context, const ArithmeticJob& job) const {
   const Steps steps(kernels_, job);
   const Broadcast& plan = job.broadcast;
   const int tabulated = Tabulated(job);

@@ -1,7 +1,7 @@
 // The pointwise microkernels of one instruction set. Each runs on one thread.
 #pragma once
 
-#include "jobs.h"
+#include "jobs/pointwise.h"
 
 namespace qonnx::cpu {
 

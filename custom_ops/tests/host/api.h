@@ -37,6 +37,11 @@ struct Value {
     storage = memory.Allocate(offset * ElementBytes() + Bytes());
     data = storage.get() + offset * ElementBytes();
   }
+  void MoveTo(host::Memory& memory) {
+    const Value old = *this;
+    Allocate(memory, (data - storage.get()) / ElementBytes());
+    memory.Copy(data, old.data, Bytes());
+  }
 };
 
 struct TensorInfo {

@@ -1,9 +1,13 @@
 // Loads the kernel library through its C ABI, and runs nodes from stdin without onnxruntime.
 //
-//   qonnx_host LIBRARY cpu | emulated | gpu | gpu-timed
+//   qonnx_host LIBRARY cpu | emulated | gpu | gpu-unfilled | gpu-timed
+//
+// Memory starts with a pattern, which shows an output that was never written. `gpu-unfilled` leaves
+// it out, since compute-sanitizer's initcheck would take it for data.
 //
 // A node is lines of `float NAME BITS`, `ints NAME COUNT VALUES` and `input TYPE RANK SHAPE OFFSET`
-// with the bytes after it, and then `run OP OFFSET`. The answer is `error TEXT`, `time RATIO`, or
+// with the bytes after it, and then `run OP OFFSET`. The answer is `error TEXT`, `time MILLISECONDS
+// COPY_MILLISECONDS`, or
 // `output TYPE RANK SHAPE` with the bytes after it.
 #include <dlfcn.h>
 
@@ -30,12 +34,11 @@ std::vector<int64_t> ReadInts() {
   return values;
 }
 
-Value ReadInput(host::Memory& memory) {
+Value ReadInput() {
+  host::Memory memory;
   Value value{static_cast<ElementType>(Read<int>()), ReadInts(), nullptr};
   value.Allocate(memory, Read<size_t>());
-  std::string bytes(value.Bytes(), 0);
-  std::cin.ignore().read(bytes.data(), bytes.size());
-  memory.Copy(value.data, bytes.data(), bytes.size());
+  std::cin.ignore().read(value.data, value.Bytes());
   return value;
 }
 
@@ -66,7 +69,8 @@ void Run(const CustomOp& op, KernelContext context, bool is_timed) {
   if (is_timed) {
     size_t moved = y.Bytes();
     for (const Value& input : context.node->inputs) moved += input.Bytes();
-    std::cout << "time " << context.memory->TimeAgainstCopy(compute, moved) << '\n';
+    const host::Times times = context.memory->TimeBesideCopy(compute, moved);
+    std::cout << "time " << times.work << ' ' << times.copy << '\n';
     return;
   }
   std::string bytes(y.Bytes(), 0);
@@ -96,12 +100,12 @@ int main(int count, char** arguments) try {
   const char* provider = mode == "cpu" ? "CPUExecutionProvider" : "CUDAExecutionProvider";
   auto memory = std::make_unique<host::Memory>();
 #ifdef QONNX_HOST_GPU
-  if (mode.rfind("gpu", 0) == 0) memory = host::GpuMemory();
+  if (mode.rfind("gpu", 0) == 0) memory = host::GpuMemory(mode != "gpu-unfilled");
 #endif
   KernelInfo node;
   for (std::string word; std::cin >> word;) {
     if (word == "input") {
-      node.inputs.push_back(ReadInput(*memory));
+      node.inputs.push_back(ReadInput());
       continue;
     }
     const auto name = Read<std::string>();
@@ -113,7 +117,11 @@ int main(int count, char** arguments) try {
     } else {
       const KernelContext context{&node, memory.get(), Read<size_t>(), {}};
       try {
-        Run(Find(domain, name, provider, node), context, mode == "gpu-timed");
+        const CustomOp& op = Find(domain, name, provider, node);
+        for (size_t i = 0; i < node.inputs.size(); ++i) {
+          if (op.GetInputMemoryType(&op, i) != kHostInput) node.inputs[i].MoveTo(*memory);
+        }
+        Run(op, context, mode == "gpu-timed");
       } catch (const std::invalid_argument& error) {
         std::cout << "error " << error.what() << '\n';
       }

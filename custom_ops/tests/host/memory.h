@@ -9,6 +9,11 @@
 
 namespace host {
 
+// In milliseconds: some work, and a copy that moves as many bytes.
+struct Times {
+  double work, copy;
+};
+
 class Memory {
  public:
   virtual ~Memory() = default;
@@ -21,12 +26,11 @@ class Memory {
   // In either direction. It waits for the kernels.
   virtual void Copy(char* to, const char* from, size_t bytes) { std::memcpy(to, from, bytes); }
   virtual void* Stream() { return nullptr; }
-  // The time for `work`, over that for a copy that moves as many bytes.
-  virtual double TimeAgainstCopy(const std::function<void()>&, size_t) {
+  virtual Times TimeBesideCopy(const std::function<void()>&, size_t) {
     throw std::runtime_error("only a GPU is timed");
   }
 };
 
-std::unique_ptr<Memory> GpuMemory();
+std::unique_ptr<Memory> GpuMemory(bool is_filled);
 
 }  // namespace host

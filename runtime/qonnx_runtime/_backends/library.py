@@ -1,7 +1,10 @@
 """The shared library that holds our onnxruntime kernels."""
 
 import ctypes
+import functools
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,9 +35,12 @@ def options_with_kernels() -> ort.SessionOptions:
     return options
 
 
+_loaded = functools.cache(ctypes.CDLL)
+
+
 def _library() -> ctypes.CDLL:
     try:
-        return ctypes.CDLL(library_path())
+        return _loaded(library_path())
     except OSError as error:
         raise QonnxError(
             f"The kernel library does not load ({brief(error)}). "
@@ -45,8 +51,23 @@ def _library() -> ctypes.CDLL:
 def cuda_obstacle(gpu: int) -> str:
     """Why our kernels cannot run on that GPU, or nothing if they can."""
     text = ctypes.create_string_buffer(512)
-    _library().QonnxCudaObstacle(gpu, text, ctypes.c_size_t(len(text)))
+    try:
+        _library().QonnxCudaObstacle(gpu, text, ctypes.c_size_t(len(text)))
+    except QonnxError as error:
+        return str(error)
     return text.value.decode(errors="replace")
+
+
+@contextmanager
+def same_current_gpu() -> Iterator[None]:
+    """onnxruntime makes its GPU the thread's current one, and PyTorch would then follow it."""
+    library = _library()
+    before = library.QonnxCudaCurrentDevice()
+    try:
+        yield
+    finally:
+        if before >= 0 and library.QonnxCudaCurrentDevice() != before:
+            library.QonnxCudaSetCurrentDevice(before)
 
 
 @dataclass(frozen=True)

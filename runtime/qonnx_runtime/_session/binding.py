@@ -96,4 +96,6 @@ def run_bound(
                 raise ValueError(f"an output has the shape {result.shape()}")
             y.update_inplace(result.numpy())
     binding.synchronize_outputs()
+    # Each result keeps the binding alive, and so would keep the inputs.
+    binding.clear_binding_inputs()
     return results

@@ -1,7 +1,7 @@
 """Open a model on our kernels, or else hand it to onnxruntime untouched."""
 
 import os
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,14 @@ from qonnx_core.text import listed
 from qonnx_runtime._backends.cpu import signed_weights
 from qonnx_runtime._backends.cpu.plan import rewrite_for_cpu
 from qonnx_runtime._backends.cuda import provider
-from qonnx_runtime._backends.cuda.plan import rewrite_for_cuda
+from qonnx_runtime._backends.cuda.plan import chosen_plan, require_right_kernels, rewrite_for_cuda
 from qonnx_runtime._backends.library import (
     KERNEL_DOMAIN,
+    cuda_obstacle,
     instruction_set,
     library_path,
     options_with_kernels,
+    same_current_gpu,
 )
 from qonnx_runtime._backends.rewrites.plan import Rewritten
 from qonnx_runtime._session.options import private_options, replaced_initializers
@@ -41,6 +43,7 @@ class Opened:
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
     instruction_set: str
+    gpu: int | None = None
     kernels: dict[str, str] = field(default_factory=dict)
     nodes_on_cpu: dict[str, str] = field(default_factory=dict)
     # The layers in which a plain session would saturate on this CPU, and this one does not.
@@ -54,6 +57,7 @@ def open_model(
     threads: int | None = None,
     options: ort.SessionOptions | None = None,
     providers: Providers | None = None,
+    cuda_plan: str | None = None,
 ) -> Opened:
     """The arguments are those of `Session`. Nothing that they refer to is changed."""
     if threads is not None and (type(threads) is not int or threads < 0):
@@ -67,6 +71,13 @@ def open_model(
         provider.gpu_of(device),
         [providers] if isinstance(providers, str) else providers,
     )
+    plan, named, warnings = chosen_plan(cuda_plan), provider.gpu_among(providers), []
+    if gpu is None and named is not None:
+        _require_installed(providers or ())
+        if obstacle := cuda_obstacle(named):
+            warnings.append(f"Session runs this model without our kernels. {obstacle}")
+        else:
+            gpu = named
     if gpu is not None:
         providers = provider.cuda_providers(gpu, providers)
     elif providers:
@@ -77,7 +88,10 @@ def open_model(
     with suppress(OSError):  # Loading says what is wrong with the path.
         if isinstance(source, str | os.PathLike) and Path(source).is_fifo():
             source = Path(source).read_bytes()  # A pipe can be read only once.
-    return _Opener(source, gpu, threads, options, providers).open()
+    with nullcontext() if gpu is None else same_current_gpu():
+        opened = _Opener(source, gpu, threads, options, providers, plan).open()
+    opened.gpu, opened.warnings = gpu, warnings + opened.warnings
+    return opened
 
 
 class _Opener:
@@ -88,8 +102,10 @@ class _Opener:
         threads: int | None,
         given: ort.SessionOptions | None,
         providers: Providers,
+        cuda_plan: str,
     ) -> None:
         self._source, self._gpu, self._given, self._providers = source, gpu, given, providers
+        self._cuda_plan = cuda_plan
         self._settings: dict[str, Any] = {}
         if threads is not None:
             self._settings["intra_op_num_threads"] = threads
@@ -133,6 +149,12 @@ class _Opener:
             opened.kernels, opened.corrected = rewritten.kernels, rewritten.corrected
         if rewritten is not None and self._gpu is not None:
             opened.nodes_on_cpu = provider.nodes_on_cpu(session)
+            require_right_kernels(rewritten.model, self._providers, self._cuda_plan)
+            if rewritten.left_in_float:
+                opened.warnings.append(
+                    f"There is no integer kernel on CUDA for {listed(rewritten.left_in_float)}. In "
+                    "float, a code next to a threshold can differ from the CPU's by one step."
+                )
             if slow := provider.data_nodes(rewritten.model.graph, opened.nodes_on_cpu):
                 opened.warnings.append(
                     f"onnxruntime runs {listed(slow)} on the CPU, and copies their data there and "
@@ -154,7 +176,7 @@ class _Opener:
         if self._gpu is None:
             rewritten = rewrite_for_cpu(model, options, with_kernels=not self._no_library)
         else:
-            rewritten = rewrite_for_cuda(model, options)
+            rewritten = rewrite_for_cuda(model, options, self._providers, self._cuda_plan)
             options.add_session_config_entry(provider.RECORD_PLACEMENT, "1")
         if not rewritten.is_changed:
             return None, rewritten

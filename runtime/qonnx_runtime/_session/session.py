@@ -1,5 +1,7 @@
 """An onnxruntime session that hands the nodes where we win to our kernels."""
 
+import contextlib
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +12,8 @@ from qonnx_core.errors import QonnxError, brief, warn
 from qonnx_core.formats.loading import ModelSource
 from qonnx_core.graph.interface import TensorInfo
 from qonnx_core.text import listed
-from qonnx_runtime._backends.cuda.provider import gpu_of
+from qonnx_runtime._backends.cuda.provider import failure_of_the_gpu
+from qonnx_runtime._backends.library import same_current_gpu
 from qonnx_runtime._session.binding import bind_outputs, run_bound
 from qonnx_runtime._session.inputs import any_on_gpu, bind
 from qonnx_runtime._session.opening import ON_THE_CPU, describe_argument, open_model
@@ -26,8 +29,11 @@ class Session:
         device: "cpu", or "cuda" or "cuda:N" for onnxruntime's CUDA provider.
         threads: Threads for one operator. By default onnxruntime chooses.
         session_options: As for `onnxruntime.InferenceSession`. They are not changed.
-        providers: As for `onnxruntime.InferenceSession`. Our kernels take part only when the
-            provider of `device` comes first.
+        providers: As for `onnxruntime.InferenceSession`. Our kernels take part when the CPU's
+            or CUDA's comes first.
+        cuda_plan: "integer" runs quantized layers on our CUDA kernels, with the CPU's bits, and
+            "float" on onnxruntime's. By default the environment variable QONNX_CUDA_PLAN, or else
+            "integer".
 
     Attributes:
         inputs: Name, dtype and shape of each input, in the order that `run` takes them.
@@ -45,8 +51,9 @@ class Session:
         threads: int | None = None,
         session_options: ort.SessionOptions | None = None,
         providers: Providers | None = None,
+        cuda_plan: str | None = None,
     ) -> None:
-        opened = open_model(model, device, threads, session_options, providers)
+        opened = open_model(model, device, threads, session_options, providers, cuda_plan)
         self.inputs: tuple[TensorInfo, ...] = opened.inputs
         self.outputs: tuple[TensorInfo, ...] = opened.outputs
         self.kernels: dict[str, str] = opened.kernels
@@ -54,7 +61,7 @@ class Session:
         self.nodes_on_cpu: dict[str, str] = opened.nodes_on_cpu
 
         self._session = session = opened.session
-        self._gpu, self._corrected = gpu_of(device), opened.corrected
+        self._gpu, self._corrected = opened.gpu, opened.corrected
         self._takes_gpu_memory = self._gpu is not None or any(
             name not in ON_THE_CPU for name in session.get_providers()
         )
@@ -78,12 +85,12 @@ class Session:
         """
         feeds, is_on_gpu = self._feeds(args, kwargs)
         try:
-            if is_on_gpu and self._gpu is not None:
+            if self._gpu is None:
+                return self._run_to_arrays(feeds)
+            with same_current_gpu():
+                if not is_on_gpu:
+                    return self._run_to_arrays(feeds)
                 return run_bound(self._session, feeds, dict.fromkeys(self._output_names), self._gpu)
-            if self._gives_arrays:
-                return self._session.run(self._output_names, feeds)
-            results = run_bound(self._session, feeds, dict.fromkeys(self._output_names), None)
-            return list(map(as_array, results))
         except Exception as error:
             raise self._failure(feeds, error) from error
 
@@ -93,13 +100,26 @@ class Session:
         self._is_on_gpu(outputs if isinstance(outputs, list | tuple) else ())
         bound = bind_outputs(self.outputs, outputs, feeds)
         try:
-            run_bound(self._session, feeds, bound, self._gpu)
+            with contextlib.nullcontext() if self._gpu is None else same_current_gpu():
+                run_bound(self._session, feeds, bound, self._gpu)
         except Exception as error:
             raise self._failure(feeds | bound, error) from error
 
     def end_profiling(self) -> str:
         """Stop the profile that `session_options.enable_profiling` began, and return its path."""
         return self._session.end_profiling()
+
+    def __del__(self) -> None:
+        # onnxruntime also changes the current GPU as it frees memory.
+        if getattr(self, "_gpu", None) is not None and not sys.is_finalizing():
+            with same_current_gpu():
+                del self._session
+
+    def _run_to_arrays(self, feeds: dict[str, Any]) -> list[np.ndarray]:
+        if self._gives_arrays:
+            return self._session.run(self._output_names, feeds)
+        results = run_bound(self._session, feeds, dict.fromkeys(self._output_names), None)
+        return list(map(as_array, results))
 
     def _feeds(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[dict[str, Any], bool]:
         """The inputs by name, and whether one of them is on a GPU."""
@@ -133,6 +153,8 @@ class Session:
         return True
 
     def _failure(self, tensors: dict[str, Any], error: Exception) -> QonnxError:
+        if self._takes_gpu_memory and (failure := failure_of_the_gpu(error)):
+            return failure
         given = "; ".join(f"{name}: {_shape_of(x)}" for name, x in tensors.items())
         expected = (info for info in (*self.inputs, *self.outputs) if info.name in tensors)
         return QonnxError(

@@ -1,4 +1,4 @@
-"""`Session` on CUDA. Each test runs on the kernels' CPU twins, and on a GPU if there is one."""
+"""`Session` on CUDA. Each test runs on the CPU's kernels, and on a GPU if there is one."""
 
 import numpy as np
 import onnxruntime as ort
@@ -6,36 +6,16 @@ import pytest
 import torch
 from torch import nn
 
-from helpers import SmallResNet, calibrated, export, images, require_gpu, run_stock, with_constant
+from helpers import SmallResNet, calibrated, export, images, run_stock, with_constant
 from qdq import Qdq, adain, mobile_net, noise, silu, span_gate
 from qonnx_core.formats.loading import load_model
 from qonnx_runtime import QonnxError, Session
 from qonnx_runtime._backends.cuda import provider
 from qonnx_runtime._backends.cuda.plan import rewrite_for_cuda
 from qonnx_runtime._backends.library import options_with_kernels
-from qonnx_runtime._cli import commands
 from qonnx_runtime._cli.main import main
-from qonnx_runtime._session import binding, inputs
 from qonnx_runtime._stock import CPU
 from qonnx_torch import PACT, HardSwish, validate_parity
-
-
-@pytest.fixture(params=["twins", "gpu"])
-def place(request, monkeypatch):
-    """Where torch keeps the tensors that stand for those on the GPU."""
-    if request.param == "gpu":
-        require_gpu()
-        return "cuda"
-    monkeypatch.setattr(provider, "CUDA", CPU)
-    monkeypatch.setattr(provider, "cuda_obstacle", lambda gpu: "")
-    monkeypatch.setattr(binding, "GPU_MEMORY", "cpu")
-    for module in (provider, commands):
-        monkeypatch.setattr(module, "cuda_providers", lambda gpu, given: [CPU])
-    for module in (inputs, binding):
-        monkeypatch.setattr(
-            module, "is_on_gpu", lambda x: isinstance(x, torch.Tensor) and hasattr(x, "marked")
-        )
-    return "cpu"
 
 
 def on(place, array):
@@ -53,26 +33,32 @@ def test_pointwise_graphs_give_the_cpus_bits(place, seed):
     proto = g.model(span_gate(g, silu(g, adain(g, x, gain, shift)), x))
     inputs = noise(2, 8, 50, 51), noise(2, 8, 1, 1), noise(8, 1, 1)
     session = Session(proto, device="cuda")
-    assert sorted(session.kernels.values()) == ["IntegerAddMul", "IntegerMulAdd", "Table"]
+    assert set(session.kernels.values()) == {
+        "IntegerAddMul",
+        "IntegerMulAdd",
+        "QuantizeCodes",
+        "Table",
+    }
     assert not session.nodes_on_cpu
     np.testing.assert_array_equal(session.run(*inputs)[0], run_stock(proto, *inputs)[0])
 
 
-def test_layers_run_in_float_and_are_equal_where_float_is_exact(place):
+def test_the_float_plan_is_equal_where_float_is_exact(place):
     proto, x = mobile_net(exact=True), noise(2, 3, 32, 32)
-    session = Session(proto, device="cuda:0")
+    session = Session(proto, device="cuda:0", cuda_plan="float")
+    assert "IntegerConv" not in session.kernels.values()
     assert {"Table", "IntegerMul", "IntegerAddMul"} <= set(session.kernels.values())
     np.testing.assert_array_equal(session.run(x)[0], run_stock(proto, x)[0])
 
 
-def test_the_plan_leaves_nothing_that_the_provider_lacks():
+def test_the_float_plan_leaves_nothing_that_the_provider_lacks():
     model = nn.Sequential(
         nn.Conv2d(3, 16, 3), HardSwish(), nn.Conv2d(16, 16, 3), nn.Softmax(1), PACT(4, 0.3),
         nn.Conv2d(16, 8, 1), nn.Softmax(1),
     )  # fmt: skip
     proto = export(calibrated(model, images()), images()).model
     assert "ConvInteger" in {node.op_type for node in proto.graph.node}
-    graph = rewrite_for_cuda(load_model(proto), options_with_kernels()).model.graph
+    graph = rewrite_for_cuda(load_model(proto), options_with_kernels(), [CPU], "float").model.graph
     assert {node.op_type for node in graph if node.domain} == {"Table", "PactCodes"}
     stock = {node.op_type for node in graph if not node.domain}
     assert stock <= {

@@ -6,7 +6,7 @@ from typing import Any
 import onnx_ir as ir
 import onnxruntime as ort
 
-from qonnx_core.errors import QonnxError
+from qonnx_core.errors import QonnxError, brief
 from qonnx_runtime._backends.library import cuda_obstacle
 from qonnx_runtime._stock import CPU, Providers
 
@@ -20,6 +20,13 @@ def gpu_of(device: object) -> int | None:
     if (match := re.fullmatch(r"cpu|cuda(?::(\d{1,4}))?", str(device))) is None:
         raise QonnxError(f"Expected device to be 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
     return None if match[0] == "cpu" else int(match[1] or 0)
+
+
+def gpu_among(providers: Providers | None) -> int | None:
+    """The index of the GPU, if the CUDA provider comes first."""
+    first = providers[0] if providers else CPU
+    name, options = (first, {}) if isinstance(first, str) else first
+    return int(options.get("device_id", 0)) if name == CUDA else None
 
 
 def cuda_providers(gpu: int, given: Providers | None) -> Providers:
@@ -45,6 +52,23 @@ def cuda_providers(gpu: int, given: Providers | None) -> Providers:
 def require_device(device: str) -> None:
     if (gpu := gpu_of(device)) is not None:
         cuda_providers(gpu, None)
+
+
+def failure_of_the_gpu(error: Exception) -> QonnxError | None:
+    """For an error of a run that the inputs are not to blame for."""
+    text = str(error)
+    if re.search(r"cudnn.*(unavailable|not.*(load|found|available))|libcudnn", text, re.I | re.S):
+        return QonnxError(
+            "onnxruntime needs cuDNN for a float layer of this model, and could not load it. Run "
+            f"`pip install 'onnxruntime-gpu[cuda,cudnn]'`. It said: {brief(error)}"
+        )
+    if re.search(r"out of memory|Failed to allocate memory|ALLOC_FAILED", text):
+        return QonnxError(
+            f"The GPU is out of memory. Use a smaller batch, or free some. {brief(error)}"
+        )
+    if re.search(r"CUDA failure|a CUDA kernel did not start|CUDA could not", text):
+        return QonnxError(f"The GPU failed. See what nvidia-smi says. {brief(error)}")
+    return None
 
 
 def nodes_on_cpu(session: ort.InferenceSession) -> dict[str, str]:

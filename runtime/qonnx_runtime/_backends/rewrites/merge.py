@@ -11,6 +11,8 @@ from qonnx_runtime._backends.rewrites.substitute import IDENTITY, is_kernel, sub
 # The last input of each is a table for its result.
 _WITH_TABLE = (
     "IntegerConv",
+    "IntegerMatMul",
+    "QuantizeCodes",
     "IntegerAdd",
     "IntegerMul",
     "IntegerMulAdd",

@@ -1,5 +1,6 @@
 """The steps that the plans for all devices share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -24,6 +25,8 @@ class Rewritten:
     # The layers that could saturate as they were written.
     corrected: list[str]
     is_changed: bool
+    # On CUDA, the quantized layers for which there is no integer kernel.
+    left_in_float: Sequence[str] = ()
 
 
 def flatten(model: ir.Model) -> set[str]:

@@ -37,6 +37,9 @@ def _byte_sources(graph: ir.Graph) -> dict[ir.Value, ir.Value]:
             continue
         if node.attributes.get_int("block_size"):  # Its scales need an input of their own rank.
             continue
+        # The probe runs on the CPU provider, which has next to nothing for that type.
+        if node.outputs[0].dtype == ir.DataType.BFLOAT16:
+            continue
         arrays = [constant(value) for value in node.inputs]
         pairs = zip(node.inputs, arrays, strict=True)
         roots = {sources.get(value, value) for value, array in pairs if value and array is None}

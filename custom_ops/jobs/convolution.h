@@ -1,7 +1,8 @@
 // A convolution, as its op hands it to a device.
 #pragma once
 
-#include "matrix.h"
+#include "arithmetic.h"
+#include "jobs/matrix.h"
 
 namespace qonnx {
 
@@ -24,6 +25,15 @@ struct ConvLayer {
   OutputStage stage;
   // Applied to the resulting codes. Null for a float result.
   const uint8_t* table;
+};
+
+// table[result + codes], after the layer's own table. `codes` is null where there is none.
+struct Residual {
+  const uint8_t* codes;
+  const uint8_t* table;
+  Sum sum;
+  // Whether `codes` is the first term of `sum`.
+  bool is_first;
 };
 
 // One axis of the images: its size, the padding before it, and the output's size.

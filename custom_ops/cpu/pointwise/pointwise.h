@@ -6,16 +6,15 @@
 #include "abi/context.h"
 #include "cpu/pointwise/lookup.h"
 #include "half.h"
+#include "jobs/pooling.h"
 
 namespace qonnx::cpu {
 
-class Device {
+class Pointwise {
   // Enough work to outweigh handing it to another thread.
   static constexpr size_t kFloatBlock = 64 << 10, kByteBlock = 256 << 10;
 
  public:
-  static constexpr const char* kProvider = "CPUExecutionProvider";
-
   template <typename T, bool kIsSwish>
   void Run(const Context& context, const ActivationJob<T, kIsSwish>& job) const {
     FloatLoop* loop = kIsSwish ? kernels_.hard_swish : kernels_.hard_sigmoid;
@@ -51,6 +50,20 @@ class Device {
   }
 
   void Run(const Context& context, const ArithmeticJob& job) const;
+
+  void Run(const Context& context, const ImagePoolJob<float>& job) const {
+    constexpr size_t kLine = 64, kTaskBytes = 48 << 10;
+    const size_t block = kLine * std::max<size_t>(1, kTaskBytes / kLine / job.pixels);
+    for (size_t image = 0; image < job.images; ++image) {
+      const uint8_t* x = job.x + image * job.pixels * job.channels;
+      float* y = job.y + image * job.channels;
+      context.ForBlocks(job.channels, block, [&](size_t begin, size_t end) {
+        kernels_.sum_pixels(x + begin, job.pixels, job.channels, end - begin,
+                            static_cast<float>(job.average.x_zero), job.average.x_scale, y + begin);
+        for (size_t c = begin; c < end; ++c) y[c] /= static_cast<float>(job.pixels);
+      });
+    }
+  }
 
  private:
   PactLoop<float>* PactLoopFor(float*) const { return kernels_.pact; }

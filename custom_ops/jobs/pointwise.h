@@ -43,6 +43,15 @@ struct TableJob {
   const uint8_t* table;
 };
 
+struct QuantizeJob {
+  const float* x;
+  uint8_t* y;
+  size_t size;
+  float scale;
+  int32_t zero;
+  const uint8_t* table;
+};
+
 // Which of the four expressions an ArithmeticJob computes.
 enum class Form { kMul, kAdd, kMulAdd, kAddMul };
 

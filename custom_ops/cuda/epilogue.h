@@ -1,0 +1,77 @@
+// What follows a layer's sums: requantization, its table, and a residual sum with its own table.
+#pragma once
+
+#include "cuda/code_arithmetic.h"
+#include "jobs/convolution.h"
+
+namespace qonnx::cuda {
+
+// A thread moves this many neighbouring channels at once. Mobile nets have multiples of it.
+inline constexpr int kGroup = 8;
+using Group = Chunk<uint8_t, kGroup>;
+
+// The last group of a pixel can be short.
+QONNX_INLINE Group LoadGroup(const uint8_t* from, int count) {
+  if (count >= kGroup) return Group::Load(from);
+  Group group;
+  QONNX_UNROLLED for (int i = 0; i < kGroup; ++i) group.values[i] = i < count ? from[i] : 0;
+  return group;
+}
+
+QONNX_INLINE void StoreGroup(uint8_t* to, const Group& group, int count) {
+  if (count >= kGroup) return group.Store(to);
+  QONNX_UNROLLED for (int i = 0; i < kGroup; ++i) {
+    if (i < count) to[i] = group.values[i];
+  }
+}
+
+struct Epilogue {
+  // Padded to whole tiles of channels. The bias includes the input's zero point.
+  const int32_t* bias;
+  const float* scale;
+  // Null unless the result is float.
+  const float* float_bias;
+  int32_t y_zero;
+  // Null for the identity.
+  const uint8_t* table;
+  Residual residual;
+  void* y;
+  uint32_t channels;
+
+  // A barrier must follow.
+  QONNX_INLINE void ShareTables(unsigned thread, unsigned threads, Shared& tables) const {
+    for (unsigned code = thread; code < 256; code += threads) {
+      if (table) tables.table[code] = table[code];
+      if (residual.codes) tables.second_table[code] = residual.table[code];
+    }
+  }
+
+  // Unsigned, since the sums wrap round as onnxruntime's do.
+  QONNX_INLINE float Scaled(uint32_t sum, uint32_t channel) const {
+    return static_cast<float>(static_cast<int32_t>(sum + bias[channel])) * scale[channel];
+  }
+
+  QONNX_INLINE uint8_t Requantize(uint32_t sum, uint32_t channel) const {
+    return RoundToCode(Scaled(sum, channel), y_zero);
+  }
+
+  QONNX_INLINE void Finish(Group codes, uint32_t pixel, uint32_t channel,
+                           const Shared& tables) const {
+    const size_t at = size_t{pixel} * channels + channel;
+    const int count = static_cast<int>(channels - channel);
+    if (table) {
+      QONNX_UNROLLED for (uint8_t& code : codes.values) code = tables.table[code];
+    }
+    if (residual.codes) {
+      const Group others = LoadGroup(residual.codes + at, count);
+      const Group a = residual.is_first ? others : codes, b = residual.is_first ? codes : others;
+      QONNX_UNROLLED for (int i = 0; i < kGroup; ++i) {
+        const float sum = Combine(residual.sum, CodeAsFloat(a.values[i]), CodeAsFloat(b.values[i]));
+        codes.values[i] = tables.second_table[BitCast<uint32_t>(ShiftedCode(sum)) & 255];
+      }
+    }
+    StoreGroup(static_cast<uint8_t*>(y) + at, codes, count);
+  }
+};
+
+}  // namespace qonnx::cuda

@@ -1,0 +1,259 @@
+// Dense convolution as an implicit GEMM on tensor cores: output pixels by output channels, summed
+// over k = tap * input channels + input channel. A matrix product is the case of one tap.
+//
+// A block computes one tile. It gathers kDepth bytes of each pixel's window into shared memory,
+// kStages - 1 steps ahead of the step that its warps multiply.
+#pragma once
+
+#include "cuda/epilogue.h"
+#include "cuda/fragments.h"
+#include "cuda/geometry.h"
+
+namespace qonnx::cuda {
+
+struct GemmJob {
+  static constexpr int kPixels = 128, kChannels = 64, kDepth = 64;
+
+  const uint8_t* x;
+  Geometry geometry;
+  // In bytes, so that the channels may come first or last.
+  int64_t image_stride, pixel_stride, channel_stride;
+  // `plane` counts the pixels of one output image.
+  Divisor inputs, kernel_width, channel_tiles, plane;
+  // How many consecutive k are consecutive and aligned in `x`: 16, 8 or 1.
+  int piece;
+  uint32_t depth;
+  // Weights too wide for int8 are a sum of several passes over the same k.
+  Divisor steps_per_pass;
+  int steps;
+  // [channel tile][step][kChannels][kDepth], with zeros beyond the channels and the depth.
+  const int8_t* weights;
+  // 16 bytes of the input's zero point.
+  const uint8_t* padding;
+  Epilogue epilogue;
+};
+
+template <>
+class KernelFor<GemmJob> {
+  static constexpr int kPixels = GemmJob::kPixels, kChannels = GemmJob::kChannels;
+  static constexpr int kDepth = GemmJob::kDepth, kStages = 3;
+  // A warp's part of the tile, and how many instructions of 16 by 8 cover that.
+  static constexpr int kWarpPixels = 64, kWarpChannels = 32;
+  static constexpr int kDown = kWarpPixels / 16, kAcross = kWarpChannels / 8;
+  static constexpr int kWarpsAcross = kChannels / kWarpChannels;
+
+ public:
+  static constexpr unsigned kThreads = kPixels / kWarpPixels * kWarpsAcross * kWarpLanes;
+  static constexpr unsigned kLeastResidentBlocks = 3;
+
+  struct alignas(128) Memory {
+    struct Stage {
+      uint8_t x[kPixels * kDepth], weights[kChannels * kDepth];
+    };
+    union {
+      Stage stages[kStages];
+      // The result, on its way from fragments to rows. The gaps avoid bank conflicts.
+      uint8_t codes[kPixels][kChannels + kGroup];
+      int32_t sums[kChannels][kPixels + 1];
+    };
+    Shared tables;
+  };
+
+  static QONNX_INLINE void Run(const GemmJob& job, const Thread& thread, Memory& memory) {
+    const auto tile = job.channel_tiles.Divide(thread.block);
+    const uint32_t first_pixel = tile.quotient * kPixels,
+                   first_channel = tile.remainder * kChannels;
+    const int lane = thread.in_block % kWarpLanes, warp = thread.in_block / kWarpLanes;
+    const Warp place{lane, warp / kWarpsAcross * kWarpPixels, warp % kWarpsAcross * kWarpChannels};
+    const Loader loader(job, thread.in_block, first_pixel, tile.remainder);
+    job.epilogue.ShareTables(thread.in_block, kThreads, memory.tables);
+
+    Sums sums = {};
+    QONNX_NOT_UNROLLED for (int step = 1 - kStages; step < job.steps; ++step) {
+      if (step >= 0) {
+        AwaitCopies<kStages - 2>();
+        // Now this step's stage is whole, and no warp still reads the one that is loaded next.
+        Barrier();
+      }
+      const int ahead = step + kStages - 1;
+      if (ahead < job.steps) loader.Load(job, ahead, memory.stages[ahead % kStages]);
+      CommitCopies();
+      if (step >= 0) Multiply(memory.stages[step % kStages], place, sums);
+    }
+
+    // The result takes the place of the stages.
+    Barrier();
+    if (job.epilogue.float_bias) {
+      ForSums(place, [&](int i, int j, int value, Element at) {
+        memory.sums[at.column][at.row] = sums[i][j][value];
+      });
+      Barrier();
+      return StoreFloats(job, thread.in_block, first_pixel, first_channel, memory);
+    }
+    ForSums(place, [&](int i, int j, int value, Element at) {
+      memory.codes[at.row][at.column] =
+          job.epilogue.Requantize(sums[i][j][value], first_channel + at.column);
+    });
+    Barrier();
+    constexpr int kGroups = kChannels / kGroup;
+    const int column = thread.in_block % kGroups * kGroup;
+    if (first_channel + column >= job.epilogue.channels) return;
+    QONNX_NOT_UNROLLED for (int row = thread.in_block / kGroups;
+                            row < kPixels && first_pixel + row < job.geometry.pixels;
+                            row += kThreads / kGroups) {
+      job.epilogue.Finish(Group::Load(&memory.codes[row][column]), first_pixel + row,
+                          first_channel + column, memory.tables);
+    }
+  }
+
+ private:
+  using Sums = int32_t[kDown][kAcross][4];
+  static constexpr int kChunksPerRow = kDepth / kChunkBytes;
+  static_assert(kChunksPerRow == 4, "Swizzled assumes it");
+
+  struct Warp {
+    int lane, first_row, first_column;
+  };
+
+  // Where a row keeps a chunk of 16 bytes, such that ldmatrix's eight rows share no bank.
+  static QONNX_INLINE int Swizzled(int row, int chunk) {
+    return row * kDepth + (chunk ^ (row >> 1 & 3)) * kChunkBytes;
+  }
+
+  // A thread copies the same chunk of a few rows at every step.
+  class Loader {
+    static constexpr int kRowStep = kThreads / kChunksPerRow, kRows = kPixels / kRowStep;
+
+   public:
+    QONNX_INLINE Loader(const GemmJob& job, int thread, uint32_t first_pixel, uint32_t channel_tile)
+        : row_(thread / kChunksPerRow),
+          chunk_(thread % kChunksPerRow),
+          weights_(job.weights + size_t{channel_tile} * job.steps * (kChannels * kDepth) +
+                   thread * kChunkBytes) {
+      QONNX_UNROLLED for (int i = 0; i < kRows; ++i) {
+        // Rows past the end repeat the last pixel, and are never stored.
+        const uint32_t pixel = first_pixel + row_ + i * kRowStep, last = job.geometry.pixels - 1;
+        const Corner corner = job.geometry.CornerOf(pixel < last ? pixel : last);
+        tops_[i] = corner.row, lefts_[i] = corner.column;
+        starts_[i] = corner.image * job.image_stride + Offset(job, corner.row, corner.column);
+      }
+    }
+
+    QONNX_INLINE void Load(const GemmJob& job, int step, Memory::Stage& stage) const {
+      const uint32_t k = job.steps_per_pass.Divide(step).remainder * kDepth + chunk_ * kChunkBytes;
+      uint8_t* to = stage.x + Swizzled(row_, chunk_);
+      if (job.piece == 16) {
+        CopyPiece<16>(job, k, to);
+      } else if (job.piece == 8) {
+        CopyPiece<8>(job, k, to), CopyPiece<8>(job, k + 8, to + 8);
+      } else {
+        QONNX_NOT_UNROLLED for (int at = 0; at < 16; at += 4) GatherWord(job, k + at, to + at);
+      }
+      const int8_t* from = weights_ + size_t(step) * (kChannels * kDepth);
+      QONNX_UNROLLED for (int row = 0; row < kChannels; row += kRowStep) {
+        CopyAsync<16>(stage.weights + Swizzled(row_ + row, chunk_), from + row * kDepth);
+      }
+    }
+
+   private:
+    static_assert(kRowStep % 8 == 0, "all of a thread's rows must be swizzled alike");
+
+    static QONNX_INLINE int64_t Offset(const GemmJob& job, int row, int column) {
+      return (int64_t{row} * job.geometry.columns.input + column) * job.pixel_stride;
+    }
+
+    // Calls body(i, from) with where each of this thread's rows has its byte `k`.
+    template <typename Body>
+    QONNX_INLINE void ForRows(const GemmJob& job, uint32_t k, Body body) const {
+      const auto channel = job.inputs.Divide(k < job.depth ? k : 0);
+      const auto tap = job.kernel_width.Divide(channel.quotient);
+      const int down = tap.quotient * job.geometry.rows.dilation;
+      const int across = tap.remainder * job.geometry.columns.dilation;
+      const int64_t offset = Offset(job, down, across) + channel.remainder * job.channel_stride;
+      QONNX_UNROLLED for (int i = 0; i < kRows; ++i) {
+        const bool is_inside = k < job.depth && job.geometry.rows.Holds(tops_[i] + down) &&
+                               job.geometry.columns.Holds(lefts_[i] + across);
+        body(i, is_inside ? job.x + (starts_[i] + offset) : job.padding);
+      }
+    }
+
+    template <int kBytes>
+    QONNX_INLINE void CopyPiece(const GemmJob& job, uint32_t k, uint8_t* to) const {
+      ForRows(job, k, [&](int i, const uint8_t* from) {
+        CopyAsync<kBytes>(to + i * kRowStep * kDepth, from);
+      });
+    }
+
+    // For a stem's three planes, and any other layout.
+    QONNX_INLINE void GatherWord(const GemmJob& job, uint32_t k, uint8_t* to) const {
+      using Word = Chunk<uint8_t, 4>::Words;
+      uint32_t words[kRows] = {};
+      QONNX_UNROLLED for (int byte = 0; byte < 4; ++byte) {
+        ForRows(job, k + byte,
+                [&](int i, const uint8_t* from) { words[i] |= uint32_t{*from} << 8 * byte; });
+      }
+      QONNX_UNROLLED for (int i = 0; i < kRows; ++i) {
+        *reinterpret_cast<Word*>(to + i * kRowStep * kDepth) = Word{{words[i]}};
+      }
+    }
+
+    int row_, chunk_;
+    const int8_t* weights_;
+    int tops_[kRows], lefts_[kRows];
+    int64_t starts_[kRows];
+  };
+
+  static QONNX_INLINE void Multiply(const Memory::Stage& stage, const Warp& warp, Sums& sums) {
+    const int lane = warp.lane;
+    QONNX_UNROLLED for (int chunk = 0; chunk < kChunksPerRow; chunk += 2) {
+      // One load gives a fragment of A, or two of B.
+      uint32_t a[kDown][4], b[kAcross / 2][4];
+      QONNX_UNROLLED for (int i = 0; i < kDown; ++i) {
+        const int row = warp.first_row + 16 * i + lane % 16;
+        LoadMatrices(a[i], stage.x + Swizzled(row, chunk + lane / 16));
+      }
+      QONNX_UNROLLED for (int j = 0; j < kAcross / 2; ++j) {
+        const int row = warp.first_column + 16 * j + lane / 16 * 8 + lane % 8;
+        LoadMatrices(b[j], stage.weights + Swizzled(row, chunk + lane / 8 % 2));
+      }
+      QONNX_UNROLLED for (int i = 0; i < kDown; ++i) {
+        QONNX_UNROLLED for (int j = 0; j < kAcross; ++j) {
+          Mma(sums[i][j], a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
+        }
+      }
+    }
+  }
+
+  // Calls body(i, j, value, at) for each of this thread's sums, with its place in the tile.
+  template <typename Body>
+  static QONNX_INLINE void ForSums(const Warp& warp, Body body) {
+    QONNX_UNROLLED for (int i = 0; i < kDown; ++i) {
+      QONNX_UNROLLED for (int j = 0; j < kAcross; ++j) {
+        QONNX_UNROLLED for (int value = 0; value < 4; ++value) {
+          const Element at = ElementOfC(warp.lane, value);
+          body(i, j, value,
+               Element{warp.first_row + 16 * i + at.row, warp.first_column + 8 * j + at.column});
+        }
+      }
+    }
+  }
+
+  // With the channels first. Neighbouring threads write neighbouring floats.
+  static QONNX_INLINE void StoreFloats(const GemmJob& job, int thread, uint32_t first_pixel,
+                                       uint32_t first_channel, const Memory& memory) {
+    const Epilogue& e = job.epilogue;
+    const bool is_matrix = job.plane.value() == 1;
+    QONNX_NOT_UNROLLED for (unsigned i = thread; i < kPixels * kChannels; i += kThreads) {
+      const unsigned row = is_matrix ? i / kChannels : i % kPixels;
+      const unsigned column = is_matrix ? i % kChannels : i / kPixels;
+      const uint32_t pixel = first_pixel + row, channel = first_channel + column;
+      if (pixel >= job.geometry.pixels || channel >= e.channels) continue;
+      const auto place = job.plane.Divide(pixel);
+      const size_t plane = size_t{place.quotient} * e.channels + channel;
+      static_cast<float*>(e.y)[plane * job.plane.value() + place.remainder] =
+          e.Scaled(memory.sums[column][row], channel) + e.float_bias[channel];
+    }
+  }
+};
+
+}  // namespace qonnx::cuda

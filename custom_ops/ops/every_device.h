@@ -1,0 +1,63 @@
+// The ops that every device has.
+#pragma once
+
+#include "abi/op.h"
+#include "half.h"
+#include "ops/code_arithmetic.h"
+#include "ops/convolution.h"
+#include "ops/hard_activations.h"
+#include "ops/matmul.h"
+#include "ops/pact.h"
+#include "ops/pooling.h"
+#include "ops/quantize.h"
+#include "ops/table.h"
+
+namespace qonnx {
+
+template <typename Device, typename T>
+void AddFloatOps(Ops& ops, abi::ElementType type) {
+  using abi::kFloat;
+  ops.Add<HardActivation<Device, T, false>>("HardSigmoid", {type}, type);
+  ops.Add<HardActivation<Device, T, true>>("HardSwish", {type}, type);
+  ops.Add<Pact<Device, T, T>>("Pact", {type, kFloat, kFloat, kFloat, kFloat}, type);
+  ops.Add<Pact<Device, T, uint8_t>>("PactCodes", {type, kFloat, kFloat}, abi::kUint8);
+}
+
+template <typename Device>
+void AddLayerOps(Ops& ops) {
+  using abi::kFloat, abi::kInt32, abi::kInt8, abi::kUint8;
+  // Inputs 1 to 4 are constants, which the host packs.
+  const unsigned on_host = Device::kIsHost ? 0 : 0b11110;
+  const Types to_codes{kUint8, kInt8, kFloat, kInt32, kUint8};
+  ops.Add<IntegerConv<Device, uint8_t>>("IntegerConv", to_codes, kUint8, on_host);
+  ops.Add<IntegerConv<Device, uint8_t, true>>(
+      "IntegerConvAdd", {kUint8, kInt8, kFloat, kInt32, kUint8, kUint8, kUint8}, kUint8, on_host);
+  ops.Add<IntegerConv<Device, float>>("IntegerConvToFloat", {kUint8, kInt8, kFloat, kFloat}, kFloat,
+                                      on_host);
+  ops.Add<IntegerMatMul<Device, uint8_t>>("IntegerMatMul", to_codes, kUint8, on_host);
+  ops.Add<IntegerMatMul<Device, float>>("IntegerMatMulToFloat",
+                                        {kUint8, kInt8, kFloat, kInt32, kFloat}, kFloat, on_host);
+  ops.Add<WindowPool<Device, false>>("IntegerMaxPool", {kUint8}, kUint8);
+  ops.Add<WindowPool<Device, true>>("IntegerAveragePool", {kUint8}, kUint8);
+  ops.Add<GlobalPool<Device, uint8_t>>("IntegerGlobalAveragePool", {kUint8}, kUint8);
+  ops.Add<GlobalPool<Device, float>>("ImageMean", {kUint8}, kFloat);
+}
+
+template <typename Device>
+void AddDeviceOps(Ops& ops) {
+  using abi::kInt8, abi::kUint8;
+  AddLayerOps<Device>(ops);
+  ops.Add<QuantizeCodes<Device>>("QuantizeCodes", {abi::kFloat, kUint8}, kUint8);
+  AddFloatOps<Device, float>(ops, abi::kFloat);
+  AddFloatOps<Device, Half>(ops, abi::kFloat16);
+  for (const abi::ElementType from : {kUint8, kInt8}) {
+    for (const abi::ElementType to : {kUint8, kInt8})
+      ops.Add<Table<Device>>("Table", {from, to}, to);
+  }
+  ops.Add<CodeArithmetic<Device, Form::kMul>>("IntegerMul", Types(3, kUint8), kUint8);
+  ops.Add<CodeArithmetic<Device, Form::kAdd>>("IntegerAdd", Types(3, kUint8), kUint8);
+  ops.Add<CodeArithmetic<Device, Form::kMulAdd>>("IntegerMulAdd", Types(4, kUint8), kUint8);
+  ops.Add<CodeArithmetic<Device, Form::kAddMul>>("IntegerAddMul", Types(5, kUint8), kUint8);
+}
+
+}  // namespace qonnx

@@ -1,0 +1,112 @@
+"""Read a convolution as our kernels take it, on any device."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from qonnx_core.graph.edits import constant, first_input, is_op, only_consumer, operand, producer
+from qonnx_runtime._backends.rewrites.substitute import substitute
+
+_SAME_PADDING = {"NOTSET": 0, "VALID": 0, "SAME_UPPER": 1, "SAME_LOWER": 2}
+_LARGEST_STEP = 4096
+# With fewer input channels than this, a kernel reads the planes itself: a Transpose would be slow.
+THIN = 8
+
+
+def read_convolution(
+    node: ir.Node, x: ir.Value, *given: ir.Value | None
+) -> tuple[np.ndarray, dict[str, Any]] | None:
+    """The weights as int8, and the attributes. `given` is w, x's zero point and w's."""
+    weights, x_zero, w_zero = (np.zeros((), np.uint8) if v is None else constant(v) for v in given)
+    if weights is None or x_zero is None or w_zero is None or weights.ndim not in (3, 4):
+        return None
+    if (given[1] or x).dtype != ir.DataType.UINT8 or x_zero.size != 1:
+        return None
+    signed, windows = as_signed(weights, w_zero), read_windows(node, weights.shape[2:])
+    group = node.attributes.get_int("group", 1)
+    if signed is None or windows is None or group < 1 or len(weights) % group:
+        return None
+    return signed[0], windows | {"x_zero": x_zero.item(), "w_zero": signed[1], "group": group}
+
+
+def is_dense_or_depthwise(weights: np.ndarray, attributes: dict[str, Any]) -> bool:
+    return attributes["group"] == 1 or weights.shape[:2] == (attributes["group"], 1)
+
+
+def as_signed(weights: np.ndarray, zero_points: np.ndarray) -> tuple[np.ndarray, int] | None:
+    """8-bit weights as int8 with a zero point, if all channels have the same one."""
+    if weights.dtype not in (np.int8, np.uint8) or not weights.size:
+        return None
+    if len(np.unique(zero_points)) != 1:
+        return None
+    zero = int(zero_points.flat[0])
+    if weights.dtype == np.uint8:
+        return (weights ^ np.uint8(128)).view(np.int8), zero - 128
+    return weights, zero
+
+
+def read_windows(node: ir.Node, kernel: Sequence[int]) -> dict[str, Any] | None:
+    """The attributes that place the windows of a convolution or a pooling."""
+    axes, padding = len(kernel), node.attributes.get_string("auto_pad", "NOTSET")
+    steps = {
+        name: list(node.attributes.get_ints(name, [default] * count))
+        for name, default, count in (
+            ("strides", 1, axes),
+            ("dilations", 1, axes),
+            ("pads", 0, 2 * axes),
+        )
+    }
+    if [len(values) for values in steps.values()] != [axes, axes, 2 * axes]:
+        return None
+    largest = max(*kernel, *(max(values) for values in steps.values()))
+    # With `auto_pad`, onnxruntime has its own ideas about pads, dilations and skipped pixels.
+    skips = (np.array(steps["strides"]) > kernel).any()
+    is_odd = padding != "NOTSET" and (any(steps["pads"]) or max(steps["dilations"]) > 1 or skips)
+    if largest > _LARGEST_STEP or is_odd or padding not in _SAME_PADDING:
+        return None
+    return {**steps, "same_padding": _SAME_PADDING[padding]}
+
+
+def substitute_convolution_to_floats(node: ir.Node) -> None:
+    """ConvInteger -> Cast -> [Mul] -> [Add]"""
+    layer = read_convolution(node, first_input(node), *(operand(node, i) for i in (1, 2, 3)))
+    cast = only_consumer(node.outputs[0])
+    if layer is None or layer[1]["group"] != 1 or cast is None or not is_op(cast, "Cast"):
+        return
+    if cast.attributes.get_int("to") != ir.DataType.FLOAT:
+        return
+    (weights, attributes), result = layer, cast.outputs[0]
+    constants = {"weights": weights}
+    # Adding -0 changes no number, not even -0.
+    for role, op_type, neutral in (("scale", "Mul", 1.0), ("bias", "Add", -0.0)):
+        constants[role] = np.full(len(weights), neutral, np.float32)
+        if (step := only_consumer(result)) is not None and is_op(step, op_type):
+            array = constant(step.inputs[1 if step.inputs[0] is result else 0])
+            if array is not None and _is_per_channel(array, weights):
+                result, constants[role][:] = step.outputs[0], array.ravel()
+    x = first_input(node)
+    pixels = transposed_from(x, to_first(weights.ndim))
+    attributes["channels_first"] = int(pixels is None)
+    substitute(result, "IntegerConvToFloat", [pixels or x], constants, **attributes)
+
+
+def _is_per_channel(array: np.ndarray, weights: np.ndarray) -> bool:
+    shape = (1,) * (weights.ndim - array.ndim) + array.shape
+    return len(shape) == weights.ndim and array.size == shape[1] and shape[1] in (1, len(weights))
+
+
+def to_last(rank: int) -> list[int]:
+    return [0, *range(2, rank), 1]
+
+
+def to_first(rank: int) -> list[int]:
+    return [0, rank - 1, *range(1, rank - 1)]
+
+
+def transposed_from(value: ir.Value, order: list[int]) -> ir.Value | None:
+    node = producer(value, "Transpose")
+    return (
+        first_input(node) if node and list(node.attributes.get_ints("perm", ())) == order else None
+    )

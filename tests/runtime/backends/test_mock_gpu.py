@@ -1,0 +1,135 @@
+"""`Session` in the real onnxruntime-gpu, on a mock of cudart. `.ci/check-cuda` sets that up.
+
+Nothing here imports PyTorch, which would load the real cudart first.
+"""
+
+import gc
+import os
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+
+from mock_gpu import NETWORKS, MockGpu
+from qdq import Qdq, mobile_net, noise
+from qonnx_runtime import QonnxError, Session
+from qonnx_runtime._backends import library
+from qonnx_runtime._backends.cuda.provider import CUDA
+from qonnx_runtime._session import opening
+
+FOLDER = os.environ.get("QONNX_MOCK_GPU")
+pytestmark = pytest.mark.skipif(not FOLDER, reason="runs in .ci/check-cuda")
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    mock = MockGpu(FOLDER)
+    monkeypatch.setattr(ort, "preload_dlls", lambda: None)
+    for module in (library, opening):
+        monkeypatch.setattr(module, "library_path", lambda: str(mock.kernels))
+    gc.collect()
+    mock.cudart.cudaSetDevice(0)
+    return mock
+
+
+def run_stock(proto, x):
+    session = ort.InferenceSession(proto.SerializeToString(), providers=["CPUExecutionProvider"])
+    return session.run(None, {proto.graph.input[0].name: x})
+
+
+def small_net():
+    """Each node of its plan is ours, and so really runs."""
+    g = Qdq()
+    x = g.conv(g.quantized(g.input("n", 3, 20, 20)), 24, 3, 3, 3, pads=[1] * 4)
+    x = g.quantized(g.op("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]))
+    y = g.quantized(g.op("HardSwish", g.conv(x, 24, 1, 3, 3, group=24, pads=[1] * 4)))
+    y = g.quantized(g.op("Add", g.conv(y, 24, 24, 1, 1), x))
+    y = g.quantized(g.op("Flatten", g.quantized(g.op("GlobalAveragePool", y), 0.01)), 0.01)
+    return g.model(g.layer("Gemm", y, 10, 24, transB=1))
+
+
+def from_text(graph):
+    return onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": 22, "com.microsoft": 1]> {graph}'
+    )
+
+
+def counted_run(gpu, session, x):
+    counters = ("copies_to_device", "copies_to_host", "foreign_kernels", "our_kernels")
+    for counter in counters:
+        gpu.take(counter)
+    return session.run(x)[0], tuple(map(gpu.take, counters))
+
+
+def test_a_small_net_gives_the_cpus_bits(gpu):
+    proto, x = small_net(), noise(3, 3, 20, 20)
+    session = Session(proto, device="cuda")
+    y, counts = counted_run(gpu, session, x)
+    np.testing.assert_array_equal(y, run_stock(proto, x)[0])
+    assert counts == (1, 1, 0, len(session.kernels))
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_whole_networks_copy_nothing_between_layers(gpu, name):
+    proto, x = onnx.load(f"{FOLDER}/{name}.onnx"), noise(2, 3, 64, 64)
+    session = Session(proto, device="cuda")
+    y, (to_device, to_host, foreign, ours) = counted_run(gpu, session, x)
+    assert (to_device, to_host, foreign, ours) == (1, 1, 0, len(session.kernels))
+    layers = sum(node.op_type in ("Conv", "ConvInteger", "Gemm") for node in proto.graph.node)
+    assert sum("Conv" in k or "MatMul" in k for k in session.kernels.values()) == layers
+    np.testing.assert_array_equal(y, run_stock(proto, x)[0])
+
+
+def test_a_gpu_that_computes_wrongly_is_refused(gpu, monkeypatch):
+    monkeypatch.setenv("QONNX_EMULATE_FAULT", "1")
+    with pytest.raises(QonnxError, match=r"differ from the CPU's.*cuda_plan='float'"):
+        Session(small_net(), device="cuda")
+    assert not Session(small_net(), device="cuda", cuda_plan="float").nodes_on_cpu
+
+
+def test_another_gpu_leaves_the_current_one_alone(gpu):
+    session = Session(small_net(), device="cuda:1")
+    assert gpu.current_device() == 0
+    gpu.take("kernels_on_wrong_device")
+    (y,) = session.run(x := noise(1, 3, 20, 20))
+    session.run_into([np.empty_like(y)], x)
+    assert (gpu.current_device(), gpu.take("kernels_on_wrong_device")) == (0, 0)
+    del session
+    gc.collect()
+    assert gpu.current_device() == 0
+
+
+def test_naming_the_provider_is_enough(gpu):
+    assert "IntegerConv" in Session(small_net(), providers=[CUDA]).kernels.values()
+
+
+def test_a_result_stays_on_the_gpu_and_lets_its_input_go(gpu):
+    proto, array = small_net(), noise(2, 3, 20, 20)
+    x = ort.OrtValue.ortvalue_from_numpy(array, "cuda", 0)
+    (y,) = Session(proto, device="cuda").run(x)
+    assert y.device_name() == "cuda"
+    np.testing.assert_array_equal(y.numpy(), run_stock(proto, array)[0])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_half_precision_stays_as_it_is(gpu, dtype):
+    proto = from_text(f"""g (float[4, 8] x, {dtype}[8, 8] w) => ({dtype}[4, 8] y)
+        <float s = {{0.1}}, uint8 z = {{128}}> {{
+            q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z)
+            h = Cast<to = {getattr(onnx.TensorProto, dtype.upper())}>(d)
+            r = Relu(h) m = MatMul(r, w) y = com.microsoft.FastGelu(m)
+        }}""")
+    session = Session(proto, device="cuda")
+    assert session.kernels
+    nodes = [
+        n for p in session._session.get_provider_graph_assignment_info() for n in p.get_nodes()
+    ]
+    assert [node.op_type for node in nodes].count("Cast") == 1
+    assert not session.nodes_on_cpu
+
+
+def test_a_missing_cudnn_is_named(gpu):
+    session = Session(mobile_net(), device="cuda", cuda_plan="float")
+    with pytest.raises(QonnxError, match="needs cuDNN"):
+        session.run(noise(1, 3, 8, 8))
