@@ -26,8 +26,8 @@ struct Gpu {
   template <typename Job>
   static void Launch(Job job, size_t blocks, void* stream) {
     void* arguments[] = {&job};
-    // CUDA 12.4 cannot deduce the kernel's type from the template's name alone.
-    void (*const kernel)(Job) = Kernel<Job>;
+    // CUDA 12.4 has no overload for a pointer to a function.
+    const auto* kernel = reinterpret_cast<const void*>(&Kernel<Job>);
     Check(cudaLaunchKernel(kernel, static_cast<unsigned>(blocks), KernelFor<Job>::kThreads,
                            arguments, 0, static_cast<cudaStream_t>(stream)),
           "a CUDA kernel did not start");
