@@ -4,13 +4,15 @@ import io
 import zipfile
 from argparse import Namespace
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime as ort
 
 from qonnx_core.errors import QonnxError
-from qonnx_core.formats import reference_file
+from qonnx_core.formats import reference_file, saving
+from qonnx_core.formats.external_data import data_files, weight_bytes
 from qonnx_core.formats.loading import load_model, require_source
 from qonnx_core.formats.saving import check_destination, save, save_model
 from qonnx_core.formats.soundness import check_numbers
@@ -160,7 +162,7 @@ def _float_run(args: Namespace, given: dict[str, np.ndarray], providers: Provide
 
 
 def compile(args: Namespace) -> Result:
-    _check_output(args.output, args.model, args.inputs or args.model)
+    _check_output(args.output, args.model, args.inputs)
     source = load_model(args.model)
     compiled = checked = compile_model(load_model(source))
     if seed_random_nodes(source):
@@ -178,6 +180,8 @@ def compile(args: Namespace) -> Result:
     data = {"path": str(args.output), "kernels": compiled.kernels, "library": library_path()}
     if not _same_bits(expected, list(run_by_name(plain, feeds).values())):
         return Result(data, "The compiled graph gives other bits, so it was not saved.", ok=False)
+    if weight_bytes(compiled.model) > saving.LARGEST_WEIGHTS:
+        _check_output(saving.data_path(args.output), args.model, args.inputs)
     save_model(compiled.model, args.output)
     count = len(compiled.kernels)
     text = f"Wrote {args.output}, with {count} nodes on our kernels. It needs {library_path()}"
@@ -202,8 +206,11 @@ def compare(args: Namespace) -> Result:
     return Result({"layers": rows}, "\n".join(lines))
 
 
-def _check_output(path: Any, *inputs: Any) -> None:
-    if check_destination(path).resolve() in [each.resolve() for each in inputs]:
+def _check_output(path: Path, model: Path, inputs: Path | None) -> None:
+    if not check_destination(path).exists():
+        return
+    read = [model, inputs or model, *data_files(model)]
+    if any(each.exists() and each.samefile(path) for each in read):
         raise QonnxError(f"'{path}' is one of the inputs. Choose another file to write.")
 
 

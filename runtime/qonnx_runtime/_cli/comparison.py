@@ -56,8 +56,8 @@ def compare_models(
             rows.append({"name": name, "decibels": None})
             continue
         picks = np.random.default_rng(0).integers(y.size, size=_SAMPLE)
-        twin = max(alike, key=lambda x: _decibels(x.flat[picks], y.flat[picks]) or -np.inf)
-        rows.append({"name": name, "decibels": _decibels(twin, y)})
+        closest = max(alike, key=lambda x: _decibels(x.flat[picks], y.flat[picks]) or -np.inf)
+        rows.append({"name": name, "decibels": _decibels(closest, y)})
     for value, *pair in zip(graph.outputs, *outputs, strict=True):
         rows.append({"name": str(value.name), "decibels": _decibels(*pair)})
     return rows

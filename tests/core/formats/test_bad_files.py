@@ -84,6 +84,15 @@ def test_external_data_outside_the_folder(location, refusal, tmp_path):
     assert_refused(with_external_data(location=location), "outside its own folder", refusal)
 
 
+def test_no_command_writes_over_the_models_data(refusal):
+    with_external_data()
+    np.save("x.npy", noise(1, 3, 8, 8))
+    before = Path("m.data").read_bytes()
+    for line in ("run m.onnx x.npy -o", "verify m.onnx x.npy --html", "compile m.onnx"):
+        assert "one of the inputs" in refusal(f"{line} ../model/m.data")
+    assert Path("m.data").read_bytes() == before
+
+
 def test_a_download_cache_of_links_is_fine(tmp_path):
     with_external_data()
     (tmp_path / "blobs").mkdir()

@@ -17,12 +17,12 @@ probe (uint8[4, 16] high, uint8[4, 16] low, uint8[1, 16, 3, 3] image)
 => (int32[4, 16] X86, int32[4, 16] ARM_DENSE, uint8[1, 16, 1, 1] ARM_DEPTHWISE) <
     int8[16, 16] largest = {{{",".join(["127"] * 256)}}},
     int8[16, 16] lowest = {{{",".join(["-128"] * 256)}}},
-    int8[16, 1, 3, 3] taps = {{{",".join(["-128"] * 144)}}},
+    int8[16, 1, 3, 3] window = {{{",".join(["-128"] * 144)}}},
     float one = {{1}}, float step = {{1152}}, uint8 ten = {{10}}, int8 zero = {{0}}
 > {{
     X86 = MatMulInteger (high, largest)
     ARM_DENSE = MatMulInteger (low, lowest, ten)
-    ARM_DEPTHWISE = QLinearConv <group = 16> (image, one, ten, taps, one, zero, step, ten)
+    ARM_DEPTHWISE = QLinearConv <group = 16> (image, one, ten, window, one, zero, step, ten)
 }}"""
 _RIGHT = {"X86": 16 * 255 * 127, "ARM_DENSE": 16 * 10 * 128, "ARM_DEPTHWISE": 20}
 # The places of the zero points of the input, and of the result if that can be codes.
