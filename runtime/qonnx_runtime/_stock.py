@@ -132,7 +132,7 @@ def optimize(
     """
     options = options or ort.SessionOptions()
     if without:
-        names = filter(None, (_config_entry(options, _DISABLED_OPTIMIZERS), *without))
+        names = filter(None, (config_entry(options, _DISABLED_OPTIMIZERS), *without))
         options.add_session_config_entry(_DISABLED_OPTIMIZERS, ";".join(names))
     # It would warn that the saved graph suits this CPU alone, which is the point.
     settings |= {"enable_profiling": False, "log_severity_level": _ERRORS_ONLY}
@@ -150,7 +150,7 @@ def optimize(
         return read_scratch(path)
 
 
-def _config_entry(options: ort.SessionOptions, key: str) -> str:
+def config_entry(options: ort.SessionOptions, key: str) -> str:
     try:
         return options.get_session_config_entry(key)
     except RuntimeError:

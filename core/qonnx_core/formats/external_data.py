@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
 
 from qonnx_core.errors import QonnxError, UnreadableModel
 from qonnx_core.graph.edits import every_node
@@ -58,7 +57,7 @@ def data_files(path: Path) -> set[Path]:
     """The files in which the model at `path` keeps its weights. None if it cannot be read."""
     try:
         graphs = [onnx.load(path, "protobuf", False).graph] if path.is_file() else []
-    except (OSError, DecodeError):
+    except Exception:  # Loading says what is wrong with it.
         return set()
     tensors: list[onnx.TensorProto] = []
     for graph in graphs:

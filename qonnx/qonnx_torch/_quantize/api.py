@@ -23,6 +23,7 @@ from qonnx_torch._quantize.calibration.runner import ModelRunner
 from qonnx_torch._quantize.calibration.summary import summarize
 from qonnx_torch._quantize.checkpoints import state
 from qonnx_torch._support.copying import Model, private_copy
+from qonnx_torch._support.exclusive import one_thread_at_a_time
 
 
 def quantize(
@@ -96,11 +97,12 @@ def quantize(
     )
     feed = Batches(batches, forward, verbose)
     attempts = Attempts(model, feed, placement, calibration, learn_ranges)
-    first, count = attempts({}), feed.count
-    # Whoever switched a method off gets just that.
-    may_rescue = is_alone and smoothing and bias_correction and ranges == "least_error"
-    reference: nn.Module = model if metric is None else private_copy(model)
-    attempt, warning = keep_accuracy(first, attempts, budget, reference, may_rescue)
+    with one_thread_at_a_time():
+        first, count = attempts({}), feed.count
+        # Whoever switched a method off gets just that.
+        may_rescue = is_alone and smoothing and bias_correction and ranges == "least_error"
+        reference: nn.Module = model if metric is None else private_copy(model)
+        attempt, warning = keep_accuracy(first, attempts, budget, reference, may_rescue)
     warnings = [
         *ineffective_rules(matched, first.placement),
         *cast(ModelRunner, attempt.calibration.runner).crushed_parts(),
@@ -141,14 +143,15 @@ def calibrate(
     calibration = Calibration(runner, options)
     entries = (entry for *_, recipe in state.recipes(root) for entry in recipe["layers"].values())
     try:
-        if any(entry.get("is_trained") for entry in entries):
-            choose_ranges(calibration)
-            runner.store()
-            warnings = list(runner.crushed_parts())
-        else:
-            runner.stored.reset()
-            run_algorithms(calibration)
-            warnings = [*runner.crushed_parts(), *filter(None, [ruin_warning(calibration)])]
+        with one_thread_at_a_time():
+            if any(entry.get("is_trained") for entry in entries):
+                choose_ranges(calibration)
+                runner.store()
+                warnings = list(runner.crushed_parts())
+            else:
+                runner.stored.reset()
+                run_algorithms(calibration)
+                warnings = [*runner.crushed_parts(), *filter(None, [ruin_warning(calibration)])]
     except BaseException:
         root.load_state_dict(before, strict=False)
         raise

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,18 +15,25 @@ import qonnx_runtime
 from qonnx_core.errors import QonnxError, brief
 
 KERNEL_DOMAIN = "qonnx_kernels"
-_FILE_NAME = "libqonnx_kernels.so"
+# As compilers name it on Linux, macOS and Windows.
+_FILE_NAMES = (
+    "libqonnx_kernels.so",
+    "libqonnx_kernels.dylib",
+    "qonnx_kernels.dll",
+    "libqonnx_kernels.dll",
+)
 
 
 def library_path() -> str:
     """The path of the kernel library, for `SessionOptions.register_custom_ops_library`."""
     # An editable install spreads the package over the checkout and site-packages.
-    for folder in qonnx_runtime.__path__:
-        if (path := Path(folder, _FILE_NAME)).is_file():
+    for folder, name in itertools.product(qonnx_runtime.__path__, _FILE_NAMES):
+        if (path := Path(folder, name)).is_file():
             return str(path)
     raise QonnxError(
-        f"{_FILE_NAME} is missing from the qonnx_runtime package. "
-        "Build it by installing the project: run `pip install .` in its checkout."
+        "The kernel library, libqonnx_kernels, is missing. To get it, install a C++17 compiler, "
+        "and run `pip install --force-reinstall --no-deps .` in the project's checkout, with the "
+        "environment variable QONNX_KERNELS=ON."
     )
 
 

@@ -30,7 +30,7 @@ from qonnx_runtime._backends.library import (
     same_current_gpu,
 )
 from qonnx_runtime._backends.rewrites.plan import Rewritten
-from qonnx_runtime._session.options import private_options, replaced_initializers
+from qonnx_runtime._session.options import private_options, require_rewritable
 from qonnx_runtime._stock import CPU, NO_OPTIMIZATION, Providers, open_session
 
 # onnxruntime lists the second one first in its CPU build, but gives it no ordinary node.
@@ -171,8 +171,8 @@ class _Opener:
     def _rewritten(self, model: ir.Model) -> tuple[ort.InferenceSession | None, Rewritten]:
         """There is no session if no node is ours."""
         options = self._options()
-        if self._given is not None and (names := replaced_initializers(model, options)):
-            raise QonnxError(f"session_options replace {listed(names)}.")
+        if self._given is not None:
+            require_rewritable(model, options)
         if self._gpu is None:
             rewritten = rewrite_for_cpu(model, options, with_kernels=not self._no_library)
         else:

@@ -8,8 +8,11 @@ import onnx_ir as ir
 import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
-from qonnx_runtime._stock import NO_OPTIMIZATION, run_once
+from qonnx_core.errors import QonnxError
+from qonnx_core.text import listed
+from qonnx_runtime._stock import NO_OPTIMIZATION, config_entry, run_once
 
+_CONTEXT_DATA = "ep.context_model_external_initializers_file_name"
 _SMALLEST_MODEL = onnx.parser.parse_model(
     '<ir_version: 10, opset_import: ["" : 21]> g (float x) => (float y) { y = Identity(x) }'
 ).SerializeToString()
@@ -28,7 +31,15 @@ def private_options(given: ort.SessionOptions | None) -> ort.SessionOptions:
     return options
 
 
-def replaced_initializers(model: ir.Model, options: ort.SessionOptions) -> list[str]:
+def require_rewritable(model: ir.Model, options: ort.SessionOptions) -> None:
+    """Refuse options under which a rewritten graph would mean something else, or be saved."""
+    if config_entry(options, "ep.context_enable") == "1" or config_entry(options, _CONTEXT_DATA):
+        raise QonnxError("session_options ask for an EP context file.")
+    if names := _replaced_initializers(model, options):
+        raise QonnxError(f"session_options replace {listed(names)}.")
+
+
+def _replaced_initializers(model: ir.Model, options: ort.SessionOptions) -> list[str]:
     """The constants of `model` for which `options.add_initializer` has given other values.
 
     onnxruntime has no getter for those, so it runs a graph in which all these names are empty.

@@ -54,6 +54,15 @@ def test_a_saved_optimized_file_is_a_plain_sessions(large, tmp_path, monkeypatch
     np.testing.assert_array_equal(saved, session.run(X)[0])
 
 
+def test_a_file_that_only_the_options_name_is_not_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options = ort.SessionOptions()
+    options.add_session_config_entry("ep.context_model_external_initializers_file_name", "m.data")
+    with pytest.warns(UserWarning, match=WITHOUT_KERNELS):
+        assert_right(Session(mobile_net(), session_options=options))
+    assert not list(tmp_path.iterdir())
+
+
 def state_of(options):
     names = [name for name in dir(options) if not name.startswith("_")]
     return {name: value for name in names if not callable(value := getattr(options, name))}

@@ -17,9 +17,10 @@ from qonnx_torch._export.capture.signature import Inputs, is_cache, result_parts
 from qonnx_torch._export.frontends.base import Context
 from qonnx_torch._export.frontends.registry import Frontends
 from qonnx_torch._support.copying import moved_to_cpu, private_copy
+from qonnx_torch._support.exclusive import one_thread_at_a_time
 from qonnx_torch._support.module_scope import ModuleScope, current_line, raising_line
 from qonnx_torch._support.notices import collected_notices
-from qonnx_torch._support.torch_internals import unwrapped
+from qonnx_torch._support.torch_internals import forget_the_trace, unwrapped
 
 Exportable = nn.Module | ExportedProgram
 
@@ -27,7 +28,8 @@ Exportable = nn.Module | ExportedProgram
 @contextlib.contextmanager
 def plain_settings() -> Iterator[None]:
     """Undo whatever the caller has switched on that changes PyTorch's arithmetic."""
-    with contextlib.ExitStack() as stack:
+    with one_thread_at_a_time(), contextlib.ExitStack() as stack:
+        stack.callback(forget_the_trace)
         stack.callback(
             torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
         )
