@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
-from qonnx_core.algorithms.calibration import Calibration
 from qonnx_core.algorithms.sqnr import OutputError
 from qonnx_core.placement.plan import Plan, PlannedLayer
 from qonnx_core.placement.rules import Rule
@@ -12,16 +11,18 @@ from qonnx_core.text import listed
 
 
 def report_lines(
-    calibration: Calibration, added_rules: Mapping[str, Rule], counts: Mapping[str, int]
+    plan: Plan,
+    errors: dict[str, OutputError],
+    added_rules: Mapping[str, Rule],
+    counts: Mapping[str, int],
 ) -> Iterator[str]:
     """`added_rules` are keyed as the user would write them. `counts` joins the row "with"."""
-    plan = calibration.plan
     counts = {**counts, **_techniques(plan)}
     rows = {
         "weights": _bits(_levels(each.tied_to or each) for each in plan.layers if each.weight_bits),
         "activations": _bits(activation.max_code + 1 for activation in plan.activations),
         "with": ", ".join(f"{count} {text}" for text, count in counts.items() if count),
-        "SQNR": _sqnr(calibration.final_errors),
+        "SQNR": _sqnr(errors),
     }
     yield from (f"  {label:12} {text}" for label, text in rows.items() if text)
     if added_rules:

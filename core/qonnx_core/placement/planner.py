@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from typing import get_args
 
 import numpy as np
 
@@ -26,6 +27,10 @@ class PlacementOptions:
     rounding: WeightRounding = "auto"
     # Whether a trial may decide "auto" at 8 bits. What a model stores then depends on its data.
     tries_gptq: bool = True
+
+    def __post_init__(self) -> None:
+        if self.rounding not in (choices := get_args(WeightRounding)):
+            raise QonnxError(f"Expected rounding to be one of {choices}, not {self.rounding!r}.")
 
 
 class Placement:

@@ -1,7 +1,7 @@
 """`quantize` and `calibrate`."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, cast, get_args
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -10,15 +10,15 @@ from qonnx_core.algorithms.accuracy import Budget, Metric, keep_accuracy, ruin_w
 from qonnx_core.algorithms.calibration import Calibration, CalibrationOptions, Ranges
 from qonnx_core.algorithms.pipeline import run_algorithms
 from qonnx_core.algorithms.ranges import choose_ranges
-from qonnx_core.arguments import check_integer
 from qonnx_core.errors import QonnxError, warn
+from qonnx_core.placement.matched_rules import by_scope, ineffective_rules
 from qonnx_core.placement.plan import WeightRounding
 from qonnx_core.placement.planner import PlacementOptions
-from qonnx_core.placement.rules import Rule
+from qonnx_core.placement.rules import default_rule
 from qonnx_core.targets.registry import strictest
 from qonnx_torch._quantize.attempts import Attempts
 from qonnx_torch._quantize.calibration.batches import Batches, Forward, in_eval_mode
-from qonnx_torch._quantize.calibration.rules import Rules, by_scope, ineffective_rules, match_rules
+from qonnx_torch._quantize.calibration.rules import Rules, match_rules
 from qonnx_torch._quantize.calibration.runner import ModelRunner
 from qonnx_torch._quantize.calibration.summary import summarize
 from qonnx_torch._quantize.checkpoints import state
@@ -78,13 +78,7 @@ def quantize(
             `lambda model, batch: model(batch[0])`.
         verbose: Show progress, and print a summary.
     """
-    default = Rule(
-        weight_bits=check_integer("weight_bits", weight_bits, 2, 16),
-        activation_bits=check_integer("activation_bits", activation_bits, 2, 16),
-        mode="static",
-    )
-    if rounding not in (choices := get_args(WeightRounding)):
-        raise QonnxError(f"Expected rounding to be one of {choices}, not {rounding!r}.")
+    default = default_rule(weight_bits, activation_bits)
     if not isinstance(model, nn.Module):
         raise QonnxError(f"Expected a torch.nn.Module, but got a {type(model).__name__}.")
     budget = Budget(min_sqnr, _in_eval_mode(metric) if callable(metric) else metric, max_drop)

@@ -7,11 +7,12 @@ from torch import nn
 from qonnx_core.algorithms.calibration import Calibration, CalibrationOptions
 from qonnx_core.algorithms.pipeline import run_algorithms
 from qonnx_core.algorithms.search import Attempt
+from qonnx_core.placement.matched_rules import as_rules, by_scope
 from qonnx_core.placement.planner import PlacementOptions
 from qonnx_core.placement.rules import Rule
 from qonnx_torch._quantize.calibration.batches import Batches
 from qonnx_torch._quantize.calibration.planning import place_quantizers
-from qonnx_torch._quantize.calibration.rules import as_rules, by_scope, match_rules
+from qonnx_torch._quantize.calibration.rules import match_rules
 from qonnx_torch._quantize.calibration.runner import ModelRunner
 from qonnx_torch._quantize.checkpoint import make_root
 from qonnx_torch._quantize.checkpoints import state

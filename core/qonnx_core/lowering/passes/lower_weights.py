@@ -8,7 +8,7 @@ import dataclasses
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import Builder, replace
+from qonnx_core.graph.edits import Builder, is_op, replace
 from qonnx_core.lowering.integer_weight import IntegerWeight
 from qonnx_core.lowering.passes.base import LoweringPass
 from qonnx_core.lowering.placeholders import placeholders
@@ -26,6 +26,10 @@ class LowerWeights(LoweringPass):
             result = _as_dequantized(builder, quantizer, self._store) or _as_scaled(
                 node, quantizer, self._store
             )
+            readers = node.outputs[0].consumers()
+            if quantizer.grid.block and any(is_op(reader, "MatMul") for reader in readers):
+                # onnxruntime would fuse the two into MatMulNBits, which quantizes the float input.
+                result = builder.node("Sum", "Sum", [result])
             replace(node.outputs[0], result)
 
     def ensures(self, model: ir.Model) -> None:

@@ -1,29 +1,22 @@
-"""Feed calibration data to a model, reading it once and keeping only its start."""
+"""Feed calibration data to a PyTorch model."""
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-from rich.console import Console
-from rich.progress import track
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from qonnx_core.algorithms.calibration_data import CalibrationData
 from qonnx_core.errors import QonnxError, brief
 from qonnx_torch._quantize.interception.sites import Handler, handled_by
 
 Forward = Callable[[Any, Any], object]
 # A batch, after its index.
 Batch = tuple[int, Any]
-Item = TypeVar("Item")
-
-# The sample, for the steps that need a second look, ends at either limit.
-_SAMPLE_BATCHES, _SAMPLE_BYTES = 32, 96 * 2**20
-# From this many batches on, those on which the outputs are measured are kept from GPTQ.
-_ENOUGH_TO_HOLD_OUT = 6
 
 
 @contextmanager
@@ -38,48 +31,18 @@ def in_eval_mode(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-class Batches:
+class Batches(CalibrationData[Any]):
     def __init__(self, batches: Iterable[Any], forward: Forward | None, verbose: bool) -> None:
-        self._forward, self._verbose = forward or _call, verbose
+        self._forward = forward or _call
         # Iterating over a tensor would strip its batch axis.
         if isinstance(batches, torch.Tensor | Mapping):
             batches = [batches]
-        try:
-            self._rest = enumerate(batches)
-        except TypeError:
+        if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
             raise QonnxError(
                 f"Expected batches to be a list, a DataLoader or another iterable, but got a "
                 f"{type(batches).__name__}."
-            ) from None
-        self._total = _length(batches)
-        self.sample: list[Batch] = []
-        self.count = size = 0
-        for index, batch in self._rest:
-            # A loader may write its next batch into the same memory.
-            self.sample.append((index, _cloned(batch)))
-            size += sum(x.nbytes for x in tree_leaves(batch) if isinstance(x, torch.Tensor))
-            if len(self.sample) == _SAMPLE_BATCHES or size >= _SAMPLE_BYTES:
-                break
-        if not self.sample:
-            raise QonnxError("batches is empty. Pass at least one batch of typical inputs.")
-        measured = max(2, len(self.sample) // 8)
-        self.for_measuring = self.sample[-measured:]
-        holds_out = len(self.sample) >= _ENOUGH_TO_HOLD_OUT
-        self.for_fitting = self.sample[:-measured] if holds_out else self.sample
-
-    def all(self, label: str) -> Iterator[Batch]:
-        """From the second time on, only the sample is left."""
-        total, self._total = self._total, len(self.sample)
-        for batch in self.shown(itertools.chain(self.sample, self._rest), label, total):
-            self.count = batch[0] + 1
-            yield batch
-
-    def shown(self, items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
-        """With a progress bar, on a terminal."""
-        console = Console(stderr=True)
-        if not self._verbose or not (console.is_terminal or console.is_jupyter):
-            return items
-        return track(items, label, total=total, console=console, transient=True)
+            )
+        super().__init__(batches, _cloned, _size, verbose)
 
     def run(self, model: nn.Module, batch: Batch, handler: Handler) -> dict[str, Tensor]:
         """The float tensors that `forward` returns, by name."""
@@ -114,11 +77,8 @@ def floats_in(result: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
         yield from floats_in(part, f"{name or 'output'}[{key}]" if name or is_index else str(key))
 
 
-def _length(batches: Iterable[Any]) -> int | None:
-    try:
-        return len(batches) if isinstance(batches, Sized) else None
-    except TypeError:  # a DataLoader over a stream
-        return None
+def _size(batch: Any) -> int:
+    return sum(x.nbytes for x in tree_leaves(batch) if isinstance(x, torch.Tensor))
 
 
 def _call(model: nn.Module, batch: Any) -> object:

@@ -41,16 +41,11 @@ class ModelRunner(Runner):
         self.stored.store()
 
     def observe(self, observer: Observer, data: Data, label: str) -> None:
-        batches: Iterable[Batch] = self.batches.sample[:1]
-        if data is Data.ALL:
-            batches = self.batches.all(label)
-        elif not observer.wanted:
+        if data is not Data.ALL and not observer.wanted:
             return
-        elif data is Data.SAMPLE:
-            batches = self.batches.shown(self.batches.sample, label)
         self.stored.store()
         handler = ObservedPass(self.stored, observer)
-        for batch in batches:
+        for batch in self.batches.chosen(data, label):
             handler.not_finite = None
             outputs = self.run(batch, handler).values()
             # Padding may hold NaN, as long as that never reaches an output.

@@ -6,8 +6,8 @@ from torch import nn
 
 from qonnx_core.algorithms.report import report_lines
 from qonnx_core.algorithms.search import Attempt
+from qonnx_core.placement.matched_rules import as_rules
 from qonnx_core.text import listed, printable
-from qonnx_torch._quantize.calibration.rules import as_rules
 from qonnx_torch._quantize.checkpoints import state
 
 _WITH_MATRICES = (
@@ -23,7 +23,9 @@ def summarize(attempt: Attempt[nn.Module], batches: int, warnings: list[str]) ->
     lines = [
         f"Quantized {len(calibration.plan.layers)} layers of {type(model).__name__}, "
         f"calibrated on {batches} batch{'' if batches == 1 else 'es'}.",
-        *report_lines(calibration, as_rules(attempt.raised), learned),
+        *report_lines(
+            calibration.plan, calibration.final_errors, as_rules(attempt.raised), learned
+        ),
     ]
     if left := list(_in_float(model)):
         lines.append(f"  In float, or not run in eval mode: {listed(left, 4)}.")
