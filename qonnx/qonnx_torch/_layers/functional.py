@@ -11,10 +11,12 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from qonnx_core.placement.grids import SMALLEST_STEP
+from qonnx_torch._support.devices import beside
 
 
 def pact_spacing(low: Tensor, high: Tensor, levels: int) -> Tensor:
-    return ((high - low) / (levels - 1)).clamp(min=SMALLEST_STEP)
+    span = high - low
+    return (span / beside(span, levels - 1)).clamp(min=SMALLEST_STEP)
 
 
 def pact(
@@ -45,7 +47,7 @@ def fake_quantize_blocks(
         arguments = (weight, scale, qmin, qmax, axis, block)
         return handle_torch_function(fake_quantize_blocks, (weight, scale), *arguments)
     steps = scale.repeat_interleave(block, axis).narrow(axis, 0, weight.shape[axis])
-    return _FakeQuantize.apply(weight, steps, scale.new_tensor(qmin), scale.new_tensor(qmax))
+    return _FakeQuantize.apply(weight, steps, beside(scale, qmin), beside(scale, qmax))
 
 
 def round_and_clip(

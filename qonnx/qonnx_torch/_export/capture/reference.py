@@ -17,6 +17,7 @@ from qonnx_torch._export.capture.signature import Inputs, is_cache, result_parts
 from qonnx_torch._export.frontends.base import Context
 from qonnx_torch._export.frontends.registry import Frontends
 from qonnx_torch._support.copying import moved_to_cpu, private_copy
+from qonnx_torch._support.devices import point_at_the_cpu
 from qonnx_torch._support.exclusive import one_thread_at_a_time
 from qonnx_torch._support.module_scope import ModuleScope, current_line, raising_line
 from qonnx_torch._support.notices import collected_notices
@@ -39,6 +40,8 @@ def plain_settings() -> Iterator[None]:
         stack.enter_context(torch.no_grad())
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(torch.autocast("cpu", enabled=False))
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
         yield
 
 
@@ -55,6 +58,7 @@ class Reference:
         self.model = moved_to_cpu(private_copy(unwrapped(as_module(model)), copies)).requires_grad_(
             False
         )
+        point_at_the_cpu(self.model)
         switch_to_eval(self.model)
         for module in self.model.modules():
             if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):

@@ -143,4 +143,4 @@ def _code(module: nn.Module, name: str, role: str) -> int | None:
 def _write(module: nn.Module, name: str, numbers: dict[str, Any]) -> None:
     for role, array in numbers.items():
         if array is not None and (tensor := state.get_tensor(module, name, role)) is not None:
-            tensor.copy_(torch.as_tensor(array))
+            tensor.copy_(torch.as_tensor(array, device=tensor.device))

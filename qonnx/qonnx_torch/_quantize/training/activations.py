@@ -8,6 +8,7 @@ from torch import Tensor
 from qonnx_core.placement.grids import SMALLEST_STEP
 from qonnx_torch._layers.dynamic import quantize_dynamically
 from qonnx_torch._layers.functional import fake_quantize, round_and_clip, where_between
+from qonnx_torch._support.devices import beside
 
 
 def quantize_activation(
@@ -19,15 +20,15 @@ def quantize_activation(
     """
     low, high = bounds.detach().float().unbind()
     low, high = low.clamp(max=0), high.clamp(min=0)
-    scale = ((high - low) / max_code).clamp(min=SMALLEST_STEP)
+    scale = ((high - low) / beside(high, max_code)).clamp(min=SMALLEST_STEP)
     if symmetric:
-        scale = torch.maximum(scale, torch.maximum(high / 127, -low / 128))
+        scale = torch.maximum(scale, torch.maximum(high / beside(high, 127), -low / 128))
     qmin = (low / scale).round()
     qmax = max_code + qmin
     if symmetric:
         qmax = qmax.clamp(max=127)
         # All of int8 needs no Clip in the file.
-        qmin = torch.where(qmin.new_tensor(255) == max_code, -128, qmin)
+        qmin = torch.where(beside(qmin, 255) == max_code, -128, qmin)
     if bounds.requires_grad and torch.is_grad_enabled():
         return _Learned.apply(x, bounds, scale, qmin, qmax)
     return fake_quantize(x, scale, qmin, qmax, name)

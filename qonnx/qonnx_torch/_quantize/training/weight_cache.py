@@ -76,4 +76,4 @@ def _fingerprint(tensor: Tensor) -> Tensor:
 @functools.lru_cache(maxsize=256)
 def _probe(size: int, device: torch.device) -> Tensor:
     generator = torch.Generator().manual_seed(0)
-    return (1 + torch.rand(size, generator=generator, dtype=torch.float32)).to(device)
+    return (1 + torch.rand(size, generator=generator, dtype=torch.float32, device="cpu")).to(device)

@@ -13,6 +13,7 @@ from qonnx_torch._layers.functional import (
     fake_quantize_blocks,
     pact,
 )
+from qonnx_torch._support.devices import beside, widened
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def quantize_weight(
     With `headroom`, the sum of two codes times an input code up to that fits 16 bits.
     """
     rows, half = _rows(weight, axis), 2 ** (bits - 1)
-    pair = None if headroom is None else INT16_MAX // torch.as_tensor(headroom).float().round()
+    pair = None if headroom is None else INT16_MAX // beside(rows, headroom).float().round()
     by_channel = (-1, *[1] * (weight.ndim - 1 - axis))
     dtype, clip = weight.dtype, None
     if fitted is not None:
@@ -75,7 +76,7 @@ def quantize_weight(
         clip = (step * (half - 0.5) if clip is None else clip).reshape(by_channel)
         weight = pact(weight, -clip, clip, 2**bits, True, False)
     else:
-        bound = step.new_tensor(half - 1)
+        bound = beside(step, half - 1)
         weight = fake_quantize(weight, step.reshape(by_channel), -bound, bound, "weight")
     return weight if weight.dtype == dtype else weight.to(dtype)
 
@@ -95,14 +96,14 @@ def _spread(numbers: Tensor, group_size: int, columns: int) -> Tensor:
 def _mean_size(rows: Tensor, group_size: int) -> Tensor:
     # In float64, so that the order of the sums cannot reach the result's last bit.
     parts = _groups(rows, group_size) if group_size else rows
-    return parts.abs().mean(-1, dtype=torch.float64).float()
+    return widened(parts.abs()).mean(-1).float().to(rows.device)
 
 
 def _nearest_step(rows: Tensor, half: int, pair: Tensor | None, group_size: int) -> Tensor:
     if group_size:
         low, high = _groups(rows, group_size).aminmax(dim=2)
-        return torch.maximum(high / (half - 1), -low / half)
-    step = rows.abs().amax(1) / (half - 1)
+        return torch.maximum(high / beside(high, half - 1), -low / half)
+    step = rows.abs().amax(1) / beside(rows, half - 1)
     if pair is None:
         return step
     pairs = (side.topk(min(2, rows.shape[1]))[0].relu().sum(1) for side in (rows, -rows))
@@ -117,7 +118,7 @@ def _code_bound(positions: Tensor, pair: Tensor) -> Tensor:
 
 
 def _sawb_clip(rows: Tensor, a: float, b: float) -> Tensor:
-    largest, rows = rows.abs().amax(1), rows.double()
+    largest, rows = rows.abs().amax(1), widened(rows)
     mean = rows.abs().mean(1)
     clip = torch.maximum(a * rows.square().mean(1).sqrt() - b * mean, mean)
-    return torch.minimum(clip.float(), largest).clamp(min=16 * SMALLEST_STEP)
+    return torch.minimum(clip.float().to(largest.device), largest).clamp(min=16 * SMALLEST_STEP)
