@@ -6,6 +6,7 @@ FOLDER holds all 1,000 classes, as subfolders or as in EliSchwartz/imagenet-samp
 """
 
 import argparse
+import functools
 import tempfile
 import time
 from dataclasses import dataclass
@@ -39,8 +40,8 @@ ROWS = {
     "resnet18-w8a8": Row("resnet18.a1_in1k", agrees=97),
     "resnet18-w4a8": Row("resnet18.a1_in1k", 4, agrees=87, lost=1.5),
     "resnet18-w4a4": Row("resnet18.a1_in1k", 4, 4, agrees=82, lost=5),
-    "resnet50": Row("microsoft/resnet-50", sqnr=33),
-    "resnet50-a1": Row("resnet50.a1_in1k", agrees_when_sure=95),
+    # timm has the same weights, as resnet50.a1_in1k.
+    "resnet50": Row("microsoft/resnet-50", sqnr=33, agrees_when_sure=95),
     "vit": Row("google/vit-base-patch16-224", sqnr=25),
 }
 
@@ -64,13 +65,20 @@ def load(name: str):
     return Logits(model).eval(), lambda image: processor(image, return_tensors="pt").pixel_values[0]
 
 
+@functools.lru_cache(maxsize=1)
+def task(name: str, folder: Path, calibration: int, scored: int):
+    """The model, its calibration batches, and other photos with their labels and float logits."""
+    (model, transform), (files, labels) = load(name), labelled_files(folder)
+    chosen = slice(calibration, calibration + scored)
+    batches, images = read(files[:calibration], transform).split(8), read(files[chosen], transform)
+    return model, batches, images, labels[chosen], logits_of(model, images)
+
+
 def measure(name: str, options: argparse.Namespace, folder: Path, targets: Targets) -> None:
     row, path = ROWS[name], folder / "ours.onnx"
-    (model, transform), (files, labels) = load(row.model), labelled_files(options.folder)
-    scored = slice(options.calibration, options.calibration + options.scored)
-    batches = read(files[: options.calibration], transform).split(8)
-    images, labels = read(files[scored], transform), labels[scored]
-    expected = logits_of(model, images)
+    model, batches, images, labels, expected = task(
+        row.model, options.folder, options.calibration, options.scored
+    )
     bits = {"weight_bits": row.weight_bits, "activation_bits": row.activation_bits}
 
     start = time.perf_counter()

@@ -103,7 +103,11 @@ def _meet_budget(
     attempt, is_met = raise_precision(first, retry, shortfall)
     advice = "Lower the budget, or use the float model."
     warning = f"Even with raised precision, the model misses {missed}. {advice}"
-    return attempt, None if is_met else warning
+    # A large mean can carry an output past min_sqnr, although its variation is lost.
+    asks_for_more = (budget.min_sqnr or 0) >= _RUINED
+    if is_met:
+        return attempt, ruin_warning(attempt.calibration) if asks_for_more else None
+    return attempt, warning
 
 
 def _rescue(first: Attempt[Model], retry: Retry[Model]) -> Attempt[Model]:

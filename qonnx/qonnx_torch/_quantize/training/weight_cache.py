@@ -37,7 +37,7 @@ def reused(
         sources = [*sources, private]
     tensors = [tensor for tensor in sources if tensor is not None]
     # Export has to see the rounding happen.
-    if torch.is_grad_enabled() or has_torch_function(tensors):
+    if torch.is_grad_enabled() or has_torch_function(tensors) or torch.jit.is_tracing():
         forget(module)
         return compute()
     stamps: list[object] = [t if t is None else (t.shape, t.dtype, t.device) for t in sources]
