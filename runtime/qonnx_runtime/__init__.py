@@ -1,7 +1,9 @@
-"""Run quantized ONNX files on onnxruntime with faster kernels. Needs no PyTorch."""
+"""Quantize ONNX files, and run them on onnxruntime with faster kernels. Needs no PyTorch."""
 
 from qonnx_core.errors import QonnxError
+from qonnx_core.placement.rules import Rule
 from qonnx_runtime._backends.library import library_path
+from qonnx_runtime._quantize.api import quantize_onnx
 from qonnx_runtime._session.session import Session
 
-__all__ = ["QonnxError", "Session", "library_path"]
+__all__ = ["QonnxError", "Rule", "Session", "library_path", "quantize_onnx"]

@@ -5,12 +5,15 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 import torch
 from torch import nn
 
 import qonnx_runtime
 import qonnx_torch
+from float_files import paddle_net
 from frontends import converted, prepared, stubbed
 from helpers import Lambda, calibrated, export, images, require_gpu
 from qonnx_runtime._cli.main import main
@@ -50,6 +53,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model, x = FloatModel().eval(), images(2, size=64)
     export(qmodel := calibrated(model, x), x, f="model.onnx")
+    onnx.save(paddle_net(), "float.onnx")
+    np.savez("calibration.npz", x.numpy())
     names = {"model": model, "qmodel": qmodel, "x": x, "batches": [x], "FloatModel": FloatModel}
     if page.stem != "README":
         names |= {"torch": torch, "nn": nn, **vars(qonnx_runtime), **vars(qonnx_torch)}

@@ -25,13 +25,14 @@ from qonnx_core.timing import Run, median_times
 from qonnx_runtime._backends.cpu.compiling import compile_model
 from qonnx_runtime._backends.cuda.provider import cuda_providers, gpu_of
 from qonnx_runtime._backends.library import library_path, options_with_kernels
-from qonnx_runtime._cli.arrays import as_inputs, inputs_from, read_arrays
+from qonnx_runtime._cli.arrays import inputs_from, read_arrays
 from qonnx_runtime._cli.comparison import compare_models
 from qonnx_runtime._cli.inspection import inspect_model
 from qonnx_runtime._cli.profiling import node_times
 from qonnx_runtime._parity.engine import judge
 from qonnx_runtime._parity.runners import Runners
 from qonnx_runtime._parity.self_check import judge_against_itself
+from qonnx_runtime._session.arrays import as_inputs
 from qonnx_runtime._session.inputs import bind
 from qonnx_runtime._session.session import Session
 from qonnx_runtime._stock import CPU, Providers, open_session, run_by_name

@@ -16,7 +16,7 @@ import onnxruntime as ort
 from qonnx_core.errors import QonnxError, brief
 from qonnx_core.targets.registry import DEFAULT, TARGETS
 from qonnx_core.text import printable
-from qonnx_runtime._cli import commands
+from qonnx_runtime._cli import commands, quantize
 
 _INPUTS = "an .npy file, or an .npz with an array for each input"
 _SHAPE = "for the noise, an axis as batch=8, or an input as x=1x3x64x64; may be repeated"
@@ -42,7 +42,7 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
 
 
 def _parser() -> _Parser:
-    parser = _Parser(prog="qonnx", description="Check, run and measure quantized ONNX files.")
+    parser = _Parser(prog="qonnx", description="Quantize, check, run and measure ONNX files.")
     choices = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, purpose: str) -> _Parser:
@@ -50,7 +50,7 @@ def _parser() -> _Parser:
         own.add_argument("--json", action="store_true", help="print the result as JSON")
         if name == "compare":
             own.add_argument("float_model", type=Path, help="the float ONNX file")
-        own.add_argument("model", type=Path, help="the quantized ONNX file")
+        own.add_argument("model", type=Path, help="the ONNX file")
         if name in ("verify", "run", "bench"):
             own.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
         if name in ("bench", "compare", "compile"):
@@ -59,6 +59,7 @@ def _parser() -> _Parser:
             data.add_argument("--shape", type=_shape, action="append", default=[], help=_SHAPE)
         return own
 
+    quantize.add_options(command("quantize", "quantize a float file, from calibration data"))
     verify = command("verify", "check a file layer by layer, on this machine")
     verify.add_argument("reference", type=Path, help=f"a reference from export, or {_INPUTS}")
     verify.add_argument("--html", type=Path, help="also write the report as a page")
@@ -90,7 +91,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         ort.set_default_logger_severity(_FATAL_ONLY)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
-            result = getattr(commands, args.command)(args)
+            result = getattr(quantize if args.command == "quantize" else commands, args.command)(
+                args
+            )
         for message in dict.fromkeys(str(each.message) for each in caught):
             _say(f"warning: {message}")
         text = json.dumps(result.data) if args.json else printable(result.text, keep_lines=True)

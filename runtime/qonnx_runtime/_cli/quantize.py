@@ -1,0 +1,93 @@
+"""`qonnx quantize`: its options, and its result as data."""
+
+import io
+import math
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any, get_args
+
+from qonnx_core.algorithms.calibration import Ranges
+from qonnx_core.errors import QonnxError
+from qonnx_core.placement.plan import WeightRounding
+from qonnx_core.placement.rules import Rule, merged
+from qonnx_core.targets.registry import DEFAULT, TARGETS
+from qonnx_runtime._cli.commands import Result
+from qonnx_runtime._quantize.api import quantize_onnx
+
+# They have the names of `quantize_onnx`'s own.
+_OPTIONS = (
+    *("weight_bits", "activation_bits", "target", "ranges", "percentile", "smoothing"),
+    *("bias_correction", "rounding", "min_sqnr", "external_data"),
+)
+
+
+def add_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", type=Path, help="calibration data: an .npy file, an .npz file or a folder of them")
+    add("-o", "--output", type=Path, required=True, help="the ONNX file to write")
+    add("--min-sqnr", type=float, metavar="DB", help="raise precision until each output has this")
+    add("--weight-bits", type=int, default=8, metavar="N", help="by default 8")
+    add("--activation-bits", type=int, default=8, metavar="N", help="by default 8")
+    add(
+        "--rule",
+        type=_rule,
+        action="append",
+        default=[],
+        metavar="KEY=SETTINGS",
+        help="for a node's name, a glob or an operator, as in 'head*=float' or "
+        "'MatMul=weight_bits:4,group_size:32'; may be repeated",
+    )
+    add("--target", choices=TARGETS, default=DEFAULT.name, help="the runtime that the file is for")
+    add("--ranges", choices=get_args(Ranges), default="least_error")
+    add("--percentile", type=float, default=99.99, help="for --ranges percentile")
+    add("--rounding", choices=get_args(WeightRounding), default="auto")
+    add("--no-smoothing", dest="smoothing", action="store_false")
+    add("--no-bias-correction", dest="bias_correction", action="store_false")
+    add("--external-data", action="store_true", default=None, help="save the weights beside it")
+
+
+def quantize(args: Namespace) -> Result:
+    rules: dict[str, Rule] = {}
+    for key, rule in args.rule:
+        rules[key] = merged(rules.pop(key, Rule()), rule)
+    options = {name: getattr(args, name) for name in _OPTIONS}
+    # Progress goes to stderr, and `main` prints the summary.
+    with redirect_stdout(io.StringIO()):
+        result = quantize_onnx(args.model, args.data, args.output, rules=rules, **options)
+    added = [_as_text(key, rule) for key, rule in result.rules.items()]
+    data = {
+        "path": str(result.path),
+        # JSON has no infinity.
+        "sqnr": {name: db if math.isfinite(db) else None for name, db in result.sqnr.items()},
+        "size": result.size,
+        "speedup": result.speedup,
+        "rules": added,
+        "in_float": result.in_float,
+        "is_accurate": result.is_accurate,
+    }
+    return Result(data, result.summary, result.is_accurate)
+
+
+def _rule(text: str) -> tuple[str, Rule]:
+    key, _, settings = text.rpartition("=")
+    fields: dict[str, Any] = {}
+    try:
+        for setting in settings.split(","):
+            name, *numbers = setting.split(":")
+            if name == "input_range":
+                fields[name] = tuple(map(float, numbers))
+            else:
+                fields.update({name: int(*numbers)} if numbers else {"mode": name})
+        return key, Rule(**fields)
+    except (QonnxError, TypeError, ValueError) as error:
+        raise ArgumentTypeError(
+            f"expected KEY=MODE or KEY=FIELD:NUMBER,..., not {text!r} ({error})"
+        ) from error
+
+
+def _as_text(key: str, rule: Rule) -> str:
+    """As --rule takes it."""
+    fields = {name: value for name, value in vars(rule).items() if value is not None}
+    settings = (value if name == "mode" else f"{name}:{value}" for name, value in fields.items())
+    return f"{key}={','.join(settings)}"

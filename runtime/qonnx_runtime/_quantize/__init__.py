@@ -1,0 +1,1 @@
+"""Post-training quantization (PTQ) of a float ONNX file, on the core's placement and algorithms."""

@@ -1,0 +1,159 @@
+"""`quantize_onnx`."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from qonnx_core.algorithms.accuracy import Budget, keep_accuracy
+from qonnx_core.algorithms.calibration import Calibration, CalibrationOptions, Ranges
+from qonnx_core.algorithms.pipeline import run_algorithms
+from qonnx_core.algorithms.search import Attempt
+from qonnx_core.errors import QonnxError, warn
+from qonnx_core.formats import saving
+from qonnx_core.formats.external_data import weight_bytes
+from qonnx_core.formats.loading import ModelSource, load_model
+from qonnx_core.graph.interface import describe_inputs
+from qonnx_core.placement.matched_rules import as_rules, by_scope, ineffective_rules
+from qonnx_core.placement.plan import WeightRounding
+from qonnx_core.placement.planner import Placement, PlacementOptions
+from qonnx_core.placement.rules import Rule, default_rule
+from qonnx_core.targets.registry import target_named
+from qonnx_runtime._quantize.batches import read_batches
+from qonnx_runtime._quantize.outcome import QuantizeResult, measure, summarize
+from qonnx_runtime._quantize.preparation import prepare
+from qonnx_runtime._quantize.reading import FloatGraph
+from qonnx_runtime._quantize.rules import Rules, match_rules
+from qonnx_runtime._quantize.runner import FileRunner
+from qonnx_runtime._quantize.writing import QuantizedFile
+from qonnx_runtime._session.session import Session
+
+
+def quantize_onnx(
+    model: ModelSource,
+    batches: str | os.PathLike[str] | Iterable[Any],
+    f: str | os.PathLike[str] | None = None,
+    *,
+    weight_bits: int = 8,
+    activation_bits: int = 8,
+    rules: Rules | None = None,
+    target: str = "onnxruntime",
+    ranges: Ranges = "least_error",
+    percentile: float = 99.99,
+    smoothing: bool = True,
+    bias_correction: bool = True,
+    rounding: WeightRounding = "auto",
+    min_sqnr: float | None = None,
+    metric: Callable[[Session], float] | None = None,
+    max_drop: float | None = None,
+    external_data: bool | None = None,
+    verbose: bool = True,
+) -> QuantizeResult:
+    """Quantize a float ONNX model, with the placement and the algorithms of `quantize`.
+
+    The result is checked layer by layer before it is saved. On any failure, a `QonnxError` is
+    raised, and no file has changed.
+
+    Args:
+        model: The path of a float ONNX file, its bytes, or an `onnx.ModelProto`.
+        batches: Typical inputs, read once: the path of an .npy file, an .npz file or a folder of
+            them, or any iterable of arrays, of tuples of them or of dicts by name.
+        f: The path to write. If None, the result is only returned.
+        weight_bits: From 2 to 16. The first and last layers keep at least 8.
+        activation_bits: Likewise, for the layers' inputs.
+        rules: From a node's name, a glob or an operator to a `Rule`, or to a mode such as "float".
+        target: The runtime that the file is for, as for `export_quantized`.
+        ranges: "least_error" (MSE calibration), "min_max" or "percentile".
+        percentile: The share of values, in percent, that each bound then keeps.
+        smoothing: SmoothQuant for matrix products, and equalization for convolutions.
+        bias_correction: Give each layer's channels the means that they have in float.
+        rounding: "gptq", "nearest", or "auto" for GPTQ below 8 bits and wherever else it pays.
+        min_sqnr: The SQNR in dB that each output has to reach.
+        metric: For a budget of your own: from a `Session` to a score, where higher is better.
+        max_drop: How far that score may fall below the float model's.
+        external_data: Save the weights beside the file. By default only past 2 GB.
+        verbose: Show progress, and print the summary.
+
+    Returns:
+        `.model`, `.path`, `.sqnr` for each output, `.size` and `.speedup` against the float file,
+        the `.rules` that it added, `.in_float`, `.parity` and `.summary`.
+    """
+    runtime, calibration = target_named(target), CalibrationOptions(ranges, percentile)
+    default = default_rule(weight_bits, activation_bits)
+    options = PlacementOptions(default, runtime, {}, smoothing, bias_correction, rounding)
+    budget = Budget(min_sqnr, _on_files(metric) if callable(metric) else metric, max_drop)
+    original = load_model(model)
+    path = _destination(f, model, batches)
+    prepared = prepare(original.clone(), runtime.default_opset)
+    matched = match_rules(prepared.graph, rules)
+    data = read_batches(batches, describe_inputs(prepared), verbose)
+    source = FloatGraph(prepared, data.sample[0][1])
+
+    def attempt(raised: dict[str, Rule]) -> Attempt[QuantizedFile]:
+        scopes = by_scope([*matched, *match_rules(prepared.graph, as_rules(raised))], {})
+        placement = Placement(source.nodes, dataclasses.replace(options, rules=scopes))
+        if not placement.layers:
+            raise QonnxError(
+                "The file has no Conv, Gemm or MatMul with a constant float weight that the rules "
+                "allow, outside loops and branches. So there is nothing to quantize."
+            )
+        runner = FileRunner(source, placement, data)
+        run_algorithms(run := Calibration(runner, calibration))
+        return Attempt(QuantizedFile(runner, runtime), placement, run, raised)
+
+    first = attempt({})
+    count, may_rescue = data.count, smoothing and bias_correction and ranges == "least_error"
+    chosen, missed = keep_accuracy(first, attempt, budget, original, may_rescue)  # type: ignore[misc]
+    quantized, measured = chosen.model.model, [feeds for _, feeds in data.for_measuring]
+    parity = chosen.model.check(measured[0])
+    outcome = measure(original, quantized, measured)
+    warnings = [*ineffective_rules(matched, first.placement), *filter(None, [missed])]
+    in_float = source.left_in_float()
+    summary = summarize(chosen, outcome, count, in_float, warnings, path)
+    proto = _saved(quantized, path, external_data)
+    if verbose:
+        print(summary)
+    for text in warnings:
+        warn(text, stacklevel=2)
+    sqnr = {name: error.sqnr for name, error in outcome.errors.items()}
+    return QuantizeResult(
+        proto,
+        path,
+        sqnr,
+        outcome.size,
+        outcome.speedup,
+        as_rules(chosen.raised),
+        in_float,
+        missed is None,
+        parity,
+        summary,
+    )
+
+
+def _on_files(metric: Callable[[Session], float]) -> Callable[[QuantizedFile | ir.Model], float]:
+    return lambda file: metric(Session(file if isinstance(file, ir.Model) else file.model))
+
+
+def _destination(f: object, *sources: object) -> Path | None:
+    if f is None:
+        return None
+    path = saving.check_destination(f)
+    for source in sources:
+        if isinstance(source, str | os.PathLike) and Path(source).resolve() == path.resolve():
+            raise QonnxError(f"'{path}' is one of the inputs. Choose another file to write.")
+    return path
+
+
+def _saved(model: ir.Model, path: Path | None, external_data: bool | None) -> onnx.ModelProto:
+    is_huge = weight_bytes(model) > saving.LARGEST_WEIGHTS
+    if path is None and (is_huge or external_data):
+        raise QonnxError("The weights have to be saved beside a file. Pass its path as f.")
+    if path is not None:
+        saving.save_model(model, path, external_data)
+        if is_huge:
+            return onnx.load(path, format="protobuf", load_external_data=False)
+    return ir.to_proto(model)

@@ -1,0 +1,138 @@
+"""Put a plan's quantizers into a copy of the float graph, as placeholder ops."""
+
+import dataclasses
+from collections.abc import Collection
+
+import numpy as np
+import onnx_ir as ir
+
+from qonnx_core.algorithms.calibration import Quantizer
+from qonnx_core.algorithms.layer_input import by_column
+from qonnx_core.graph.edits import Builder, constant, operand
+from qonnx_core.lowering.placeholders import (
+    DOMAIN,
+    ActivationPlaceholder,
+    Dynamic,
+    Placeholder,
+    set_placeholder,
+)
+from qonnx_core.placement.grids import weight_grid
+from qonnx_core.placement.plan import PlannedActivation, PlannedLayer
+from qonnx_core.placement.planner import Placement
+from qonnx_core.scheme.quantizers import WeightQuantizer
+from qonnx_runtime._quantize.reading import FloatGraph
+from qonnx_runtime._quantize.sites import LayerSite
+
+
+def insert_quantizers(
+    model: ir.Model, source: FloatGraph, placement: Placement, active: Collection[Quantizer]
+) -> None:
+    """`model` is a copy of the float one, or of a run of its nodes."""
+    graph = model.graph
+    model.opset_imports[DOMAIN] = 1
+    nodes = {node.name: node for node in graph}
+    results = {value.name: value for node in graph for value in node.outputs}
+    for key, activation in placement.outputs.items():
+        if activation in active and (value := results.get(str(key))) is not None:
+            _quantize_result(value, activation)
+    for key, layer in placement.layers.items():
+        site, own = source.sites[str(key)], placement.inputs.get(key)
+        if (node := nodes.get(site.node.name)) is None or layer not in active:
+            continue
+        _quantize_operands(node, site, layer, own if own in active else None)
+        if site.bias is not None and layer.bias is not None and layer.bias.any():
+            _add_to_bias(nodes[site.bias[0].name], site.bias[1], layer.bias)
+
+
+def smoothed_weight(site: LayerSite, layer: PlannedLayer) -> np.ndarray:
+    """With its output channels first."""
+    weight = site.weight
+    if layer.smoothing is None:
+        return weight
+    groups = site.node.attributes.get_int("group", 1)
+    columns = by_column(layer.smoothing, groups, weight[0, 0].size)
+    return (weight.reshape(groups, len(weight) // groups, -1) / columns).reshape(weight.shape)
+
+
+def _quantize_result(value: ir.Value, activation: PlannedActivation) -> None:
+    maker, readers, name = value.producer(), list(value.uses()), str(value.name)
+    assert maker is not None
+    # The result's name passes to the quantized tensor, which may be an output.
+    value.name, end = f"{name}.float", ir.node("Identity", [None], name=f"{name}.Identity")
+    maker.append(end)
+    builder, factors = Builder(end, name), activation.factors
+    x = _scaled(builder, value, factors)
+    x = _placeholder(builder, x, _activation(f"{name}.quantizer", activation))
+    result = _scaled(builder, x, None if factors is None else 1 / factors)
+    assert end.graph is not None
+    end.graph.remove(end, safe=True)
+    result.name = name
+    for node, index in readers:
+        node.replace_input_with(index, result)
+    outputs = maker.graph.outputs  # type: ignore[union-attr]
+    if value in outputs:
+        outputs[outputs.index(value)] = result
+
+
+def _quantize_operands(
+    node: ir.Node, site: LayerSite, layer: PlannedLayer, own: PlannedActivation | None
+) -> None:
+    builder, name = Builder(node, str(node.name)), str(node.name)
+    if site.place == 1:
+        factors = None if layer.smoothing is None else site.along_channels(layer.smoothing)
+        x = _scaled(builder, node.inputs[0], factors)  # type: ignore[arg-type]
+        if layer.dynamic_code:
+            x = _placeholder(builder, x, Dynamic(f"{name}.input", layer.dynamic_code))
+        elif own is not None:
+            x = _placeholder(builder, x, _activation(f"{name}.input", own))
+        node.replace_input_with(0, x)
+    quantizer = _weight(f"{name}.weight{'_2' * (site.place == 2)}", site, layer)
+    weight = node.inputs[site.place]
+    assert weight is not None
+    node.replace_input_with(site.place, _placeholder(builder, weight, quantizer))
+
+
+def _activation(name: str, activation: PlannedActivation) -> ActivationPlaceholder:
+    return ActivationPlaceholder(name, activation.grid(activation.bounds, activation.max_code))
+
+
+def _weight(name: str, site: LayerSite, layer: PlannedLayer) -> WeightQuantizer:
+    shape = site.weight.shape
+    if layer.fitted is not None:
+        rows, grid = layer.fitted.values, layer.fitted.grid
+    else:
+        rows = smoothed_weight(site, layer).reshape(shape[0], -1)
+        grid = weight_grid(rows, layer.weight_bits, layer.saturating_code, layer.group_size)
+    codes = np.ascontiguousarray(np.moveaxis(grid.codes(rows).reshape(shape), 0, site.axis))
+    if not grid.block:
+        grid = dataclasses.replace(grid, axis=site.axis)
+    else:
+        scale = np.ascontiguousarray(np.moveaxis(grid.scale, 0, site.axis))
+        grid = dataclasses.replace(
+            grid.of_scale(scale, grid.qmin, grid.qmax, 1 - site.axis),
+            block=grid.block,
+            code_offset=np.full_like(scale, -grid.qmin),
+        )
+    return WeightQuantizer(name, None, grid, codes, grid.levels(codes))
+
+
+def _add_to_bias(node: ir.Node, place: int, extra: np.ndarray) -> None:
+    own = constant(operand(node, place))
+    total = (extra if own is None else own + extra).astype(np.float32)
+    node.resize_inputs(max(len(node.inputs), place + 1))
+    node.replace_input_with(place, Builder(node, str(node.name)).constant("corrected_bias", total))
+
+
+def _scaled(builder: Builder, x: ir.Value, factors: np.ndarray | None) -> ir.Value:
+    if factors is None or (factors == 1).all():
+        return x
+    result = builder.node("Mul", "Mul", [x, builder.constant("factors", factors)])
+    result.type, result.shape = x.type, x.shape
+    return result
+
+
+def _placeholder(builder: Builder, x: ir.Value, placeholder: Placeholder) -> ir.Value:
+    result = builder.node("quantized", "", [x])
+    result.name, result.type, result.shape = f"{placeholder.name}.output", x.type, x.shape
+    set_placeholder(result.producer(), placeholder)  # type: ignore[arg-type]
+    return result
