@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from qonnx_core.errors import MALFORMED, QonnxError, brief
 from qonnx_core.formats.external_data import pieces
+from qonnx_core.scheme.decoding import Decoding, Step, Stored
 from qonnx_core.scheme.grid import Grid
 from qonnx_core.scheme.packing import unpack_codes
 
@@ -58,6 +59,30 @@ class WeightEntry:
         return codes.reshape(shape[::-1] if self.transposed else shape) if fits else codes
 
 
+@dataclass(frozen=True)
+class EncodedEntry:
+    """A weight in a small stored form, and how its values follow from the file's tensors."""
+
+    name: str
+    # An initializer's name, or `[operator, attributes, *operands]` with operands of this same form.
+    recipe: Any
+
+    def decoding(self, graph: ir.Graph) -> Decoding | None:
+        """From the tensors as they are now. None if one is gone."""
+
+        def read(recipe: Any) -> Decoding:
+            if isinstance(recipe, str):
+                tensor: Any = graph.initializers[recipe].const_value
+                return Stored(recipe, tensor.numpy())
+            op, attributes, *operands = recipe
+            return Step(op, tuple(map(read, operands)), attributes)
+
+        try:
+            return read(self.recipe)
+        except KeyError:
+            return None
+
+
 @dataclass
 class Manifest:
     activations: list[ActivationEntry] = field(default_factory=list)
@@ -66,6 +91,7 @@ class Manifest:
     # The option of `export_quantized`, on which it depends what counts as one quantizer.
     exact: bool = False
     target: str = "onnxruntime"
+    encoded: list[EncodedEntry] = field(default_factory=list)
 
     def write(self, model: ir.Model) -> None:
         """Store this in `model`, with a digest of each constant as it stands."""
@@ -74,6 +100,7 @@ class Manifest:
             "version": VERSION,
             "activations": [vars(entry) for entry in self.activations],
             "weights": [vars(entry) for entry in self.weights],
+            "encoded": [vars(entry) for entry in self.encoded],
             "digests": self.digests,
             "exact": self.exact,
             "target": self.target,
@@ -100,6 +127,10 @@ class Manifest:
                 dict(data["digests"]),
                 bool(data["exact"]),
                 str(data.get("target", cls.target)),
+                [
+                    EncodedEntry(str(each["name"]), each["recipe"])
+                    for each in data.get("encoded", ())
+                ],
             )
         except MALFORMED as error:
             raise QonnxError(

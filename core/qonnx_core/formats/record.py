@@ -82,7 +82,8 @@ def _histogram(grid: Grid, steps: np.ndarray) -> tuple[float, ...]:
 
 @dataclass(frozen=True)
 class WeightCodes:
-    grid: Grid
+    # None for a weight in another stored form. Its "codes" are the bits of its values.
+    grid: Grid | None
     shape: tuple[int, ...]
     # For each axis that a file may scale along, a hash of each slice.
     row_hashes: dict[int, np.ndarray]
@@ -91,6 +92,12 @@ class WeightCodes:
     def of(cls, grid: Grid, codes: np.ndarray) -> "WeightCodes":
         axes = {0, grid.axis or 0, 1 if codes.ndim == 2 else 0}
         return cls(grid, codes.shape, {axis: hash_rows(as_rows(codes, axis)) for axis in axes})
+
+    @classmethod
+    def of_values(cls, values: np.ndarray) -> "WeightCodes":
+        # Adding zero makes the two zeros one.
+        bits = (as_rows(values, 0) + np.float32(0)).view(np.int32)
+        return cls(None, values.shape, {0: hash_rows(bits)})
 
 
 @dataclass(frozen=True)

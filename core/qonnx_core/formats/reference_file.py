@@ -12,7 +12,7 @@ from qonnx_core.formats.record import Record, RecordedActivation, WeightCodes
 from qonnx_core.scheme.grid import Grid
 
 HEADER = "qonnx_reference"
-VERSION = 1
+VERSION = 2
 
 
 def to_bytes(record: Record) -> bytes:
@@ -33,7 +33,7 @@ def to_bytes(record: Record) -> bytes:
     }
     weights = {
         name: {
-            "grid": weight.grid.to_json(),
+            "grid": weight.grid and weight.grid.to_json(),
             "shape": weight.shape,
             "row_hashes": {axis: stored(hashes) for axis, hashes in weight.row_hashes.items()},
         }
@@ -59,7 +59,7 @@ def from_arrays(arrays: dict[str, np.ndarray], path: str | os.PathLike[str]) -> 
         }
         weights = {
             name: WeightCodes(
-                Grid.from_json(entry["grid"]),
+                entry["grid"] and Grid.from_json(entry["grid"]),
                 tuple(entry["shape"]),
                 {int(axis): arrays[key] for axis, key in entry["row_hashes"].items()},
             )

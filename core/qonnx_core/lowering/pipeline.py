@@ -20,6 +20,8 @@ from qonnx_core.lowering.passes.fuse_operators import FuseOperators
 from qonnx_core.lowering.passes.gather_codes import GatherCodes
 from qonnx_core.lowering.passes.lower_activations import LowerActivations
 from qonnx_core.lowering.passes.lower_dynamic import LowerDynamic
+from qonnx_core.lowering.passes.lower_encoded_weights import LowerEncodedWeights
+from qonnx_core.lowering.passes.lower_float8 import LowerFloat8
 from qonnx_core.lowering.passes.lower_integer_products import LowerIntegerProducts
 from qonnx_core.lowering.passes.lower_layers import LowerLayers
 from qonnx_core.lowering.passes.lower_recurrences import LowerRecurrences
@@ -36,7 +38,7 @@ from qonnx_core.lowering.placeholders import (
 )
 from qonnx_core.lowering.weight_store import WeightStore
 from qonnx_core.lowering.writer import Writer
-from qonnx_core.scheme.quantizers import WeightQuantizer
+from qonnx_core.scheme.quantizers import EncodedWeight, Float8Quantizer, WeightQuantizer
 
 FIRST_OPSET_WITH_4_BITS = 21
 
@@ -67,6 +69,8 @@ class Lowered:
     # Weights stored as uint8, since int8 could saturate.
     unsigned: list[str]
     dynamic_quantizers: int
+    encoded_weights: list[EncodedWeight]
+    float8: list[Float8Quantizer]
 
 
 def lower(
@@ -82,6 +86,8 @@ def lower(
     calls = [call for _, call in placeholders(graph, FunctionCall)]
     store, dynamic = WeightStore(writer, options.packs), LowerDynamic()
     activations, steps = LowerActivations(writer, exact), LowerRoundingSteps()
+    encoded_weights = [weight for _, weight in placeholders(graph, EncodedWeight)]
+    encoded, float8 = LowerEncodedWeights(writer, options.opset), LowerFloat8(writer, options.opset)
     # Integer kernels round otherwise than the model, in the last bit.
     for_integer_kernels = RepeatQuantizers(), LowerLayers(store), FuseOperators(writer)
     _run(
@@ -96,8 +102,10 @@ def lower(
         *(() if exact else for_integer_kernels),
         LowerIntegerProducts(store),
         LowerWeights(store),
+        encoded,
         GatherCodes(writer),
         activations,
+        float8,
         steps,
         SetOpset(options.opset),
         AttachFunctions(bodies),
@@ -108,6 +116,7 @@ def lower(
     _run(model, common.NameFixPass())
 
     manifest = Manifest(weights=store.entries, exact=exact, target=writer.name)
+    manifest.encoded = encoded.entries
     for quantizer, (codes, _, shift) in activations.written:
         # A function's codes get this name once it is inlined.
         tensor = f"{codes.name}/{CODES}" if isinstance(codes, ir.Node) else str(codes.name)
@@ -115,14 +124,24 @@ def lower(
     if options.inline_functions or not writer.reads_functions():
         inline_functions(model)
         _run(model, common.RemoveUnusedOpsetsPass())
-    for name, value in dynamic.codes + steps.results:
+    for name, value in dynamic.codes + steps.results + [(q.name, y) for q, y in float8.written]:
         manifest.activations.append(ActivationEntry(name, str(value.name), None))
     strip_notes(model)
     model.producer_name = "qonnx-toolchain"
     model.producer_version = importlib.metadata.version(model.producer_name)
     manifest.write(model)
     quantizers = [quantizer for quantizer, _ in activations.written]
-    return Lowered(model, manifest, quantizers, weights, calls, store.slowed, len(dynamic.codes))
+    return Lowered(
+        model,
+        manifest,
+        quantizers,
+        weights,
+        calls,
+        store.slowed,
+        len(dynamic.codes),
+        encoded_weights,
+        [q for q, _ in float8.written],
+    )
 
 
 def _run(model: ir.Model, *passes: ir.passes.PassBase) -> None:

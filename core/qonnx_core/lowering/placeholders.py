@@ -14,7 +14,12 @@ import onnx_ir as ir
 from qonnx_core.graph.edits import only_consumer
 from qonnx_core.scheme.arithmetic import Arithmetic
 from qonnx_core.scheme.grid import Grid
-from qonnx_core.scheme.quantizers import RoundingStep, WeightQuantizer
+from qonnx_core.scheme.quantizers import (
+    EncodedWeight,
+    Float8Quantizer,
+    RoundingStep,
+    WeightQuantizer,
+)
 from qonnx_core.scheme.term import LEVEL
 
 DOMAIN = "qonnx_placeholders"
@@ -123,7 +128,14 @@ class Recurrence:
 
 
 Placeholder = (
-    ActivationPlaceholder | WeightQuantizer | RoundingStep | FunctionCall | Dynamic | Recurrence
+    ActivationPlaceholder
+    | Float8Quantizer
+    | WeightQuantizer
+    | EncodedWeight
+    | RoundingStep
+    | FunctionCall
+    | Dynamic
+    | Recurrence
 )
 AnyPlaceholder = TypeVar("AnyPlaceholder", bound=Placeholder)
 

@@ -8,6 +8,7 @@ from qonnx_core.graph.edits import Builder
 from qonnx_core.lowering.folded_layer import FoldedLayer
 from qonnx_core.lowering.integer_weight import IntegerWeight
 from qonnx_core.lowering.placeholders import ActivationPlaceholder
+from qonnx_core.scheme.decoding import Decoding
 from qonnx_core.scheme.grid import Grid
 
 if TYPE_CHECKING:
@@ -64,4 +65,12 @@ class Writer:
 
     def unpacks_at_load(self) -> bool:
         """Whether packed weights are known to run as fast as others, and so are the default."""
+        return False
+
+    def decodes(self, weight: Decoding) -> bool:
+        """Whether the file may hold this stored form. Otherwise it holds floats."""
+        return True
+
+    def dequantizes_any_weight(self) -> bool:
+        """Whether a weight's DQ may have blocks, 4 bits or FP8. Otherwise it is Cast and Mul."""
         return False

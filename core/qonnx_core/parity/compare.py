@@ -103,9 +103,22 @@ def compare_weight(entry: WeightEntry, stored: np.ndarray, expected: WeightCodes
     )
     if differs.any():
         return changed_channels(row, differs)
-    if not entry.grid.matches(expected.grid):
+    if expected.grid is None or not entry.grid.matches(expected.grid):
         return row.failed(Cause.SCALE)
     return replace(row, differing=0.0, max_steps=0)
+
+
+def compare_decoded(name: str, values: np.ndarray, expected: WeightCodes) -> LayerParity:
+    """For a weight in a small stored form, whose codes, scales and tables all go into `values`."""
+    row = LayerParity(name, "weight", Verdict.PASS)
+    if values.shape != expected.shape:
+        return _other_shape(row, values.shape, expected.shape)
+    differs = WeightCodes.of_values(values).row_hashes[0] != expected.row_hashes[0]
+    return (
+        changed_channels(row, differs)
+        if differs.any()
+        else replace(row, differing=0.0, max_steps=0)
+    )
 
 
 def changed_channels(row: LayerParity, differs: np.ndarray) -> LayerParity:

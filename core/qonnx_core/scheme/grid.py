@@ -1,10 +1,13 @@
 """A uniform quantizer, as plain numbers."""
 
 import enum
+import hashlib
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from qonnx_core.scheme.elements import Element
 
 _ARRAYS = ("scale", "offset", "level_scale", "level_offset")
 
@@ -38,6 +41,10 @@ class Grid:
     block: int = 0
     # If set, `y = (code - code_offset) * level_scale`, as in a DQ. Only the last bits differ.
     code_offset: np.ndarray | None = None
+    # If set, `k` is one of its values and no whole number, and a code is that value's index.
+    element: Element | None = None
+    # Read from a file, a grid with blocks has this hash in place of its numbers.
+    digest: str = ""
 
     @classmethod
     def of_scale(
@@ -47,6 +54,12 @@ class Grid:
         scale = np.asarray(scale, np.float32)
         zero = np.zeros_like(scale)
         return cls(scale, zero, Rounding.HALF_EVEN, qmin, qmax, scale, zero, axis)
+
+    @classmethod
+    def of_element(cls, element: Element, scale: float, level_scale: float) -> "Grid":
+        step, level, zero = (np.array(x, np.float32) for x in (scale, level_scale, 0))
+        largest = len(element.values) - 1
+        return cls(step, zero, Rounding.HALF_EVEN, 0, largest, level, zero, element=element)
 
     @property
     def max_code(self) -> int:
@@ -95,6 +108,8 @@ class Grid:
         return self.codes_at(self.positions(x))
 
     def codes_at(self, steps: np.ndarray) -> np.ndarray:
+        if self.element is not None:
+            return self.element.codes(steps)
         if self.rounding is Rounding.HALF_UP:
             steps = steps + np.float32(0.5)
         steps = np.rint(steps) if self.rounding is Rounding.HALF_EVEN else np.floor(steps)
@@ -106,23 +121,33 @@ class Grid:
                 self.spread(a, codes.shape) for a in (self.code_offset, self.level_scale)
             )
             return np.asarray((codes.astype(np.float32) - shift) * scale)
-        k = codes.astype(np.float32) + np.float32(self.qmin)
+        k = (
+            self.element.values[codes]
+            if self.element
+            else codes.astype(np.float32) + np.float32(self.qmin)
+        )
         scale, offset = (self.spread(a, k.shape) for a in (self.level_scale, self.level_offset))
         return np.asarray(k * scale + offset)
 
     def matches(self, other: "Grid") -> bool:
         mine, theirs = self.to_json(), other.to_json()
-        return mine == theirs
+        # Before version 3 of the metadata, there was no hash.
+        digests = {mine.pop("digest", ""), theirs.pop("digest", "")} - {""}
+        return mine == theirs and len(digests) < 2
 
     def to_json(self) -> dict[str, Any]:
         if self.block:
             # A number for each block would make the metadata as large as the weight.
-            return Grid.of_scale(1, 0, self.max_code).to_json()
+            numbers = np.stack([self.level_scale, self.level_offset + 0]).astype("<f4")
+            digest = hashlib.sha256(numbers.tobytes()).hexdigest()[:12]
+            return Grid.of_scale(1, 0, self.max_code).to_json() | {"digest": digest}
         fields = {"rounding": str(self.rounding), "qmin": self.qmin, "qmax": self.qmax}
         arrays = {name: _to_numbers(getattr(self, name)) for name in _ARRAYS}
         if arrays["level_scale"] == arrays["scale"]:
             del arrays["level_scale"]
-        return {**fields, "axis": self.axis, **arrays}
+        return {**fields, "axis": self.axis, **arrays} | (
+            {"digest": self.digest} if self.digest else {}
+        )
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Grid":
@@ -133,6 +158,7 @@ class Grid:
             qmin=int(data["qmin"]),
             qmax=int(data["qmax"]),
             axis=data["axis"],
+            digest=str(data.get("digest", "")),
             **dict(zip(_ARRAYS, arrays, strict=True)),
         )
 

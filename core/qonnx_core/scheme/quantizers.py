@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from qonnx_core.scheme.decoding import Decoding
 from qonnx_core.scheme.grid import Grid
 
 
@@ -41,13 +42,32 @@ class WeightQuantizer:
 
 
 @dataclass(frozen=True, eq=False)
+class EncodedWeight:
+    """A weight that no integer kernel takes, such as FP8 or a codebook, in a small stored form."""
+
+    name: str
+    line: str
+    decoding: Decoding
+    description: str
+
+
+@dataclass(frozen=True, eq=False)
+class Float8Quantizer:
+    name: str
+    line: str
+    grid: Grid
+    # Otherwise a value beyond its range becomes NaN or infinite.
+    saturates: bool
+
+
+@dataclass(frozen=True, eq=False)
 class RoundingStep:
     """A step of the user's own arithmetic, whose result can flip on the last bit of its input."""
 
     name: str
 
 
-Quantizer = ActivationQuantizer | WeightQuantizer | RoundingStep
+Quantizer = ActivationQuantizer | Float8Quantizer | WeightQuantizer | EncodedWeight | RoundingStep
 
 
 # PyTorch's kernels use no finer scale.

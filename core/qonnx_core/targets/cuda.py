@@ -6,7 +6,14 @@ import onnx_ir as ir
 
 from qonnx_core.targets.target import INTEGER_OPERATORS, Target, code_type
 
-_CODE_TYPES = (ir.DataType.UINT8, ir.DataType.INT8, ir.DataType.UINT4, ir.DataType.INT4)
+_CODE_TYPES = (
+    ir.DataType.UINT8,
+    ir.DataType.INT8,
+    ir.DataType.UINT4,
+    ir.DataType.INT4,
+    ir.DataType.FLOAT8E4M3FN,
+    ir.DataType.FLOAT8E5M2,
+)
 
 
 class Cuda(Target):

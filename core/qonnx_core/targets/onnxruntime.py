@@ -21,6 +21,9 @@ class _OnnxRuntime(Target):
     def unpacks_at_load(self) -> bool:
         return True
 
+    def dequantizes_any_weight(self) -> bool:
+        return True
+
     def is_checked_on_its_own_kernels(self) -> bool:
         return True
 

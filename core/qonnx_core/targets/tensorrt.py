@@ -9,11 +9,13 @@ from qonnx_core.errors import QonnxError
 from qonnx_core.graph.edits import Builder, constant, first_input, operand, producer
 from qonnx_core.lowering.placeholders import ActivationPlaceholder
 from qonnx_core.lowering.writer import WrittenQuantizer
+from qonnx_core.scheme.decoding import Decoding, Step, evaluate
 from qonnx_core.scheme.grid import Grid
 from qonnx_core.targets.standard_qdq import StandardQdq
 from qonnx_core.targets.target import INTEGER_OPERATORS, code_type
 
 _NIBBLES = (ir.DataType.UINT4, ir.DataType.INT4)
+_FLOAT8 = ir.DataType.FLOAT8E4M3FN
 _CODES = (ir.DataType.UINT8, ir.DataType.INT8, *_NIBBLES)
 
 
@@ -58,11 +60,21 @@ class TensorRt(StandardQdq):
     def reads_packed_weights(self) -> bool:
         return False
 
+    def dequantizes_any_weight(self) -> bool:
+        return True
+
+    def decodes(self, weight: Decoding) -> bool:
+        """Only a DQ of FP8, with a scale for the tensor or for each channel."""
+        if not isinstance(weight, Step) or weight.op != "DequantizeLinear":
+            return False
+        is_float8 = evaluate(weight.inputs[0]).dtype == _FLOAT8.numpy()
+        return is_float8 and "block_size" not in weight.attributes
+
     def broken_rules(self, node: ir.Node) -> Iterator[str]:
         if node.domain or node.op_type in (*INTEGER_OPERATORS, "DynamicQuantizeLinear"):
             yield f"there is no {node.op_type} for it"
         if (dtype := code_type(node)) is not None:
-            if dtype not in (ir.DataType.INT8, ir.DataType.INT4):
+            if dtype not in (ir.DataType.INT8, ir.DataType.INT4, _FLOAT8):
                 yield f"its codes are {dtype.name.lower()}"
             yield from _asymmetries(node, dtype)
         elif any(

@@ -28,6 +28,19 @@ def list_quantizers(lowered: Lowered, declared: Sequence[str]) -> list[str]:
         for weight in lowered.weights
         if weight.line is not None
     ]
+    encoded = {entry.name for entry in lowered.manifest.encoded}
+    in_float = f", stored as float32 since {lowered.manifest.target} cannot decode it"
+    rows += [
+        (
+            each.name,
+            each.line,
+            f"weight, {each.description}{'' if each.name in encoded else in_float}",
+        )
+        for each in lowered.encoded_weights
+    ]
+    rows += [
+        (q.name, q.line, f"Q/DQ, {q.grid.element.name}") for q in lowered.float8 if q.grid.element
+    ]
     return [f"{name}{f' ({line})' if line else ''}: {text}" for name, line, text in rows]
 
 

@@ -13,11 +13,11 @@ from qonnx_core.formats.record import Record
 from qonnx_core.graph.interface import TensorInfo, describe_inputs
 from qonnx_core.parity.report import ParityReport
 from qonnx_runtime.internal import judge_file, require_device, require_inputs
-from qonnx_torch._export.capture.axes import Axis, with_axes_that_vary
+from qonnx_torch._export.capture.axes import Axis
 from qonnx_torch._export.capture.program import Capture
 from qonnx_torch._export.capture.reference import Exportable, Reference, plain_settings
 from qonnx_torch._export.capture.signature import Inputs
-from qonnx_torch._export.pipeline import trace
+from qonnx_torch._export.pipeline import best_attempt, trace
 from qonnx_torch._export.recognize.findings import Findings
 from qonnx_torch._export.record.recorder import record
 from qonnx_torch._export.record.unsteadiness import own_noise, training_rows
@@ -61,10 +61,8 @@ def validate_parity(
     with plain_settings():
         reference = Reference(model, *first)
         require_inputs(declared, reference.inputs.tensors)
-        (captured, findings, example), _ = with_axes_that_vary(
-            lambda axes: trace(reference, axes, manifest.exact),
-            _axes(declared),
-            reference.inputs.names,
+        (captured, findings, example), _ = best_attempt(
+            reference, lambda axes: trace(reference, axes, manifest.exact), _axes(declared)
         )
         training, noise = training_rows(model, reference), own_noise(reference)
     for message in reference.warnings:

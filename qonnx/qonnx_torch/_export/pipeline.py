@@ -1,7 +1,10 @@
 """A whole export: capture, recognize, record, translate, lower, check."""
 
 import gc
+from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
+from typing import TypeVar
 
 import onnx_ir as ir
 
@@ -30,6 +33,8 @@ from qonnx_torch._export.translate.naming import name_interface
 from qonnx_torch._export.translate.translator import plan_decompositions, translate
 from qonnx_torch._support.torch_internals import forget_the_trace
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class Draft:
@@ -53,6 +58,16 @@ def trace(
     progress("recognizing quantizers")
     findings = recognize(captured, exact)
     return captured, findings, record_example(reference, captured, findings, axes)
+
+
+def best_attempt(
+    reference: Reference, attempt: Callable[[list[Axis]], T], axes: list[Axis]
+) -> tuple[T, list[str]]:
+    """Try each way that the frontends know, and give up axes last. Return a note for each."""
+    return reference.frontends.best_attempt(
+        lambda: with_axes_that_vary(attempt, deepcopy(axes), reference.inputs.names),
+        fixed_sizes=lambda result: len(result[1]),
+    )
 
 
 def translate_and_lower(
@@ -80,7 +95,7 @@ def translate_and_lower(
 
     with plain_settings():
         wanted = requested_axes(reference.inputs, settings.dynamic_shapes)
-        draft, fixed = with_axes_that_vary(attempt, wanted, reference.inputs.names)
+        draft, fixed = best_attempt(reference, attempt, wanted)
     forget_the_trace()
     draft.summary.notes += fixed
     draft.summary.issue_warnings()

@@ -31,7 +31,10 @@ class Summary:
     ) -> None:
         graph, manifest = lowered.model.graph, lowered.manifest
         functions = Counter(node.op_type for node in graph if node.domain)
-        quantizers = f"{len(manifest.weights)} weights, {len(lowered.activations)} activations"
+        weights = len(manifest.weights) + len(lowered.encoded_weights)
+        quantizers = (
+            f"{weights} weights, {len(lowered.activations) + len(lowered.float8)} activations"
+        )
         if lowered.dynamic_quantizers:
             quantizers += f", {lowered.dynamic_quantizers} dynamic"
         self._name = type(reference.model).__name__
@@ -50,11 +53,9 @@ class Summary:
         self.warnings, self.notes = list(reference.warnings), list(reference.notes)
         self._issued = 0
         self._exact = manifest.exact
-        self._is_quantized = bool(manifest.activations or manifest.weights or findings.kept)
+        self._is_quantized = bool(manifest.activations or weights or findings.kept)
         if not self._is_quantized:
-            self.warnings.append(
-                "The model has no quantizer, so the file is in float. See `quantize`."
-            )
+            self.warnings.append(_why_in_float(findings))
         self.add_limits(sizes.limits)
         self._sizes = "".join(f"; also at {size}" for size in sizes.resized)
         self._moved = max((each.fusion_error or 0 for each in lowered.activations), default=0)
@@ -121,6 +122,16 @@ class Summary:
             )
         if not self._target.is_checked_on_its_own_kernels():
             yield f"Checked against the rules of {self._target.name}, and run in onnxruntime only."
+
+
+def _why_in_float(findings: Findings) -> str:
+    if findings.suspects:
+        places = listed(findings.suspects)
+        return (
+            f"Export recognized no quantizer, so the file is in float. Yet {places} may be "
+            "quantized. Export a model that holds its codes and scales, or see `quantize`."
+        )
+    return "The model has no quantizer, so the file is in float. See `quantize`."
 
 
 def _size(model: ir.Model) -> str:

@@ -2,9 +2,11 @@
 
 import copy
 import gc
+import pickle
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import FunctionType, ModuleType, NoneType
 from typing import Any, TypeVar
 
 import torch
@@ -13,10 +15,12 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from qonnx_core.errors import QonnxError, brief
 from qonnx_core.formats import external_data
+from qonnx_torch._support.dispatcher import is_wrapper
 from qonnx_torch._support.torch_internals import copy_on_write
 
 Model = TypeVar("Model", bound=nn.Module)
 _LEAST_BORROWED = 2**20
+_COPIED_WHOLE = (NoneType, int, float, str, bytes, type, FunctionType)
 
 
 def private_copy(model: Model, copies: dict[int, Any] | None = None) -> Model:
@@ -27,7 +31,8 @@ def private_copy(model: Model, copies: dict[int, Any] | None = None) -> Model:
         if isinstance(module, torch.jit.ScriptModule):
             raise QonnxError(
                 f"{describe_module(path, module)} is TorchScript, whose calls cannot be seen from "
-                "Python. Pass the module as it was before torch.jit.script or torch.jit.trace."
+                "Python. Pass the module as it was before torch.jit.script or torch.jit.trace. For "
+                "an archive, build it from its Python class, and load the archive's state_dict()."
             )
     # deepcopy refuses tensors that hang on a graph, such as a cached activation.
     memo = (copies or {}) | {
@@ -38,14 +43,56 @@ def private_copy(model: Model, copies: dict[int, Any] | None = None) -> Model:
     }
     try:
         with torch.inference_mode(False):
-            clone = copy.deepcopy(model, memo)
-            _restore_hooks(model, clone, memo)
-            return clone
+            try:
+                return _copy(model, dict(memo))
+            except (TypeError, RuntimeError, ValueError, pickle.PicklingError):
+                return _copy(model, memo | _resources(model))
     except Exception as error:
         raise QonnxError(
             f"The model cannot be copied ({brief(error)}). Remove the attribute that "
-            "copy.deepcopy refuses, such as an open file or a lock, and try again."
+            "copy.deepcopy refuses, and try again."
         ) from error
+
+
+def _copy(model: Model, memo: dict[int, Any]) -> Model:
+    clone = copy.deepcopy(model, memo)
+    _restore_hooks(model, clone, memo)
+    return clone
+
+
+def _resources(model: nn.Module) -> dict[int, Any]:
+    """By id, what the model holds that has no copy: a Python module, a lock, an open file.
+
+    The copy shares those with the model, as it does the codes inside a library's quantized tensor.
+    """
+    shared: dict[int, Any] = {}
+    # Also keeps temporary objects alive, so that their ids are not used again.
+    seen: dict[int, Any] = {}
+    pending: list[Any] = [model]
+    while pending:
+        if id(value := pending.pop()) in seen or isinstance(value, _COPIED_WHOLE):
+            continue
+        seen[id(value)] = value
+        if isinstance(value, dict):
+            pending += [*value, *value.values()]
+        elif isinstance(value, list | tuple | set | frozenset):
+            pending += value
+        elif isinstance(value, torch.Tensor) and is_wrapper(value):
+            alias = value.detach()
+            is_parameter = isinstance(value, nn.Parameter)
+            shared[id(value)] = nn.Parameter(alias, value.requires_grad) if is_parameter else alias
+        elif isinstance(value, nn.Module | torch.Tensor):
+            pending.append(vars(value))
+        elif isinstance(value, ModuleType):
+            shared[id(value)] = value
+        elif not hasattr(type(value), "__deepcopy__"):
+            try:
+                # What deepcopy would go on to copy: the arguments, the state and any items.
+                parts = value.__reduce_ex__(4)[1:]
+                pending += [list(part) if isinstance(part, Iterator) else part for part in parts]
+            except Exception:
+                shared[id(value)] = value
+    return shared
 
 
 @contextmanager

@@ -19,7 +19,11 @@ from torch.fx.experimental.proxy_tensor import (
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.onnx._internal.exporter import _core, _decomp
 from torch.onnx._internal.exporter._registration import ONNXRegistry
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_leaves
+
+from qonnx_torch._support.dispatcher import ask_wrapper, is_wrapper
 
 SET_GRAD_ENABLED = torch._C._set_grad_enabled
 BranchOnData = GuardOnDataDependentSymNode
@@ -43,6 +47,8 @@ def forget_the_trace() -> None:
 def is_traced(value: Any) -> bool:
     """Whether `value` stands for something that only the model's inputs decide."""
     if isinstance(value, torch.Tensor):
+        if is_wrapper(value):
+            return any(map(is_traced, vars(value).values())) or is_fake(value)
         return is_fake(value)
     return isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool)
 
@@ -62,12 +68,21 @@ def outside_the_trace() -> Iterator[None]:
 
 
 @contextmanager
-def before_the_tracer(handle: Callable[..., Any]) -> Iterator[None]:
-    """Give each operator to `handle(operator, trace, args, kwargs)`. `trace` takes the last two."""
+def before_the_tracer(handle: Callable[..., Any], mode: TorchFunctionMode) -> Iterator[None]:
+    """Give each operator to `handle(operator, trace, args, kwargs)`. `trace` takes the last two.
+
+    An operator on a wrapper tensor goes to that wrapper instead, whose own calls `mode` sees.
+    """
     tracer: Any = get_proxy_mode()
     trace = tracer.__torch_dispatch__
 
     def dispatch(_: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        wrappers = [
+            x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor) and is_wrapper(x)
+        ]
+        if wrappers and func.namespace != "prim":
+            with _back_in_the_trace(tracer):
+                return ask_wrapper(func, wrappers, args, kwargs or {}, mode)
         return handle(func, partial(trace, func, types), args, kwargs or {})
 
     tracer.__torch_dispatch__ = MethodType(dispatch, tracer)
@@ -75,6 +90,17 @@ def before_the_tracer(handle: Callable[..., Any]) -> Iterator[None]:
         yield
     finally:
         del tracer.__torch_dispatch__
+
+
+@contextmanager
+def _back_in_the_trace(tracer: Any) -> Iterator[None]:
+    """Inside a handler of `before_the_tracer`, have further operators traced again."""
+    keys = torch._C.DispatchKey
+    included = torch._C._dispatch_tls_local_include_set()
+    excluded = torch._C._dispatch_tls_local_exclude_set()
+    included, excluded = included.add(keys.PreDispatch), excluded.remove(keys.PreDispatch)
+    with torch._C._ForceDispatchKeyGuard(included, excluded), tracer:
+        yield
 
 
 def operator_name(func: Any) -> str:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.formats.manifest import Manifest, digest_constants
+from qonnx_core.formats.manifest import EncodedEntry, Manifest, WeightEntry, digest_constants
 from qonnx_core.formats.record import Record, RecordedActivation
 from qonnx_core.graph.edits import constant, is_op
-from qonnx_core.parity.compare import compare_weight
+from qonnx_core.parity.compare import compare_decoded, compare_weight
 from qonnx_core.parity.report import Cause, LayerParity, Mismatch, Verdict
+from qonnx_core.scheme.decoding import Stored, evaluate, parts
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,9 @@ def by_manifest(model: ir.Model, manifest: Manifest, record: Record) -> Links | 
     """None if another tool has rewritten the file, so that the metadata no longer holds."""
     values = ir.convenience.create_value_mapping(model.graph)
     # The reverse is no fault: export drops a quantizer on which no output depends.
+    weights: list[WeightEntry | EncodedEntry] = [*manifest.weights, *manifest.encoded]
     foreign = [entry.name for entry in manifest.activations if entry.name not in record.activations]
-    foreign += [entry.name for entry in manifest.weights if entry.name not in record.weights]
+    foreign += [entry.name for entry in weights if entry.name not in record.weights]
     if foreign:
         raise Mismatch(f"the model has no quantizer {foreign[0]}; the file is another model's")
     stored = {entry.name: constant(values.get(entry.tensor)) for entry in manifest.weights}
@@ -62,6 +64,12 @@ def by_manifest(model: ir.Model, manifest: Manifest, record: Record) -> Links | 
         expected = record.weights[weight.name]
         row = compare_weight(weight, weight.unpacked(codes, expected.shape), expected)
         links.weights.append((values[weight.tensor], row))
+    for encoded in manifest.encoded:
+        if (decoding := encoded.decoding(model.graph)) is None:
+            return None
+        row = compare_decoded(encoded.name, evaluate(decoding), record.weights[encoded.name])
+        stored_parts = [part for part in parts(decoding) if isinstance(part, Stored)]
+        links.weights.append((values[stored_parts[0].role], row))
     for entry in manifest.activations:
         grid = record.activations[entry.name].grid
         is_same = not (entry.grid and grid) or entry.grid.matches(grid)

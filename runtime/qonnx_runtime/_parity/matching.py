@@ -123,6 +123,8 @@ def _likeness(
 
 def _weight_row(name: str, values: np.ndarray, expected: WeightCodes) -> LayerParity | None:
     row, grid, rows = LayerParity(name, "weight", Verdict.PASS), expected.grid, []
+    if grid is None:
+        return None
     for array in (values, values.T)[: 1 + (values.ndim == 2)]:
         if array.shape != expected.shape:
             continue

@@ -7,9 +7,9 @@ import inspect
 import pytest
 import torch
 
-from qonnx_torch._support import torch_internals
+from qonnx_torch._support import dispatcher, torch_internals
 
-SOURCE = ast.parse(inspect.getsource(torch_internals))
+SOURCE = ast.parse(inspect.getsource(torch_internals) + inspect.getsource(dispatcher))
 PATHS = {ast.unparse(node) for node in ast.walk(SOURCE) if isinstance(node, ast.Attribute)}
 OF_OPERATORS = ["_schema", "_overloadname", "_can_decompose", "overloadpacket._qualified_op_name"]
 

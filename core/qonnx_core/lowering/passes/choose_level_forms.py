@@ -20,7 +20,7 @@ from qonnx_core.lowering.placeholders import (
     placeholders,
     set_placeholder,
 )
-from qonnx_core.scheme.quantizers import RoundingStep
+from qonnx_core.scheme.quantizers import Float8Quantizer, RoundingStep
 from qonnx_core.scheme.term import LEVEL
 
 
@@ -53,4 +53,5 @@ class ChooseLevelForms(LoweringPass):
 
 
 def _rounds(node: ir.Node) -> bool:
-    return bool(get_placeholder(node, ActivationPlaceholder) or get_placeholder(node, RoundingStep))
+    kinds = ActivationPlaceholder, Float8Quantizer, RoundingStep
+    return any(get_placeholder(node, kind) for kind in kinds)

@@ -23,16 +23,24 @@ from qonnx_core.memory import return_free_memory
 from qonnx_core.scheme.grid import Grid
 from qonnx_core.scheme.quantizers import ActivationQuantizer, Quantizer, WeightQuantizer
 from qonnx_torch._export.capture.aliases import Aliases
+from qonnx_torch._export.capture.gradient_scaling import SizeArithmetic, symbolic_sqrt
 from qonnx_torch._export.capture.placeholder import PLACEHOLDER
-from qonnx_torch._export.capture.provenance import Provenance
+from qonnx_torch._export.capture.provenance import History, Provenance
 from qonnx_torch._export.frontends.known_grids import known_weight
 from qonnx_torch._export.frontends.own_grids import GRID_OF
 from qonnx_torch._export.frontends.registry import Frontends
 from qonnx_torch._layers.functional import pact
+from qonnx_torch._support.dispatcher import (
+    awaits_subclass,
+    is_wrapper,
+    library_operator,
+    python_kernel,
+)
 from qonnx_torch._support.module_scope import ModuleScope, current_line
 from qonnx_torch._support.stack import is_users
 from qonnx_torch._support.torch_internals import (
     SET_GRAD_ENABLED,
+    before_the_tracer,
     decomposition,
     is_in_place,
     is_traced,
@@ -43,6 +51,7 @@ from qonnx_torch._support.trees import any_traced, map_tensors, tensors_in
 
 Function = Callable[..., Any]
 
+_as_subclass = Tensor.as_subclass
 _GET_DATA, _SET_DATA = Tensor.data.__get__, Tensor.data.__set__  # type: ignore[attr-defined]
 
 
@@ -53,14 +62,16 @@ class CaptureMode(TorchFunctionMode):
         self.names = Names()
         # The model's name for each constant of the graph that has one, by address.
         self.constant_names: dict[int, str] = {}
-        # Likewise the user's line that rounded it, for each that was rounded on its way.
-        self.rounded_constants: dict[int, str] = {}
-        self._provenance, self._aliases = Provenance(frontends.decompositions), Aliases()
+        # Likewise how each was computed.
+        self.histories: dict[int, History] = {}
+        self._sizes = SizeArithmetic()
         self._is_tracing = False
         self._scope, self._frontends = scope, frontends
         self._state_names = {
             id(t): n for n, t in (*model.named_buffers(), *model.named_parameters())
         }
+        self._provenance = Provenance(frontends.decompositions, self._state_names)
+        self._aliases = Aliases()
         # Weak, so that a rounded weight is held once, as its snapshot.
         self._snapshots, self._weights = WeakTensorKeyDictionary(), WeakTensorKeyDictionary()
         # Held so that their addresses are not used again.
@@ -86,21 +97,25 @@ class CaptureMode(TorchFunctionMode):
             func, args, kwargs = Tensor.to, (args[0], args[1].dtype, *args[2:]), kwargs
         if func is SET_GRAD_ENABLED or not any_traced((args, kwargs)):
             return self._compute(func, args, kwargs)
-        if any(map(_has_parts, types)):
+        if awaits_subclass(types):
+            # The subclass goes first, and the calls that it makes come back here.
             return NotImplemented
-        if any(_has_parts(type(tensor)) for tensor in tensors_in((args, kwargs))):
-            with self:
-                args, kwargs = map_tensors(_plain, (args, kwargs))
+        if any(map(is_wrapper, tensors_in((args, kwargs)))):
+            # The wrapper gets each operator of this call, and its own calls come back here.
+            return func(*args, **kwargs)
         if plain := self._frontends.decompositions.get(operator_name(func)):
             with self:
                 return plain(*args, **kwargs)
         if body := decomposition(func):
             with self:
                 return redispatch_function(body, types, args, kwargs)
+        if kernel := _kernel_to_trace(func, args, kwargs):
+            with self:
+                return kernel(*args, **kwargs)
         with self._tracing():
-            return self._trace(func, args, kwargs)
+            return self._sizes.simplified(func, args, kwargs, self._trace(func, args, kwargs))
 
-    def dispatch(
+    def _dispatch(
         self, func: Function, trace: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         """Sees each operator on its way to the tracer.
@@ -115,6 +130,27 @@ class CaptureMode(TorchFunctionMode):
             return self._compute(func, args, kwargs)
         with self._tracing():
             return trace(*self._entered(func, args, kwargs))
+
+    @contextmanager
+    def capturing(self) -> Iterator[None]:
+        """Enter this mode, inside `torch.export`."""
+        Tensor.as_subclass = lambda *a, **k: self._as_subclass(*a, **k)  # type: ignore[method-assign]
+        try:
+            with before_the_tracer(self._dispatch, self), symbolic_sqrt(), self:
+                yield
+        finally:
+            del Tensor.as_subclass
+
+    def _as_subclass(self, tensor: Tensor, cls: type[Tensor]) -> Any:
+        """A traced tensor cannot change its class, so an empty one of that class stands for it."""
+        tensor = self._aliases.current(tensor)
+        if is_traced(tensor) and cls is Tensor:
+            return tensor
+        with outside_the_trace():
+            if not is_traced(tensor):
+                return _as_subclass(tensor, cls)
+            self._aliases.replace(empty := _as_subclass(torch.empty(0), cls), tensor)
+            return empty
 
     @contextmanager
     def _tracing(self) -> Iterator[None]:
@@ -141,7 +177,10 @@ class CaptureMode(TorchFunctionMode):
             elif args and isinstance(args[0], Tensor):
                 view = Tensor.detach if func == _GET_DATA else func
                 self._aliases.note_views(view, args, kwargs, result)
-            self._provenance.note(name, args, args[0] if func == _SET_DATA else result)
+            if func == _SET_DATA:
+                self._provenance.note_new_contents(*args)
+            else:
+                self._provenance.note(func, name, args, kwargs, result, is_in_place(func))
         return result
 
     def _trace(self, func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -208,14 +247,13 @@ class CaptureMode(TorchFunctionMode):
         with outside_the_trace():
             snapshot = self._snapshots.get(tensor)
             if snapshot is None or not _same(snapshot, tensor):
-                snapshot = tensor.detach().clone()
+                snapshot = _as_subclass(tensor.detach(), Tensor).clone()
                 self._snapshots[tensor] = snapshot
                 self._named.append(snapshot)
                 return_free_memory(snapshot.nbytes)
             if name := self._state_names.get(id(tensor)):
                 self.constant_names[snapshot.data_ptr()] = name
-            if (line := self._provenance.rounded_at(tensor)) is not None:
-                self.rounded_constants[snapshot.data_ptr()] = line
+            self.histories[snapshot.data_ptr()] = self._provenance.of(tensor)
             known = self._weights.get(tensor)
             if known is not None and np.array_equal(known.values, snapshot.numpy()):
                 name = self.names.unique(self._scope.path, "weight")
@@ -231,13 +269,9 @@ class CaptureMode(TorchFunctionMode):
         return self._aliases.current(tensor)
 
 
-def _has_parts(kind: type) -> bool:
-    """Whether it is a tensor made of others, as torchao's quantized weights are."""
-    return hasattr(kind, "__tensor_flatten__")
-
-
-def _plain(tensor: Tensor) -> Tensor:
-    return tensor.dequantize() if _has_parts(type(tensor)) else tensor
+def _kernel_to_trace(func: Function, args: Any, kwargs: Any) -> Function | None:
+    operator = library_operator(func, args, kwargs)
+    return operator and python_kernel(operator)
 
 
 def _same(a: Tensor, b: Tensor) -> bool:

@@ -18,13 +18,14 @@ from qonnx_torch._export.capture.axes import Axis, FixedAxis, example_to_trace
 from qonnx_torch._export.capture.conditions import ConditionLog, Origin, describe_place, symbol_of
 from qonnx_torch._export.capture.mode import CaptureMode
 from qonnx_torch._export.capture.placeholder import PLACEHOLDER
+from qonnx_torch._export.capture.provenance import History
 from qonnx_torch._export.capture.reference import Reference
 from qonnx_torch._export.capture.rounding import operator_of
 from qonnx_torch._export.capture.side_effects import remove_plain_side_effects
 from qonnx_torch._export.capture.simplify import simplify
 from qonnx_torch._support.module_scope import raising_line
 from qonnx_torch._support.symbolic import expression_of
-from qonnx_torch._support.torch_internals import BranchOnData, before_the_tracer
+from qonnx_torch._support.torch_internals import BranchOnData
 
 # An operator and its arguments.
 Call = tuple[Any, tuple[Any, ...]]
@@ -59,9 +60,9 @@ class Capture:
     # In the order of the index that each placeholder op carries.
     quantizers: list[Quantizer]
     names: Names
-    # These two go by a constant's address: its name in the model, and the line that rounded it.
+    # These two go by a constant's address: its name in the model, and how it was computed.
     constant_names: dict[int, str]
-    rounded_constants: dict[int, str]
+    histories: dict[int, History]
     log: ConditionLog
 
     @property
@@ -132,13 +133,12 @@ def capture(reference: Reference, tensors: Sequence[Tensor], axes: Sequence[Axis
     # A closure hides the model from torch.export, so that its tensors stay real.
     class Closure(nn.Module):
         def forward(self, inputs: list[Tensor]) -> list[Tensor]:
-            with (
-                log.watching(inputs),
-                fx.traceback.preserve_node_meta(),
-                before_the_tracer(mode.dispatch),
-                mode,
-            ):
-                outputs = reference.call(inputs)
+            with log.watching(inputs), fx.traceback.preserve_node_meta(), mode.capturing():
+                try:
+                    outputs = reference.call(inputs)
+                except BranchOnData as error:
+                    # If torch.export saw this error, it would print the whole graph so far.
+                    raise _refusal(reference, error) from error
                 # Each output gets a node of its own, even one that is constant or written to.
                 return [output.clone() for output in outputs.values()]
 
@@ -158,14 +158,10 @@ def capture(reference: Reference, tensors: Sequence[Tensor], axes: Sequence[Axis
     except QonnxError:
         raise
     except Exception as error:
-        raise QonnxError(
-            f"Cannot capture {reference.scope.module}{raising_line(error)}: {_cause(error)}"
-        ) from error
+        raise _refusal(reference, error) from error
     simplify(program.graph)
     _refuse_randomness(program.graph)
-    return Capture(
-        program, mode.quantizers, mode.names, mode.constant_names, mode.rounded_constants, log
-    )
+    return Capture(program, mode.quantizers, mode.names, mode.constant_names, mode.histories, log)
 
 
 def module_of(node: fx.Node) -> str:
@@ -243,6 +239,12 @@ def _attributes_restored(model: nn.Module) -> Iterator[None]:
         for table, contents in zip(tables, saved, strict=True):
             table.clear()
             table.update(contents)
+
+
+def _refusal(reference: Reference, error: Exception) -> QonnxError:
+    return QonnxError(
+        f"Cannot capture {reference.scope.module}{raising_line(error)}: {_cause(error)}"
+    )
 
 
 def _cause(error: Exception) -> str:

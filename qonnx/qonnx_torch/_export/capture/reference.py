@@ -92,10 +92,12 @@ class Reference:
             raise
         except Exception as error:
             given = "; ".join(f"{str(t.dtype)[6:]}{list(t.shape)}" for t in tensors)
+            remedy = (
+                self.frontends.explain(error) or "Pass inputs that the model takes in eval mode."
+            )
             raise QonnxError(
                 f"PyTorch itself fails on the example inputs ({given}), in "
-                f"{self.scope.module}{raising_line(error)}: {brief(error)} "
-                "Pass inputs that the model takes in eval mode."
+                f"{self.scope.module}{raising_line(error)}: {brief(error)} {remedy}"
             ) from error
 
     def _require_same_answer_twice(self) -> None:

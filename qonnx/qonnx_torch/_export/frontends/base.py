@@ -48,6 +48,14 @@ class Frontend:
         """
         return forward()
 
+    def explain(self, error: Exception) -> str | None:
+        """The cause and a remedy, if this way of quantizing is why the model raised `error`."""
+        return None
+
+    def try_another_way(self, has_failed: bool) -> bool:
+        """Export has failed, or else has fixed a size. Return whether to capture once more."""
+        return False
+
     def decompositions(self) -> Mapping[str, Callable[..., Any]]:
         """By an operator's name, the plain arithmetic to trace in its place."""
         return {}

@@ -1,9 +1,11 @@
 """Recognize the quantizers and hard activations of a captured graph."""
 
 from qonnx_core.scheme.quantizers import RoundingStep
-from qonnx_torch._export.capture.program import Capture, module_of
+from qonnx_torch._export.capture.program import Capture, module_of, place_of
 from qonnx_torch._export.capture.rounding import data_nodes, is_rounding, operator_of, ranking_of
+from qonnx_torch._export.recognize.activations.float8 import find_float8
 from qonnx_torch._export.recognize.activations.hard_activations import find_hard_activations
+from qonnx_torch._export.recognize.activations.nonuniform import may_quantize
 from qonnx_torch._export.recognize.activations.search import QuantizerSearch
 from qonnx_torch._export.recognize.constants import find_constants
 from qonnx_torch._export.recognize.findings import Findings
@@ -14,10 +16,12 @@ from qonnx_torch._layers.dynamic import QUANTIZE_DYNAMICALLY, RECUR
 
 
 def recognize(capture: Capture, exact: bool) -> Findings:
-    """Weights get their placeholders here. `Findings.apply` puts in all the others."""
+    """Weights and FP8 get their placeholders here. `Findings.apply` puts in all the others."""
     graph = capture.graph
     constants = find_constants(capture)
-    findings = Findings(kept=find_weights(capture, constants))
+    findings = Findings()
+    find_weights(capture, constants, findings, exact)
+    find_float8(capture, constants.values)
     formulas, data = Formulas(constants.values), data_nodes(graph, capture.inputs)
     nodes = [node for node in graph.nodes if node in data]
     bits_count = data if exact else beside_rounding(graph, after=False)
@@ -40,6 +44,7 @@ def recognize(capture: Capture, exact: bool) -> Findings:
         if operator := operator_of(node) if is_rounding(node) else ranking_of(node):
             name = capture.names.unique(module_of(node), operator.__name__)
             findings.steps[node] = RoundingStep(name)
+    findings.suspects += [f"the step {place_of(node)}" for node in nodes if may_quantize(node)]
     for node in graph.nodes:
         if node.target in (QUANTIZE_DYNAMICALLY, RECUR):
             is_input = node.args[0] is node.args[1]

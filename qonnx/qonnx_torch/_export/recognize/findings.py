@@ -47,6 +47,8 @@ class Findings:
     hard_activations: dict[fx.Node, HardActivation] = field(default_factory=dict)
     steps: dict[fx.Node, RoundingStep] = field(default_factory=dict)
     kept: list[KeptInFloat] = field(default_factory=list)
+    # What looks quantized, though nothing was recognized in it.
+    suspects: list[str] = field(default_factory=list)
 
     def needed_nodes(self, graph: fx.Graph) -> set[fx.Node]:
         """The nodes on which the outputs depend once the findings are applied."""

@@ -11,7 +11,13 @@ from torch import Tensor, fx
 from qonnx_core.errors import QonnxError, brief
 from qonnx_core.formats.record import Record, RecordedActivation, WeightCodes
 from qonnx_core.parity.compare import compare_output
-from qonnx_core.scheme.quantizers import ActivationQuantizer, WeightQuantizer
+from qonnx_core.scheme.decoding import evaluate
+from qonnx_core.scheme.quantizers import (
+    ActivationQuantizer,
+    EncodedWeight,
+    Float8Quantizer,
+    WeightQuantizer,
+)
 from qonnx_torch._export.capture.axes import Axis, FixedAxis, example_to_trace, sizes_of
 from qonnx_torch._export.capture.conditions import Origin
 from qonnx_torch._export.capture.placeholder import PLACEHOLDER
@@ -21,6 +27,7 @@ from qonnx_torch._export.capture.rounding import operator_of, record_rounding
 from qonnx_torch._export.recognize.findings import Findings
 from qonnx_torch._export.record.bounds import FALSE, at
 from qonnx_torch._export.record.dynamic import record_dynamic
+from qonnx_torch._export.record.float8 import record_float8
 from qonnx_torch._export.record.recognized import record_recognized
 from qonnx_torch._layers.dynamic import QUANTIZE_DYNAMICALLY, RECUR
 
@@ -95,6 +102,11 @@ def record(
         for q in capture.quantizers
         if isinstance(q, WeightQuantizer)
     }
+    weights |= {
+        q.name: WeightCodes.of_values(evaluate(q.decoding))
+        for q in capture.quantizers
+        if isinstance(q, EncodedWeight)
+    }
     arrays = [_to_numpy(f"input {index}", x) for index, x in enumerate(inputs)]
     return Record(arrays, recorder.activations, weights, outputs)
 
@@ -155,5 +167,8 @@ class _Recorder(fx.Interpreter):
                 )
                 levels = torch.from_numpy(quantizer.grid.levels(recorded.codes))
                 return torch.empty_like(x).copy_(levels)
+            if isinstance(quantizer, Float8Quantizer):
+                self.activations[quantizer.name] = recorded = record_float8(quantizer, x.numpy())
+                return torch.empty_like(x).copy_(torch.from_numpy(recorded.codes))
             return x
         return super().run_node(node)

@@ -168,6 +168,6 @@ def test_refusals_name_the_module_and_the_line(forward, message):
 
 
 def test_code_that_behaves_differently_under_export_is_caught():
-    model = Lambda(lambda m, x: x * 2 if torch.compiler.is_exporting() else x)
+    model = Lambda(lambda m, x: x * 2 if type(x) is not torch.Tensor else x)
     with pytest.raises(QonnxError, match="not the model's"):
         export(model, torch.randn(2, 4))

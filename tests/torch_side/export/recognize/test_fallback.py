@@ -99,7 +99,7 @@ class InNumpy(nn.Module):
 
 @torch.library.custom_op("tests::compiled_quantizer", mutates_args=())
 def compiled_quantizer(x: torch.Tensor) -> torch.Tensor:
-    return (x * 4).round().clamp(0, 15) / 4
+    return torch.from_numpy((x.detach().numpy() * 4).round().clip(0, 15) / 4)
 
 
 compiled_quantizer.register_fake(torch.empty_like)

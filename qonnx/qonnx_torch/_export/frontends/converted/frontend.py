@@ -1,5 +1,7 @@
 """The frontend for models with quantized tensors."""
 
+import inspect
+import re
 from collections.abc import Callable, Mapping
 
 import torch
@@ -26,6 +28,20 @@ class Converted(Frontend):
             if gives_quantized or any(x.is_quantized for x in context.given):
                 context.notes.append("For quantized inputs and outputs, the file has float ones.")
         return outputs
+
+    def explain(self, error: Exception) -> str | None:
+        got_a_method = re.search(r"\b(function|method)\b", str(error))
+        if not isinstance(error, AttributeError | TypeError) or not got_a_method:
+            return None
+        layers = (
+            m for m in self.context.model.modules() if type(m).__module__.startswith("torch.ao.")
+        )
+        if not any(inspect.ismethod(getattr(layer, "weight", None)) for layer in layers):
+            return None
+        return (
+            "A converted layer's `weight` and `bias` are methods, no longer tensors. Export "
+            "`quantize(model, batches)` of the float model, whose layers keep theirs."
+        )
 
     def weight_parameters(self) -> Mapping[str, ParameterReader]:
         return {"dequantize": _of_tensor}

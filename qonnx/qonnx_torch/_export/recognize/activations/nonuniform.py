@@ -6,7 +6,7 @@ import torch
 from torch import fx
 
 from qonnx_core.graph.traits import Trait
-from qonnx_torch._export.capture.rounding import operator_of
+from qonnx_torch._export.capture.rounding import dtype_of, operator_of
 from qonnx_torch._export.recognize.symbolic.dataflow import has_trait
 from qonnx_torch._export.recognize.symbolic.formulas import operand_nodes, shape_of
 
@@ -55,6 +55,19 @@ def is_codebook(node: fx.Node, data: set[fx.Node]) -> bool:
         return False
     users = (user for nearby in _nearby(node, _users) for user in nearby.users)
     return any(operator_of(user) in _LOOKUPS and user.args[0] not in data for user in users)
+
+
+def may_quantize(node: fx.Node) -> bool:
+    """Whether it could round a float without a rounding step: as `x - x % step`, or in its bits."""
+    source = dtype_of(node.args[0]) if node.args else None
+    if source is None or not source.is_floating_point:
+        return False
+    is_narrow = (dtype := dtype_of(node)) and dtype.is_floating_point and dtype.itemsize == 1
+    return (
+        bool(is_narrow)
+        or node.target is aten.view.dtype
+        or operator_of(node) in (aten.remainder, aten.fmod, aten.frexp, aten.frac)
+    )
 
 
 def _statistics(nodes: Iterable[fx.Node], data: set[fx.Node]) -> set[fx.Node]:

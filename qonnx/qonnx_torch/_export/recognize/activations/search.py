@@ -1,20 +1,24 @@
 """Go through the rounding steps of a graph, and recognize the quantizer of each or say why not."""
 
+import torch
 from torch import fx
 
+from qonnx_core.graph.traits import Trait
 from qonnx_core.scheme.arithmetic import Arithmetic
 from qonnx_core.scheme.grid import Rounding
 from qonnx_core.scheme.term import Term
 from qonnx_torch._export.capture.program import Capture, line_of, module_of
-from qonnx_torch._export.capture.rounding import is_comparison, is_rounding
+from qonnx_torch._export.capture.rounding import is_comparison, is_rounding, operator_of
 from qonnx_torch._export.recognize.activations import nonuniform
 from qonnx_torch._export.recognize.activations.regions import depends_only_on, owner, possible_ends
 from qonnx_torch._export.recognize.findings import Findings, KeptInFloat, RecognizedQuantizer
 from qonnx_torch._export.recognize.fitting.analysis import analyse
 from qonnx_torch._export.recognize.fitting.levels import UNEVEN
 from qonnx_torch._export.recognize.fitting.step_function import NoGrid, Unbounded
+from qonnx_torch._export.recognize.symbolic.dataflow import has_trait
 from qonnx_torch._export.recognize.symbolic.formulas import Formulas
 
+_KEEP_WHOLE = (torch.ops.aten.clamp, torch.ops.aten.clip)
 _NO_FORMULA = (
     "it is not float32 arithmetic from one tensor to one float tensor, with constants for the "
     "tensor or along one axis. Write it as `clamp(round(x / scale), low, high) * scale`."
@@ -50,7 +54,17 @@ class QuantizerSearch:
             try:
                 self._recognize(node)
             except NoGrid as refusal:
-                self._keep(node, str(refusal))
+                if not self._only_casts(node):
+                    self._keep(node, str(refusal))
+
+    def _only_casts(self, step: fx.Node) -> bool:
+        """Whether it casts a value to an integer type that an earlier step has made whole."""
+        if operator_of(step) is not torch.ops.aten._to_copy:
+            return False
+        node = step.all_input_nodes[0]
+        while operator_of(node) in _KEEP_WHOLE or has_trait(node, Trait.REARRANGES):
+            node = node.all_input_nodes[0]
+        return operator_of(node) is torch.ops.aten.round
 
     def _recognize(self, step: fx.Node) -> None:
         formulas = self._formulas

@@ -1,4 +1,4 @@
-"""Give a placeholder to each constant that a layer multiplies by, if its values lie on a grid."""
+"""Give a placeholder to each constant that a layer multiplies by, if it is quantized."""
 
 import numpy as np
 import torch
@@ -6,38 +6,52 @@ from torch import Tensor, fx
 
 from qonnx_core.graph.traits import Trait
 from qonnx_core.memory import return_free_memory
+from qonnx_core.scheme.decoding import stored_bytes
 from qonnx_core.scheme.grid import Grid
-from qonnx_core.scheme.quantizers import WeightQuantizer
+from qonnx_core.scheme.quantizers import EncodedWeight, WeightQuantizer
 from qonnx_torch._export.capture.placeholder import PLACEHOLDER
-from qonnx_torch._export.capture.program import Capture, line_of, module_of
+from qonnx_torch._export.capture.program import Capture, line_of, module_of, place_of
+from qonnx_torch._export.capture.provenance import History
 from qonnx_torch._export.capture.rounding import operator_of
 from qonnx_torch._export.recognize.constants import Constants
-from qonnx_torch._export.recognize.findings import KeptInFloat
+from qonnx_torch._export.recognize.findings import Findings, KeptInFloat
 from qonnx_torch._export.recognize.symbolic.dataflow import (
     CONVOLUTIONS,
     LAYERS,
     PRODUCTS,
     has_trait,
 )
+from qonnx_torch._export.recognize.weights.encodings import (
+    Encoding,
+    recover_encoding,
+    repeats_values,
+    to_the_last_bit,
+)
+from qonnx_torch._export.recognize.weights.precision import Precision
+from qonnx_torch._export.recognize.weights.stored_form import recover_stored_form
 from qonnx_torch._export.recognize.weights.uniform import recover_grid
 
 aten = torch.ops.aten
 
 _NO_GRID = (
-    "its values are not evenly spaced with one scale for the tensor or for each channel, in 16 "
-    "bits or fewer. Quantize it uniformly, for each output channel."
+    "it fits no grid of 16 bits or fewer, for the tensor, for each channel or in blocks, and no "
+    "codebook. Quantize it uniformly, for each output channel."
+)
+_STORED_SMALL = (
+    "its values are not evenly spaced along an axis, so it has no DQ. The file keeps it small, "
+    "and decodes it at load. For QDQ, quantize it uniformly."
 )
 
+Found = tuple[Grid, np.ndarray] | Encoding | None
 
-def find_weights(capture: Capture, constants: Constants) -> list[KeptInFloat]:
-    """Return the weights that were rounded, but not to a grid that the file can hold."""
-    kept = []
+
+def find_weights(capture: Capture, constants: Constants, findings: Findings, exact: bool) -> None:
     for node, tensor in constants.values.items():
         if tensor.dtype == torch.int8:
             _find_integer_weights(capture, node, tensor.numpy())
         if tensor.dtype != torch.float32 or tensor.ndim < 2:
             continue
-        line = constants.rounded_at.get(node)
+        history = constants.histories[node]
         users = [
             user
             for user in node.users
@@ -45,22 +59,60 @@ def find_weights(capture: Capture, constants: Constants) -> list[KeptInFloat]:
         ]
         layer = next(filter(None, (_layer_of(user, node) for user in users)), None)
         # A scale or a bias has one axis at most.
-        is_matrix = line is not None and sum(size > 1 for size in tensor.shape) > 1
+        is_matrix = history.rounded_at is not None and sum(size > 1 for size in tensor.shape) > 1
         if not users or (layer is None and not is_matrix):
             continue
         values = tensor.numpy()
-        found = recover_grid(values, _channel_axes(layer, tensor), line is not None)
+        line = history.decoded_at if history.rounded_at is None else history.rounded_at
+        found = _recover(values, _channel_axes(layer, tensor), history)
+        if isinstance(found, Encoding) and (exact or layer is None):
+            found = to_the_last_bit(found, values)
         return_free_memory(values.nbytes)
         if found is None and line is None and not _is_clustered(values):
+            if len(Precision.candidates(values)) == 1 and repeats_values(values):
+                findings.suspects.append(f"the weight {place_of(users[0])}")
             continue
         for user in users if found else users[:1]:
-            name = capture.names.unique(module_of(user), "weight")
+            name, at = capture.names.unique(module_of(user), "weight"), line or line_of(user)
+            quantizer: WeightQuantizer | EncodedWeight
             if found is None:
-                kept.append(KeptInFloat(name, line or line_of(user), _NO_GRID))
+                findings.kept.append(KeptInFloat(name, at, _NO_GRID))
+                continue
+            if isinstance(found, Encoding):
+                quantizer = EncodedWeight(name, at, found.decoding, found.description)
+                if not found.is_uniform:
+                    findings.kept.append(KeptInFloat(name, at, _STORED_SMALL))
             else:
-                quantizer = WeightQuantizer(name, line or line_of(user), *found, values)
-                capture.replace(node, capture.placeholder(node, quantizer), only_in=user)
-    return kept
+                quantizer = WeightQuantizer(name, at, *found, values)
+            capture.replace(node, capture.placeholder(node, quantizer), only_in=user)
+
+
+def _recover(values: np.ndarray, axes: list[int], history: History) -> Found:
+    """The best form first: the one that integer kernels take, and then the smallest."""
+    was_rounded = history.rounded_at is not None
+    on_grid = recover_grid(values, axes, was_rounded)
+    if on_grid is not None and on_grid[0].max_code < 256:
+        return on_grid
+    is_known = was_rounded or history.decoded_at is not None
+    if not is_known and not repeats_values(values):
+        return on_grid
+    derivation = history.derivation if is_known else None
+    sources = derivation.sources() if derivation else []
+    sizes = [x.numel() if isinstance(x, Tensor) else x.size for x in sources]
+    indices = [
+        x.numpy()
+        for x in sources
+        if type(x) is Tensor and x.dtype in (torch.int32, torch.int64) and x.ndim == 1
+    ]
+    found = recover_encoding(values, sizes, indices)
+    if derivation is not None and not (found and found.is_uniform) and (found or not on_grid):
+        stored = recover_stored_form(values, derivation)
+        # A codebook is the plainer form, unless it is much larger.
+        if stored and (
+            not found or stored_bytes(stored.decoding) < 0.8 * stored_bytes(found.decoding)
+        ):
+            found = stored
+    return found or on_grid
 
 
 def _find_integer_weights(capture: Capture, node: fx.Node, values: np.ndarray) -> None:
