@@ -27,8 +27,8 @@ def test_each_layer_in_float_is_named_with_its_reason():
         "float_input",
         "MatMul",
     ]
-    assert "weight is not quantized" in rows[0]
-    assert "input does not come straight from a quantizer" in rows[1]
+    assert "its weight is float" in rows[0]
+    assert "its input is float" in rows[1]
     assert "two activations" in rows[2]
 
 
