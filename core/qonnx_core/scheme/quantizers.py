@@ -8,6 +8,9 @@ import numpy as np
 from qonnx_core.scheme.decoding import Decoding
 from qonnx_core.scheme.grid import Grid
 
+# The suffix of a recurrent cell whose sequences differ in length.
+PACKED = "_packed"
+
 
 @dataclass(frozen=True, eq=False)
 class ActivationQuantizer:

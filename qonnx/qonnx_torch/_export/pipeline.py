@@ -24,6 +24,7 @@ from qonnx_torch._export.progress import SILENT, Progress
 from qonnx_torch._export.recognize.api import recognize
 from qonnx_torch._export.recognize.findings import Findings
 from qonnx_torch._export.record.recorder import record_example
+from qonnx_torch._export.record.selections import try_selections
 from qonnx_torch._export.record.sizes import SizeReport, try_sizes
 from qonnx_torch._export.settings import Settings
 from qonnx_torch._export.summary import Summary
@@ -80,6 +81,7 @@ def translate_and_lower(
         settings.require_recognized(findings.kept)
         progress("recording at other sizes")
         plan_decompositions(captured, settings.opset)
+        try_selections(reference, captured)
         sizes = try_sizes(reference, captured, findings, axes)
         progress("translating to ONNX")
         translated = translate(captured, findings, axes, settings.opset)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from qonnx_core.scheme.quantizers import SMALLEST_SCALE
+from qonnx_core.scheme.quantizers import PACKED, SMALLEST_SCALE
 
 
 def dynamic_steps(x: Tensor, ranged: Tensor, max_code: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -30,7 +30,7 @@ def _(x: Tensor, *_: object) -> Tensor:
 
 
 def dynamic_linear(x: Tensor, weight: Tensor, bias: Tensor | None, max_code: int) -> Tensor:
-    """A `top` of 0 leaves `x` as it is, as layers with float16 weights do."""
+    """A `max_code` of 0 leaves `x` as it is, as layers with float16 weights do."""
     return torch.nn.functional.linear(
         quantize_dynamically(x, x, max_code, "") if max_code else x, weight, bias
     )
@@ -61,11 +61,18 @@ CELLS: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
 def recur(
     from_x: Tensor, state: Tensor, weight: Tensor, bias: Tensor, cell: str, max_code: int, name: str
 ) -> Tensor:
-    """The state after each step along the first axis. Each step quantizes h anew."""
+    """The state after each step along the first axis. Each step quantizes h anew.
+
+    With a cell that ends in `PACKED`, a last column of `from_x` is 1 for the rows that take a step.
+    """
     states = []
     for step in from_x:
-        from_h = dynamic_linear(state[:, : weight.shape[1]], weight, bias, max_code)
-        states.append(state := CELLS[cell](step, from_h, state))
+        active, live = None, state
+        if cell.endswith(PACKED):
+            step, active, live = step[:, :-1], step[:, -1:], state * step[:, -1:]
+        from_h = dynamic_linear(live[:, : weight.shape[1]], weight, bias, max_code)
+        stepped = CELLS[cell.removesuffix(PACKED)](step, from_h, live)
+        states.append(state := stepped if active is None else stepped.where(active > 0, state))
     return torch.stack(states)
 
 

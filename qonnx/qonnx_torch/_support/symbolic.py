@@ -1,5 +1,7 @@
 """PyTorch's private names for sizes that are symbols."""
 
+import builtins
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import FrameType
@@ -10,7 +12,9 @@ import torch
 from torch import Tensor, fx
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
+from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 _STRIDE_HELPERS = ("_reshape_view_helper", "_compute_stride", "_view_unbacked_meta")
 
@@ -18,6 +22,11 @@ _STRIDE_HELPERS = ("_reshape_view_helper", "_compute_stride", "_view_unbacked_me
 def expression_of(size: int | torch.SymInt) -> sympy.Expr:
     """In the symbols that are left once PyTorch has merged those that it knows to be equal."""
     return sympy.Integer(size) if isinstance(size, int) else size.node.expr
+
+
+def layout_of(x: Tensor) -> list[sympy.Expr]:
+    """Its sizes and strides, in a form that can be compared without a guard."""
+    return [expression_of(size) for size in (*x.shape, *x.stride())]
 
 
 def own_symbol(size: torch.SymInt) -> sympy.Expr:
@@ -48,6 +57,53 @@ def deciding(environment: Any, decide: Callable[[Any, Callable[[], Any]], Any]) 
         yield
     finally:
         del environment.evaluate_sym_node
+
+
+def is_about_sizes(environment: Any, expression: sympy.Basic) -> bool:
+    """Whether each of its symbols counts something, and none is a value from `.item()`."""
+    ranges = [environment.var_to_range[symbol] for symbol in expression.free_symbols]
+    return all(each.is_int and each.lower >= 0 and each.upper > 1 for each in ranges)
+
+
+def at_the_example(environment: Any, expression: sympy.Basic) -> sympy.Basic:
+    """With the example's sizes filled in, which leaves those that the data decides."""
+    return expression.xreplace(environment.backed_var_to_val)
+
+
+@contextmanager
+def len_of_selections(environment: Any) -> Iterator[None]:
+    """Let `len` give a size that the data decides, from the moment that there is one.
+
+    Python's own insists on a number. `torch.export` swaps `min` and `max` in the same way.
+    """
+    create, plain_len = environment.create_unbacked_symint, builtins.len
+
+    def symbolic_len(x: Any) -> Any:
+        is_open = type(x) is FakeTensor and x.ndim and free_unbacked_symbols(x.shape[0])
+        return x.shape[0] if is_open else plain_len(x)
+
+    def intercepted(*args: Any, **kwargs: Any) -> Any:
+        builtins.len = symbolic_len
+        return create(*args, **kwargs)
+
+    environment.create_unbacked_symint = intercepted
+    try:
+        yield
+    finally:
+        del environment.create_unbacked_symint
+        builtins.len = plain_len
+
+
+@contextmanager
+def without_values() -> Iterator[None]:
+    """New tensors have only a shape. An operator that refuses one raises, and logs nothing."""
+    logger = logging.getLogger(FakeTensorMode.__module__)
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with FakeTensorMode(allow_non_fake_inputs=True):
+            yield
+    finally:
+        logger.disabled = was_disabled
 
 
 def trace_on(

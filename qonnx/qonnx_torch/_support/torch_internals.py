@@ -159,10 +159,10 @@ def may_alias(target: Any) -> bool:
 
 
 def out_of_place(target: Any) -> Any:
-    """`relu` for `relu_`, if the operator is pointwise and has such a twin."""
+    """`relu` for `relu_`, if the operator changes values alone and has such a form."""
     packet = getattr(torch.ops.aten, target.overloadpacket.__name__.removesuffix("_"), None)
     twin: Any = getattr(packet, target._overloadname, None)
-    if twin is None or writes(twin) or torch.Tag.pointwise not in twin.tags:
+    if twin is None or writes(twin) or may_alias(twin) or torch.Tag.inplace_view in target.tags:
         return None
     return twin if argument_names(target) == argument_names(twin) else None
 

@@ -3,12 +3,15 @@
 ONNX's own LSTM and GRU cannot quantize the state at each step, as PyTorch does.
 """
 
+import re
+
 import onnx.parser
 import onnx_ir as ir
 
 from qonnx_core.graph.edits import OUTER, Builder, replace
 from qonnx_core.lowering.passes.base import LoweringPass
 from qonnx_core.lowering.placeholders import Dynamic, Recurrence, placeholders, set_placeholder
+from qonnx_core.scheme.quantizers import PACKED
 
 _CELLS = {
     "lstm": """
@@ -43,6 +46,18 @@ _CELLS = {
 }
 _BODY = """step (float[n, s] state, float[n, g] from_x, float[g, h] weight, float[g] bias)
     => (float[n, s] next, float[n, s] result) {{ {} result = Identity (next) }}"""
+# Around a cell, for a packed sequence. Rows that rest must not widen the state's range.
+_PACKED = """
+    zero = Constant <value_ints = [0]> ()
+    one = Constant <value_ints = [1]> ()
+    minus_one = Constant <value_ints = [-1]> ()
+    far = Constant <value_ints = [2147483647]> ()
+    gates = Slice (from_x, zero, minus_one, one)
+    active = Slice (from_x, minus_one, far, one)
+    live = Mul (state, active)
+    {}
+    is_active = Cast <to = 9> (active)
+    next = Where (is_active, stepped, state)"""
 
 
 class LowerRecurrences(LoweringPass):
@@ -50,7 +65,7 @@ class LowerRecurrences(LoweringPass):
         for node, placeholder in placeholders(graph, Recurrence):
             from_x, state, weight, bias = node.inputs
             body = ir.serde.deserialize_graph(
-                onnx.parser.parse_graph(_BODY.format(_CELLS[placeholder.cell]))
+                onnx.parser.parse_graph(_BODY.format(_steps(placeholder.cell)))
             )
             body.meta[OUTER] = graph
             for outer in (bias, weight):
@@ -58,7 +73,10 @@ class LowerRecurrences(LoweringPass):
                 body.inputs.pop().replace_all_uses_with(outer)
             for value in (*body.inputs, *(value for step in body for value in step.outputs)):
                 value.name = f"{placeholder.name}.{value.name}"
-                value.type, value.shape = ir.TensorType(ir.DataType.FLOAT), None
+                made_by = value.producer()
+                is_float = made_by is None or made_by.op_type not in ("Constant", "Cast")
+                value.type = ir.TensorType(ir.DataType.FLOAT) if is_float else None
+                value.shape = None
             for step in body:
                 step.name = step.outputs[0].name
             if placeholder.max_code:
@@ -75,6 +93,14 @@ class LowerRecurrences(LoweringPass):
 
     def ensures(self, model: ir.Model) -> None:
         self.require_lowered(model, Recurrence)
+
+
+def _steps(cell: str) -> str:
+    if not cell.endswith(PACKED):
+        return _CELLS[cell]
+    inner = {"from_x": "gates", "state": "live", "next": "stepped"}
+    text = _CELLS[cell.removesuffix(PACKED)]
+    return _PACKED.format(re.sub(r"\w+", lambda word: inner.get(word[0], word[0]), text))
 
 
 def _quantize_state(body: ir.Graph, placeholder: Dynamic) -> None:

@@ -89,11 +89,25 @@ def resized(tensors: Sequence[Tensor], axes: Sequence[Axis], sizes: Sizes) -> li
     """`tensors`, cut or repeated to `sizes`. Their values stay ones that the model takes."""
     tensors = list(tensors)
     for axis in axes:
+        if sizes[axis.name] < (old := axis.size(tensors)):
+            own = {index for index, _ in axis.dimensions}
+            for index, x in enumerate(tensors):
+                if index not in own and _may_be_lengths(x, old):
+                    tensors[index] = x.clamp(max=sizes[axis.name])
         for index, number in axis.dimensions:
             x, size = tensors[index], sizes[axis.name]
             if x.shape[number] != size:
-                tensors[index] = x.index_select(number, torch.arange(size) % x.shape[number])
+                places, old = torch.arange(size), x.shape[number]
+                # Integers keep their order, as the lengths of a packed sequence must.
+                keeps_order = size > old and not x.is_floating_point()
+                places = places * old // size if keeps_order else places % old
+                tensors[index] = x.index_select(number, places)
     return tensors
+
+
+def _may_be_lengths(x: Tensor, size: int) -> bool:
+    is_list = x.ndim == 1 and x.dtype in (torch.int32, torch.int64) and len(x) > 0
+    return is_list and 1 <= int(x.min()) <= int(x.max()) <= size
 
 
 def example_to_trace(tensors: Sequence[Tensor], axes: Sequence[Axis]) -> list[Tensor]:

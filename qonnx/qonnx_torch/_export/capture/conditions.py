@@ -17,6 +17,11 @@ from qonnx_torch._export.capture.axes import Axis
 from qonnx_torch._support import symbolic
 from qonnx_torch._support.module_scope import ModuleScope, current_line
 from qonnx_torch._support.stack import frames_below, is_users
+from qonnx_torch._support.torch_internals import BranchOnData
+
+TYPICAL_COUNT = 3
+# A user's code that is further out than these only called the export.
+_BELOW_THE_MODEL = ("Inputs.call", "capture", "plan_decompositions", "translate")
 
 
 class Origin(enum.IntEnum):
@@ -53,6 +58,9 @@ class ConditionLog:
         self._environment: Any = None
         self._place = ""
         self._symbols: dict[sympy.Basic, sympy.Symbol] = {}
+        # About sizes that the data decides, which the trace could not ask.
+        self.assumptions: dict[sympy.Basic, Condition] = {}
+        self._renamed: dict[sympy.Basic, sympy.Basic] = {}
         self._seen: dict[sympy.Basic, Condition] = {}
 
     @contextmanager
@@ -63,7 +71,7 @@ class ConditionLog:
             for index, number in axis.dimensions:
                 if not isinstance(size := inputs[index].shape[number], int):
                     self._symbols[symbolic.own_symbol(size)] = symbol_of(axis.name)
-        with self.resumed():
+        with self.resumed(), symbolic.len_of_selections(self._environment):
             yield
 
     @contextmanager
@@ -78,7 +86,9 @@ class ConditionLog:
             self._seen[holds] = Condition(holds, origin, place)
 
     def in_axes(self, expression: sympy.Basic) -> sympy.Basic:
-        return sympy.sympify(expression.xreplace(self._symbols))
+        if expression not in self._renamed:
+            self._renamed[expression] = sympy.sympify(expression.xreplace(self._symbols))
+        return self._renamed[expression]
 
     def conditions(self) -> list[Condition]:
         """So far, in the order of their origins."""
@@ -100,14 +110,33 @@ class ConditionLog:
         return list(distinct.values())
 
     def _decide(self, expression: sympy.Basic, ask_pytorch: Callable[[], Any]) -> Any:
-        value = ask_pytorch()
+        try:
+            value = ask_pytorch()
+        except BranchOnData:
+            if isinstance(expression, sympy.Expr) or not symbolic.is_about_sizes(
+                self._environment, expression
+            ):
+                raise
+            return self._assume(expression)
         if expression.is_Symbol or expression.args:
             holds, origin = _statement(expression, value), _origin(expression)
             if holds not in self._seen or origin < self._seen[holds].origin:
-                self.note(
-                    holds, origin, self._place or describe_place(self._scope.path, current_line())
-                )
+                self.note(holds, origin, self._here())
         return value
+
+    def _assume(self, expression: sympy.Basic) -> sympy.Basic:
+        """Take the path of a selection that is neither empty nor huge."""
+        expression = symbolic.at_the_example(self._environment, expression)
+        typical = dict.fromkeys(expression.free_symbols, sympy.Integer(TYPICAL_COUNT))
+        value = sympy.true if expression.xreplace(typical) else sympy.false
+        holds, origin = _statement(expression, value), _origin(expression)
+        known = self.assumptions.get(holds)
+        if origin is not Origin.STRIDES and (known is None or origin < known.origin):
+            self.assumptions[holds] = Condition(holds, origin, self._here())
+        return value
+
+    def _here(self) -> str:
+        return self._place or describe_place(self._scope.path, current_line())
 
 
 @sympy.cacheit
@@ -121,8 +150,10 @@ def _origin(expression: sympy.Basic) -> Origin:
     for frame in frames_below(sys._getframe()):
         if symbolic.chooses_strides(frame):
             return Origin.STRIDES
+        if frame.f_code.co_qualname in _BELOW_THE_MODEL:
+            break
         if is_users(frame.f_code.co_filename):
             return Origin.BRANCH
-        if frame.f_code.co_name in ("__torch_function__", "__torch_dispatch__", "trace_on"):
+        if frame.f_code.co_name in ("__torch_function__", "__torch_dispatch__"):
             break
     return Origin.STRIDES if symbolic.has_stride(expression) else Origin.OPERATOR

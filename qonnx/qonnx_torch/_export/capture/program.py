@@ -154,7 +154,8 @@ def capture(reference: Reference, tensors: Sequence[Tensor], axes: Sequence[Axis
             _squeeze_fixed_axes_only(program.graph, log)
             if not remove_plain_side_effects(program.graph):
                 program.graph_module.recompile()
-                program = program.run_decompositions({})
+                with log.resumed():
+                    program = program.run_decompositions({})
     except QonnxError:
         raise
     except Exception as error:

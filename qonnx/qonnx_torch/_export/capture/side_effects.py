@@ -13,6 +13,7 @@ from torch import fx
 from qonnx_torch._export.capture.expansion import decomposed, inline
 from qonnx_torch._export.capture.rounding import dtype_of, operator_of
 from qonnx_torch._export.capture.simplify import drop_type_checks
+from qonnx_torch._support.symbolic import layout_of
 from qonnx_torch._support.torch_internals import (
     is_composite,
     is_higher_order,
@@ -75,7 +76,7 @@ def _rewrite_in_place(node: fx.Node) -> bool:
     result = node.meta["val"]
     args, kwargs = fx.node.map_arg((node.args, dict(node.kwargs)), lambda n: n.meta["val"])
     fresh = plain(*args, **kwargs)
-    if fresh.dtype != dtype_of(node) or str(fresh.stride()) != str(result.stride()):
+    if fresh.dtype != dtype_of(node) or layout_of(fresh) != layout_of(result):
         return False
     node.target = plain
     return True

@@ -13,9 +13,11 @@ from qonnx_torch._export.frontends.export_flags import ExportFlags
 from qonnx_torch._export.frontends.half_precision import HalfPrecision
 from qonnx_torch._export.frontends.prepared.frontend import Prepared
 from qonnx_torch._export.frontends.pt2e import Pt2e
+from qonnx_torch._export.frontends.recurrent import Recurrent
 from qonnx_torch._export.frontends.scaled_products import ScaledProducts
 from qonnx_torch._export.frontends.subclass_outputs import SubclassOutputs
 from qonnx_torch._export.frontends.torchao import Torchao
+from qonnx_torch._export.frontends.torchvision import Torchvision
 from qonnx_torch._export.frontends.unsupported import Unsupported
 
 T = TypeVar("T")
@@ -33,6 +35,8 @@ FRONTENDS: list[type[Frontend]] = [
     ScaledProducts,
     ExportFlags,
     Unsupported,
+    Recurrent,
+    Torchvision,
 ]
 
 

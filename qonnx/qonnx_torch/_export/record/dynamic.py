@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from qonnx_core.formats.record import FLOAT_NOISE, RecordedActivation
+from qonnx_core.scheme.quantizers import PACKED
 from qonnx_torch._layers.dynamic import RECUR, dynamic_steps
 
 
@@ -15,8 +16,10 @@ def record_dynamic(target: Any, args: Any, result: Tensor) -> RecordedActivation
         return None
     if target is not RECUR:
         return RecordedActivation(*_codes_and_margins(*args), FLOAT_NOISE * max_code)
-    _, first, weight, *_ = args
+    from_x, first, weight, _, cell, _ = args
     states = torch.cat([first[None], result[:-1]])[..., : weight.shape[1]]
+    if cell.endswith(PACKED):
+        states = states * from_x[..., -1:]
     codes, margins = zip(*(_codes_and_margins(h, h, max_code) for h in states), strict=True)
     return RecordedActivation(np.stack(codes), np.stack(margins), FLOAT_NOISE * max_code)
 

@@ -23,17 +23,17 @@ from qonnx_torch._export.capture.conditions import Origin
 from qonnx_torch._export.capture.placeholder import PLACEHOLDER
 from qonnx_torch._export.capture.program import Capture, least_wanted
 from qonnx_torch._export.capture.reference import Reference
-from qonnx_torch._export.capture.rounding import operator_of, record_rounding
+from qonnx_torch._export.capture.rounding import record_rounding
 from qonnx_torch._export.recognize.findings import Findings
 from qonnx_torch._export.record.bounds import FALSE, at
 from qonnx_torch._export.record.dynamic import record_dynamic
 from qonnx_torch._export.record.float8 import record_float8
 from qonnx_torch._export.record.recognized import record_recognized
 from qonnx_torch._layers.dynamic import QUANTIZE_DYNAMICALLY, RECUR
+from qonnx_torch._support.symbolic import without_values
 
 aten = torch.ops.aten
-# The file has none of these either.
-_ASSERTIONS = (aten._assert_scalar, aten.sym_constrain_range_for_size)
+_EXTREMES = (aten.max.default, aten.min.default)
 
 
 class CaptureMismatch(QonnxError):
@@ -70,9 +70,25 @@ def record_example(
 
 def graph_runs(capture: Capture, inputs: Sequence[Tensor]) -> bool:
     try:
-        _Recorder(capture, Findings()).run_on(inputs)
+        Recorder(capture, Findings()).run_on(inputs)
     except Exception:
         return False
+    return True
+
+
+def shapes_fit(capture: Capture, shapes: Sequence[Sequence[int]]) -> bool:
+    """Whether the graph's operators take inputs of these shapes. It computes no value."""
+    with without_values():
+        inputs = [
+            torch.empty(shape, dtype=node.meta["val"].dtype)
+            for shape, node in zip(shapes, capture.inputs, strict=True)
+        ]
+        values: dict[fx.Node, Any] = dict(zip(capture.inputs, inputs, strict=True))
+        interpreter = fx.Interpreter(capture.program.graph_module)
+        try:
+            interpreter.run(initial_env=values | capture.constants, enable_io_processing=False)
+        except Exception:
+            return False
     return True
 
 
@@ -80,7 +96,32 @@ def record(
     capture: Capture, findings: Findings, inputs: Sequence[Tensor], expected: Mapping[str, Tensor]
 ) -> Record:
     """`expected` is what the user's own model gave. The graph has to agree with it."""
-    recorder = _Recorder(capture, findings)
+    return record_with(Recorder(capture, findings), inputs, expected)
+
+
+def record_with(
+    recorder: "Recorder", inputs: Sequence[Tensor], expected: Mapping[str, Tensor]
+) -> Record:
+    capture = recorder.capture
+    outputs = require_same_outputs(recorder, inputs, expected)
+    weights = {
+        q.name: WeightCodes.of(q.grid, q.codes)
+        for q in capture.quantizers
+        if isinstance(q, WeightQuantizer)
+    }
+    weights |= {
+        q.name: WeightCodes.of_values(evaluate(q.decoding))
+        for q in capture.quantizers
+        if isinstance(q, EncodedWeight)
+    }
+    arrays = [_to_numpy(f"input {index}", x) for index, x in enumerate(inputs)]
+    return Record(arrays, recorder.activations, weights, outputs)
+
+
+def require_same_outputs(
+    recorder: "Recorder", inputs: Sequence[Tensor], expected: Mapping[str, Tensor]
+) -> list[np.ndarray]:
+    """Run the graph, and return `expected` as arrays."""
     outputs = [_to_numpy(name, tensor) for name, tensor in expected.items()]
     try:
         results = recorder.run_on(inputs)
@@ -97,18 +138,7 @@ def record(
             ):
                 cause = f"'{name}' of the captured graph is not the model's: {row.detail}."
                 raise CaptureMismatch(inputs, cause)
-    weights = {
-        q.name: WeightCodes.of(q.grid, q.codes)
-        for q in capture.quantizers
-        if isinstance(q, WeightQuantizer)
-    }
-    weights |= {
-        q.name: WeightCodes.of_values(evaluate(q.decoding))
-        for q in capture.quantizers
-        if isinstance(q, EncodedWeight)
-    }
-    arrays = [_to_numpy(f"input {index}", x) for index, x in enumerate(inputs)]
-    return Record(arrays, recorder.activations, weights, outputs)
+    return outputs
 
 
 def _to_numpy(name: str, tensor: Tensor) -> np.ndarray:
@@ -121,23 +151,26 @@ def _to_numpy(name: str, tensor: Tensor) -> np.ndarray:
         ) from error
 
 
-class _Recorder(fx.Interpreter):
+class Recorder(fx.Interpreter):
     def __init__(self, capture: Capture, findings: Findings) -> None:
         super().__init__(capture.program.graph_module)
         self.extra_traceback = False
         self.activations: dict[str, RecordedActivation] = {}
-        self._capture, self._findings = capture, findings
+        self.shapes: dict[fx.Node, torch.Size] = {}
+        self.capture, self._findings = capture, findings
         # The interpreter frees a value after its last use, which may be early in a quantizer.
         self._sources: dict[fx.Node, Tensor] = {}
         self._readers = Counter(quantizer.source for quantizer in findings.quantizers.values())
 
     def run_on(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        values: dict[fx.Node, Any] = dict(zip(self._capture.inputs, inputs, strict=True))
+        values: dict[fx.Node, Any] = dict(zip(self.capture.inputs, inputs, strict=True))
         self._sources = {node: x for node, x in values.items() if node in self._readers}
-        return self.run(initial_env=values | self._capture.constants, enable_io_processing=False)
+        return self.run(initial_env=values | self.capture.constants, enable_io_processing=False)
 
     def run_node(self, node: fx.Node) -> Any:
         result = self._compute(node)
+        if isinstance(result, Tensor):
+            self.shapes[node] = result.shape
         if node in self._readers:
             self._sources[node] = result
         if step := self._findings.steps.get(node):
@@ -157,11 +190,12 @@ class _Recorder(fx.Interpreter):
         return result
 
     def _compute(self, node: fx.Node) -> Any:
-        if operator_of(node) in _ASSERTIONS:
-            return None
+        if node.target in _EXTREMES and not (x := self.env[node.all_input_nodes[0]]).numel():
+            # PyTorch refuses an empty tensor, so models skip this step. ONNX takes one.
+            return x.new_zeros(())
         if node.target is PLACEHOLDER:
             x, index = self.fetch_args_kwargs_from_env(node)[0]
-            if isinstance(quantizer := self._capture.quantizers[index], ActivationQuantizer):
+            if isinstance(quantizer := self.capture.quantizers[index], ActivationQuantizer):
                 self.activations[quantizer.name] = recorded = RecordedActivation.of_grid(
                     quantizer.grid, x.numpy()
                 )

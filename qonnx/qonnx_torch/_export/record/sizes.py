@@ -116,9 +116,7 @@ class _Audit:
                 self.report.resized[f"{axis.name} = {sizes[axis.name]}"] = trial.record
                 return
             if trial.outcome is Outcome.DIFFERS:
-                raise FixedAxis(
-                    axis, f"at {describe_sizes(sizes)}, {trial.cause} No branch on a size is why."
-                )
+                raise FixedAxis(axis, f"at {describe_sizes(sizes)}, {trial.cause}")
             wanted.append(sympy.Ne(symbol, sizes[axis.name]))
             cause = f"the model fails at every other size that was tried ({trial.cause})."
         limits = [limit for limit in self.report.limits if symbol in limit.holds.free_symbols]
@@ -184,9 +182,7 @@ class _Audit:
         if not self._trials.is_affordable(sizes):
             sizes = _solution(wanted, dict.fromkeys(sizes, 1)) or sizes
         if not self._trials.is_affordable(sizes):
-            place = f" {condition.place}" if condition.place else ""
-            reason = f"{describe_sizes(sizes)} is too large to try during export."
-            self._limit(condition.holds, f"the model depends on that{place}, and {reason}")
+            self._limit_untried(condition, sizes)
             return
         trial = self._trials.run(sizes)
         if trial.outcome is Outcome.BOTH_FAIL and condition.origin is not Origin.BRANCH:
@@ -204,6 +200,15 @@ class _Audit:
                 self._conclude(condition, trial)
         if condition.origin is Origin.BRANCH and trial.outcome is not Outcome.DIFFERS:
             self._explore(condition, violation, sizes)
+
+    def _limit_untried(self, condition: Condition, sizes: Sizes) -> None:
+        where = describe_sizes(sizes)
+        if condition.origin is not Origin.BRANCH and self._trials.is_refused(sizes):
+            self._limit(condition.holds, f"its operators do not take {where}.", is_news=False)
+            return
+        place = f" {condition.place}" if condition.place else ""
+        reason = f"the model depends on that{place}, and {where} is too large to try during export."
+        self._limit(condition.holds, reason)
 
     def _conclude(self, condition: Condition, trial: Trial) -> None:
         where = describe_sizes(trial.sizes)

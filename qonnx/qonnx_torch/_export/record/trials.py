@@ -3,12 +3,12 @@
 import enum
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import sympy
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from qonnx_core.errors import QonnxError, brief
 from qonnx_core.formats.record import Record
@@ -17,11 +17,19 @@ from qonnx_torch._export.capture.program import Capture
 from qonnx_torch._export.capture.reference import Reference
 from qonnx_torch._export.recognize.findings import Findings
 from qonnx_torch._export.record.bounds import at
-from qonnx_torch._export.record.recorder import CaptureMismatch, graph_runs, record
+from qonnx_torch._export.record.recorder import (
+    CaptureMismatch,
+    Recorder,
+    graph_runs,
+    record_with,
+    shapes_fit,
+)
 from qonnx_torch._support.symbolic import expression_of
 
 # A trial may compute this many values in all, or this multiple of what the example does.
 _MOST_VALUES, _MOST_GROWTH = 2**26, 4
+# Under this key, a node says that its traced shape does not hold at every size.
+OPEN_SHAPE = "qonnx_open_shape"
 
 
 class Outcome(enum.Enum):
@@ -60,6 +68,15 @@ class Trials:
     def is_affordable(self, sizes: Sizes) -> bool:
         return self._values(sizes) <= max(_MOST_VALUES, _MOST_GROWTH * self._values(self._example))
 
+    def is_refused(self, sizes: Sizes) -> bool:
+        """By the graph's operators, as a text longer than a table of positions is."""
+        example = [list(x.shape) for x in self._reference.inputs.tensors]
+        shapes = [list(shape) for shape in example]
+        for axis in self._axes:
+            for index, number in axis.dimensions:
+                shapes[index][number] = sizes[axis.name]
+        return not shapes_fit(self._capture, shapes) and shapes_fit(self._capture, example)
+
     def inputs(self, sizes: Sizes) -> list[Tensor]:
         return resized(self._reference.inputs.tensors, self._axes, sizes)
 
@@ -83,11 +100,23 @@ class Trials:
             return Trial(sizes, outcome, brief(error.__cause__ or error, 200))
         if varied and any(y.isnan().any() for y in outputs.values()):
             return self._compare(sizes, varied=False)
+        recorder = Recorder(self._capture, self._findings)
         try:
-            result = record(self._capture, self._findings, tensors, outputs)
+            result = record_with(recorder, tensors, outputs)
         except CaptureMismatch as error:
             return Trial(sizes, Outcome.DIFFERS, error.cause)
+        self._note_other_shapes(sizes, recorder.shapes)
         return Trial(sizes, Outcome.AGREES, record=result)
+
+    def _note_other_shapes(self, sizes: Sizes, shapes: Mapping[fx.Node, torch.Size]) -> None:
+        """`x[:100]` is right at any length, but the trace gave it one of two shapes."""
+        bounds = at(sizes)
+        for node, shape in shapes.items():
+            traced = getattr(node.meta.get("val"), "shape", ())
+            for size, actual in zip(traced, shape, strict=False):
+                low, high = bounds.of(self._capture.log.in_axes(expression_of(size)))
+                if not low <= actual <= high:
+                    node.meta[OPEN_SHAPE] = True
 
     def _values(self, sizes: Sizes) -> int:
         bounds = at(sizes)

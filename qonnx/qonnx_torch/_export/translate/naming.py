@@ -12,6 +12,7 @@ from qonnx_core.lowering import placeholders
 from qonnx_torch._export.capture.axes import Axis
 from qonnx_torch._export.capture.program import Capture, module_of
 from qonnx_torch._export.capture.reference import Reference
+from qonnx_torch._export.record.trials import OPEN_SHAPE
 
 
 def name_interface(
@@ -61,6 +62,22 @@ def name_axes(graph: ir.Graph, axes: Sequence[Axis]) -> None:
     for value in (*graph.inputs, *(v for node in graph.all_nodes() for v in node.outputs)):
         if value.shape is not None:
             value.shape = ir.Shape([renamed(size) for size in value.shape])
+
+
+def forget_open_shapes(graph: ir.Graph) -> None:
+    """onnxruntime trusts the shapes in a file, and shares memory between tensors of one shape."""
+    is_open: set[ir.Value] = set()
+    for node in graph:
+        source = node.meta.get("node")
+        is_known_open = source is not None and OPEN_SHAPE in source.meta
+        if is_known_open or is_open.intersection(node.inputs):
+            for value in node.outputs:
+                is_open.add(value)
+                if value.shape is not None:
+                    fixed = (
+                        n if isinstance(n, int) and not is_known_open else None for n in value.shape
+                    )
+                    value.shape = ir.Shape(list(fixed))
 
 
 def name_nodes(graph: ir.Graph, names: Names) -> None:

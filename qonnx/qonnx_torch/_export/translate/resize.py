@@ -46,8 +46,12 @@ def exact_resize(node: fx.Node) -> Callable[..., Tensor] | None:
 def _resize_agrees(mode: str, before: Any, after: Any, scale: float | None) -> bool:
     is_fixed = before.is_number and after.is_number
     if is_fixed and scale not in (None, *_SAFE_SCALES):
-        same_size = int(np.float32(scale) * np.float32(int(before))) == after
-        if not same_size or after in (before, 2 * before):
+        # onnxruntime takes the product in float32, and ONNX's shape inference in float64.
+        product = float(np.float32(scale)) * int(before)
+        if {int(product), int(np.float32(product))} != {int(after)} or after in (
+            before,
+            2 * before,
+        ):
             return False
     if mode in ("linear", "cubic"):
         return is_fixed or scale in (None, *_SAFE_SCALES)

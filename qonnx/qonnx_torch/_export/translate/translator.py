@@ -21,10 +21,16 @@ from qonnx_torch._export.capture.expansion import decomposed, inline
 from qonnx_torch._export.capture.placeholder import PLACEHOLDER
 from qonnx_torch._export.capture.program import OPAQUE_REMEDY, Capture, module_of, place_of, quiet
 from qonnx_torch._export.recognize.findings import HAND_MADE, Findings, RecognizedQuantizer
-from qonnx_torch._export.translate import size_arithmetic
+from qonnx_torch._export.translate import recurrent, size_arithmetic
 from qonnx_torch._export.translate.dynamic_forms import dynamic_form
 from qonnx_torch._export.translate.functions import OPSET
-from qonnx_torch._export.translate.naming import name_axes, name_constants, name_nodes
+from qonnx_torch._export.translate.naming import (
+    forget_open_shapes,
+    name_axes,
+    name_constants,
+    name_nodes,
+)
+from qonnx_torch._export.translate.pooling import settle_ceil_modes
 from qonnx_torch._layers.dynamic import QUANTIZE_DYNAMICALLY, RECUR
 from qonnx_torch._support.torch_internals import OnnxTranslator
 
@@ -39,7 +45,7 @@ _Pending = int | str | placeholders.Dynamic | placeholders.Recurrence
 
 def plan_decompositions(capture: Capture, opset: int) -> None:
     """Work out each operator that ONNX lacks, and log what that assumes about sizes."""
-    translator = _translator(opset)
+    translator = _translator(opset, _libraries(capture))
     for node in capture.graph.nodes:
         if node.op != "call_function":
             continue
@@ -56,8 +62,8 @@ def translate(capture: Capture, findings: Findings, axes: Sequence[Axis], opset:
     _make_clamp_bounds_alike(capture)
     capture.program.graph_module.recompile()
     try:
-        with quiet(), _no_exporter_logs():
-            model = _translator(opset)(capture.program)
+        with quiet(), _no_exporter_logs(), capture.log.resumed():
+            model = _translator(opset, _libraries(capture))(capture.program)
     except Exception as error:
         if optional := [axis for axis in axes if not axis.required]:
             # If the axis is not to blame, the next attempt raises the same error.
@@ -69,6 +75,8 @@ def translate(capture: Capture, findings: Findings, axes: Sequence[Axis], opset:
             placeholders.set_placeholder(node, _placeholder_for(node, pending, capture))
     name_constants(model.graph, capture)
     name_axes(model.graph, axes)
+    forget_open_shapes(model.graph)
+    settle_ceil_modes(model.graph)
     # onnxscript's full optimizer would merge BatchNorm into weights, and lose their grid.
     optimizer.fold_constants(model, onnx_shape_inference=True, should_fold=_keeps_ties)
     common.IdentityEliminationPass()(model)
@@ -78,8 +86,11 @@ def translate(capture: Capture, findings: Findings, axes: Sequence[Axis], opset:
 
 
 def _inline_decompositions(capture: Capture) -> None:
-    for node in list(capture.graph.nodes):
-        if (parts := node.meta.pop(_PARTS, None)) is not None:
+    planned = {node: node.meta.pop(_PARTS) for node in capture.graph.nodes if _PARTS in node.meta}
+    is_traced_again = any(parts is None for parts in planned.values())
+    for node, parts in planned.items():
+        # Another trace has to find each data-dependent size at the node that first had it.
+        if parts is not None and not (is_traced_again and node.meta.get("unbacked_bindings")):
             inline(node, parts)
 
 
@@ -110,8 +121,15 @@ def _placeholder_for(
     return quantizer
 
 
+def _libraries(capture: Capture) -> frozenset[str]:
+    spaces = {getattr(node.target, "namespace", "aten") for node in capture.graph.nodes}
+    return frozenset(spaces - {"aten", "prims", PLACEHOLDER.namespace})
+
+
 @functools.cache
-def _translator(opset: int) -> OnnxTranslator:
+def _translator(opset: int, libraries: frozenset[str]) -> OnnxTranslator:
+    """It knows only operators that exist when it is built, so another library needs another."""
+
     def pending_op(x: Any, pending: _Pending, *others: Any) -> Any:
         y = op.Sum(x, *others)
         y.producer().meta[_PENDING] = pending
@@ -145,6 +163,7 @@ def _translator(opset: int) -> OnnxTranslator:
         PLACEHOLDER: placeholder,
         QUANTIZE_DYNAMICALLY: quantize_dynamically,
         RECUR: recur,
+        **recurrent.TRANSLATIONS,
         **size_arithmetic.TRANSLATIONS,
         aten._int_mm.default: integer_product,
         aten.hardsigmoid.default: hardsigmoid,

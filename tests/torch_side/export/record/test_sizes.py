@@ -91,6 +91,13 @@ def test_a_size_too_large_to_try_is_enforced():
         export(doubled_if(lambda h, w: h > 10**9), torch.randn(2, 4))
 
 
+def test_a_long_table_of_positions_is_no_cause_for_a_warning():
+    table = torch.arange(2.0**20)[:, None]
+    model = Lambda(lambda m, x: x + table[: x.shape[0]])
+    result = export(model, torch.randn(4, 256))
+    assert "note       The file raises an error unless batch <= 1048576" in result.summary
+
+
 def test_a_size_that_is_cut_short_and_then_read():
     model = Lambda(lambda m, x: x[:, :100] / x[:, :100].shape[1])
     with pytest.warns(UserWarning, match="raises an error unless n <"):

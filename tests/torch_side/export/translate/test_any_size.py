@@ -44,6 +44,16 @@ def test_along_a_length(forward):
     assert_right_at_every_length(forward)
 
 
+def test_a_last_window_that_lies_in_the_padding_is_dropped():
+    assert_right_at_every_length(lambda x: F.max_pool2d(x, 2, 2, 1, ceil_mode=True), 5)
+
+
+def test_a_crop_is_not_declared_to_keep_the_size():
+    result = assert_right_at_every_length(lambda x: (x[..., :24] + 1).exp().sum(2) + x.exp().sum(2))
+    declared = [value.type.tensor_type.shape.dim for value in result.model.graph.value_info]
+    assert sum(len(dims) == 3 and dims[2].dim_param == "n" for dims in declared) == 1
+
+
 @pytest.mark.parametrize(
     "options",
     [

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qonnx_core.errors import QonnxError
+from qonnx_core.scheme.quantizers import PACKED
+from qonnx_torch._export.frontends import packing
 from qonnx_torch._export.frontends.converted import packed
 from qonnx_torch._export.frontends.converted.float_references import (
     CONVOLUTIONS,
@@ -33,31 +34,40 @@ def _cell(cell: str, x: Tensor, hidden: Any, for_x: Any, for_h: Any, *_: Any) ->
     return state.chunk(2, -1) if is_lstm else state
 
 
-def _recurrent(
-    cell: str, x: Tensor, hidden: Any, parameters: list[Any], *options: Any, **_: Any
-) -> tuple[Tensor, ...]:
-    if isinstance(options[0], list):
-        raise QonnxError(
-            "A PackedSequence has sizes that depend on the data. Pass the padded tensor instead."
-        )
-    *_rest, is_bidirectional, batch_first = options[:6]
+def _recurrent(cell: str, x: Tensor, *args: Any, **_: Any) -> tuple[Tensor, ...]:
+    lengths = batch_first = None
+    if packing.is_packed_call(args):
+        batch_sizes, hidden, parameters, *options = args
+        x, lengths = packing.pad(x, batch_sizes, whole=True)
+    else:
+        hidden, parameters, *options = args
+        batch_first = options[5]
+    is_bidirectional = options[4]
     first = torch.cat(list(hidden), -1) if cell == "lstm" else hidden
     x = x.transpose(0, 1) if batch_first else x
+    active = None if lengths is None else packing.is_active(x.shape[0], lengths)[..., None].float()
     directions, last = 1 + is_bidirectional, []
     for layer in range(0, len(parameters), directions):
         outputs = []
         for backwards in range(directions):
             states, width = _one_direction(
-                cell, x, first[layer + backwards], parameters[layer + backwards], bool(backwards)
+                cell,
+                x,
+                first[layer + backwards],
+                parameters[layer + backwards],
+                bool(backwards),
+                active,
             )
             last.append(states[-1])
             outputs.append((states.flip(0) if backwards else states)[..., :width])
-        x = torch.cat(outputs, -1)
+        # What stands in the padding must not widen the next layer's range.
+        x = torch.cat(outputs, -1) if active is None else torch.cat(outputs, -1) * active
+    x = x if lengths is None else packing.rows_of(x, lengths)
     return x.transpose(0, 1) if batch_first else x, *torch.stack(last).split(width, -1)
 
 
 def _one_direction(
-    cell: str, x: Tensor, state: Tensor, parameters: Any, backwards: bool
+    cell: str, x: Tensor, state: Tensor, parameters: Any, backwards: bool, active: Tensor | None
 ) -> tuple[Tensor, int]:
     with outside_the_trace():
         kind, _, _, flags, (for_x, for_h) = parameters.__getstate__()[0]
@@ -66,6 +76,8 @@ def _one_direction(
     from_x = dynamic_linear(x, *packed.unpack_linear(for_x), max_code)
     weight, bias = packed.unpack_linear(for_h)
     bias = torch.zeros(len(weight)) if bias is None else bias
+    if active is not None:
+        from_x, cell = torch.cat([from_x, active], -1), cell + PACKED
     states = recur(from_x.flip(0) if backwards else from_x, state, weight, bias, cell, max_code, "")
     return states, weight.shape[1]
 

@@ -15,6 +15,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from qonnx_core.errors import QonnxError
 from qonnx_core.graph.traits import Trait, function_has_trait
+from qonnx_torch._export.frontends import packing
 from qonnx_torch._export.frontends.converted.averages import AVERAGES, average, find_origin
 from qonnx_torch._export.frontends.converted.dynamic_references import dynamic_reference
 from qonnx_torch._export.frontends.converted.float_references import (
@@ -114,7 +115,10 @@ class QuantizedTensors(TorchFunctionMode):
             ours = result
             if name in ("quantized_lstm", "quantized_gru"):
                 # Over many steps, one rounding tie would move everything after it.
-                args = args[0][:, :2] if args[8] else args[0][:2], *args[1:]
+                if packing.is_packed_call(args[1:]):
+                    args = args[0][: int(args[1][:2].sum())], args[1][:2], *args[2:]
+                else:
+                    args = args[0][:, :2] if args[8] else args[0][:2], *args[1:]
                 ours = reference(*args, **kwargs)
             real = func(*args, **kwargs)
             for pair in zip(tree_leaves(real), tree_leaves(ours), strict=True):
