@@ -13,7 +13,7 @@ from qonnx_core.formats.record import (
     largest_unmasked,
 )
 from qonnx_core.parity.report import Cause, LayerParity, Verdict
-from qonnx_core.parity.tolerance import loose_tolerance, own_tolerance
+from qonnx_core.parity.tolerance import TOLERANCE, loose_tolerance, own_tolerance
 
 # Shares of a tensor's codes. Chance puts far fewer than the first next to a threshold. Even where
 # half of all values are exact ties, rounding errors alone move fewer than the second.
@@ -149,7 +149,13 @@ def compare_output(
             allowed = np.maximum(own_tolerance(expected), _NOISE_MARGIN * spread)
         with np.errstate(invalid="ignore", over="ignore"):
             errors = np.abs(actual.astype(np.float64) - expected)
+        is_visible = differs & (errors > np.maximum(loose_tolerance(expected), TOLERANCE))
         differs &= errors > allowed
+        if is_visible.any() and not differs.any():
+            # The file is right as written, but its user would not guess how loosely.
+            detail = f"values differ by up to {errors[is_visible].max():.3g}"
+            share = float(is_visible.mean())
+            return replace(row, cause=Cause.NOISE, detail=detail, differing=share)
         worst = np.argmax(np.where(differs, errors, 0))
         detail = f"it has {actual.flat[worst]:.7g} where PyTorch has {expected.flat[worst]:.7g}"
     row = replace(row, differing=float(differs.sum() / max(actual.size, 1)))

@@ -26,6 +26,8 @@ _APPROXIMATED = (
     *("Sin", "Cos", "Log", "LogSoftmax", "LSTM", "GRU", "RNN"),
 )
 _APPROXIMATION = 2.0**-22
+# These compute angles or positions, so each result errs by a share of the largest.
+_TRANSFORMS, _TRANSFORM_ERROR = ("DFT", "STFT", "Resize", "GridSample"), 2.0**-15
 
 
 def add_jitter(graph: ir.Graph) -> None:
@@ -40,7 +42,9 @@ def add_jitter(graph: ir.Graph) -> None:
                 builder = Builder(node, f"jitter_{index}_{place}")
                 factors = _noise_like(builder, x, 1, _JITTER[x.dtype], 64 * index + place)
                 node.replace_input_with(place, builder.node("Mul", "Mul", [x, factors]))
-        for place, y in enumerate(node.outputs if is_op(node, *_APPROXIMATED) else ()):
+        for place, y in enumerate(
+            node.outputs if is_op(node, *_APPROXIMATED, *_TRANSFORMS) else ()
+        ):
             if y.dtype in _JITTER:
                 _add_error(node, y, f"error_{index}_{place}", 64 * index + 63 - place)
 
@@ -73,4 +77,11 @@ def _add_error(node: ir.Node, y: ir.Value, name: str, seed: int) -> None:
     result.name, result.type, result.shape, y.name = y.name, y.type, y.shape, f"{name}.exact"
     y.replace_all_uses_with(result, replace_graph_outputs=True)
     add.replace_input_with(0, y)
-    add.replace_input_with(1, _noise_like(Builder(add, name), y, 0, _APPROXIMATION, seed))
+    builder, is_transform = Builder(add, name), is_op(node, *_TRANSFORMS)
+    error = _noise_like(builder, y, 0, _TRANSFORM_ERROR if is_transform else _APPROXIMATION, seed)
+    if is_transform:
+        largest = builder.node(
+            "largest", "ReduceMax", [builder.node("Abs", "Abs", [y])], keepdims=0
+        )
+        error = builder.node("Mul", "Mul", [error, largest])
+    add.replace_input_with(1, error)

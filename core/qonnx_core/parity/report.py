@@ -42,7 +42,7 @@ _REMEDIES = {
     Cause.NONE: "",
     Cause.TIES: "None is needed: sums in another order fall on the other side of a threshold.",
     Cause.BIAS_ROUNDING: "None is needed. To avoid it, export with exact=True.",
-    Cause.NOISE: "Large terms cancel here, so the last bits decide, in PyTorch too.",
+    Cause.NOISE: "The arithmetic here magnifies errors in the last bits, as where terms cancel.",
     Cause.RANKING: "Either choice is right. To make them agree, add a small ramp to the scores.",
     Cause.SYSTEMATIC_TIES: (
         "Many values lie exactly on a threshold, as when scales are in a simple ratio, and the "

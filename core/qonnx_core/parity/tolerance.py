@@ -9,6 +9,8 @@ from qonnx_core.formats.record import largest_unmasked
 
 # As a share of a value's scale. An output may lie many float layers past a quantizer.
 TOLERANCE = 1e-4
+# However small a value is, it may take this share of its largest neighbours' as an error.
+_OF_THE_LARGEST = 2.0**-17
 _SAMPLE = 2**14
 # Magnitudes that are this many times apart, with none between, belong to different quantities.
 _GAP = 32
@@ -24,18 +26,22 @@ def loose_tolerance(expected: np.ndarray) -> np.ndarray:
 
 def own_tolerance(expected: np.ndarray) -> np.ndarray:
     """Each value on a scale of its own. Measured noise has to excuse those that cancel to zero."""
-    size = _magnitudes(expected)
-    floor = np.asarray(_smallest_scale(size))
+    size, largest = _magnitudes(expected), largest_unmasked(expected)
+    # A column of scores beside columns of pixel positions has a largest value of its own.
+    nearby = np.asarray(largest)
     for axis, length in enumerate(size.shape):
         if size.size >= _SHORTEST_SLICE * length:
-            # A column of scores beside columns of pixel positions has its own scale.
             others = tuple(other for other in range(size.ndim) if other != axis)
-            floor = np.minimum(floor, 4 * size.max(others, keepdims=True))
-    scale, finite = np.maximum(size, floor), expected[np.isfinite(expected)].astype(np.float64)
+            nearby = np.minimum(nearby, size.max(others, keepdims=True))
+    scale = np.maximum(size, np.minimum(_smallest_scale(size), 4 * nearby))
     # Values around a large offset carry their signal in their differences.
+    finite = expected[np.isfinite(expected)].astype(np.float64)
     spread = float(np.ptp(finite)) if finite.size >= _SHORTEST_SLICE else np.inf
-    rounding = 4 * float(np.finfo(expected.dtype).eps) * scale
-    return np.maximum(TOLERANCE * np.minimum(scale, spread), rounding)
+    eps = float(np.finfo(expected.dtype).eps)
+    # A zero has no scale of its own, and may come out as the rounding error of any other value.
+    rounding = np.where(size <= 4 * eps * largest, 8 * eps * largest, 4 * eps * scale)
+    allowed = np.maximum(TOLERANCE * np.minimum(scale, spread), _OF_THE_LARGEST * nearby)
+    return np.maximum(allowed, rounding)
 
 
 def _magnitudes(values: np.ndarray) -> np.ndarray:

@@ -1,12 +1,11 @@
 """`validate_parity`: record what PyTorch computes, and judge a file against it."""
 
 import itertools
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from qonnx_core.errors import QonnxError
+from qonnx_core.errors import QonnxError, warn
 from qonnx_core.formats.loading import ModelSource, load_model
 from qonnx_core.formats.manifest import Manifest
 from qonnx_core.formats.record import Record
@@ -66,7 +65,7 @@ def validate_parity(
         )
         training, noise = training_rows(model, reference), own_noise(reference)
     for message in reference.warnings:
-        warnings.warn(message, stacklevel=2)
+        warn(message)
     rest = (_record(reference, captured, findings, declared, call) for call in calls)
     report = judge_file(f, itertools.chain([example], rest), device)
     return replace(report, layers=(*training, *report.layers), pytorch_noise=noise)

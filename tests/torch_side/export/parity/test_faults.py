@@ -161,7 +161,7 @@ def test_a_rewrite_by_the_optimizer(case, tmp_path, monkeypatch):
 
 VERIFY_EACH = """
 import sys
-from qonnx_runtime._tools.cli import main
+from qonnx_runtime._cli.main import main
 for path in sys.argv[1:]:
     main(["verify", "--json", path, path + ".npz"])
 """

@@ -53,6 +53,7 @@ AROUND_ZERO = {
     "its sign": lambda m, y: F.layer_norm(y, (24,)).sum(1).sign(),
     "a difference of equals": lambda m, y: y.softmax(1).sum(1) - 1,
     "a sigmoid's far tail": lambda m, y: (y - 16).sigmoid(),
+    "a spectrum": lambda m, y: torch.view_as_real(torch.fft.rfft(y + 100)),
     "a norm over an offset": lambda m, y: F.layer_norm(y + 300, (24,)),
 }
 
@@ -64,6 +65,18 @@ def test_float_noise_passes(name):
     result = export(model, x := torch.randn(32, 8), dynamic_shapes={})
     assert result.parity.ok
     assert not np.array_equal(run_stock(result.model, x)[0], model(x).detach())
+
+
+def test_magnified_noise_is_not_passed_in_silence():
+    x = torch.linspace(-14, 0, 64)[None]
+    with pytest.warns(UserWarning, match="values differ by up to 0.0.* .float noise."):
+        export(Lambda(lambda _, x: rounded(x, 0.125).sigmoid().log()), x, dynamic_shapes={})
+
+
+def test_interpolation_between_large_and_tiny_values():
+    x = torch.rand(2, 3, 9, 9) ** 8
+    model = Lambda(lambda _, x: F.interpolate(rounded(x, 2**-7), (27, 20), mode="bicubic"))
+    assert not export(model, x).parity.warnings
 
 
 RANKINGS = {
