@@ -15,6 +15,7 @@ from qonnx_core.lowering.passes.absorb_clamps import AbsorbClamps
 from qonnx_core.lowering.passes.attach_functions import AttachFunctions, Bodies
 from qonnx_core.lowering.passes.choose_level_forms import ChooseLevelForms
 from qonnx_core.lowering.passes.drop_idle_quantizers import DropIdleQuantizers
+from qonnx_core.lowering.passes.drop_neutral_steps import DropNeutralSteps
 from qonnx_core.lowering.passes.fold_channel_factors import FoldChannelFactors
 from qonnx_core.lowering.passes.fuse_operators import FuseOperators
 from qonnx_core.lowering.passes.gather_codes import GatherCodes
@@ -92,6 +93,7 @@ def lower(
     for_integer_kernels = RepeatQuantizers(), LowerLayers(store), FuseOperators(writer)
     _run(
         model,
+        DropNeutralSteps(),
         LowerRecurrences(),
         dynamic,
         FoldChannelFactors(),
