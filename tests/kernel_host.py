@@ -26,15 +26,24 @@ def portable_sources():
     return [path for path in sources if not path.stem.endswith("_table")]
 
 
-def build_for_gpu(folder, architecture="native"):
+def build_library_for_gpu(folder, architecture):
     """With nvcc alone, and so with the portable CPU kernels."""
-    host, library = folder / "qonnx_host", folder / "libqonnx_kernels.so"
-    sources = [*portable_sources(), SOURCE / "cuda/launch.cu"]
-    nvcc = [*NVCC, f"-arch={architecture}"]
-    subprocess.run([*nvcc, "-shared", "-Xcompiler=-fPIC", *sources, "-o", library], check=True)
+    library, sources = (
+        folder / "libqonnx_kernels.so",
+        [*portable_sources(), SOURCE / "cuda/launch.cu"],
+    )
+    options = [f"-arch={architecture}", "-shared", "-Xcompiler=-fPIC"]
+    subprocess.run([*NVCC, *options, *sources, "-o", library], check=True)
+    return library
+
+
+def build_for_gpu(folder, architecture="native"):
+    """Returns the host's command, but for its mode."""
+    host = folder / "qonnx_host"
     sources = [SOURCE / "tests/host" / name for name in ("main.cc", "gpu_memory.cu")]
-    subprocess.run([*nvcc, "-DQONNX_HOST_GPU", *sources, "-o", host], check=True)
-    return [host, library]
+    options = [f"-arch={architecture}", "-DQONNX_HOST_GPU"]
+    subprocess.run([*NVCC, *options, *sources, "-o", host], check=True)
+    return [host, build_library_for_gpu(folder, architecture)]
 
 
 def run(command, cases, unaligned=False, **environment):

@@ -1,6 +1,7 @@
-"""Everything that takes a GPU: the kernels' bits, compute-sanitizer, bandwidth, and `Session`.
+"""Everything that takes a GPU: the kernels' bits, compute-sanitizer, speed, and `Session`.
 
-The kernels' part needs nvcc, a driver and NumPy. What lacks its means is skipped, and says so.
+The kernels' part needs nvcc, a driver and NumPy, and any PyTorch to time cuDNN beside them. What
+lacks its means is skipped, and says so.
 """
 
 import shutil
@@ -16,8 +17,9 @@ ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT / "tests"))
 
 import kernel_host  # noqa: E402
+from benchmarks.speed.gpu_convolutions import check_convolutions  # noqa: E402
 from benchmarks.targets import Targets  # noqa: E402
-from kernel_cases import IDENTITY, POINTWISE, Case, cases_of, codes, grids, multiplied  # noqa: E402
+from kernel_cases import IDENTITY, ON_CUDA, Case, cases_of, codes, grids, multiplied  # noqa: E402
 
 SHAPE = (64, 64, 256, 256)  # 256 Mi elements
 
@@ -51,13 +53,13 @@ def check_past_32_bits(command: list) -> None:
 
 
 def check_kernels(targets: Targets, host: list) -> None:
-    cases = cases_of(*POINTWISE)
+    cases = cases_of(*ON_CUDA)
     for mode in ("cpu", "gpu"):
         for unaligned in (False, True):
             kernel_host.check([*host, mode], cases, unaligned=unaligned)
     check_past_32_bits([*host, "gpu"])
     targets.note("nodes on which the GPU and the CPU equal the reference", len(cases))
-    for tool in ("memcheck", "racecheck", "initcheck"):
+    for tool in ("memcheck", "racecheck", "synccheck", "initcheck"):
         if shutil.which("compute-sanitizer"):
             sanitizer = [
                 "compute-sanitizer",
@@ -65,7 +67,8 @@ def check_kernels(targets: Targets, host: list) -> None:
                 "--error-exitcode=1",
                 "--log-file=/dev/stderr",
             ]
-            kernel_host.check([*sanitizer, *host, "gpu"], cases, unaligned=True)
+            mode = "gpu-unfilled" if tool == "initcheck" else "gpu"
+            kernel_host.check([*sanitizer, *host, mode], cases, unaligned=True)
         print(
             f"{tool}:",
             "clean" if shutil.which("compute-sanitizer") else "SKIPPED, no compute-sanitizer",
@@ -88,8 +91,8 @@ def check_session(targets: Targets) -> None:
     except Exception as error:
         print(f"Session: SKIPPED. {error}")
         return
-    tests = [sys.executable, "-m", "pytest", "-q", ROOT / "tests/runtime/backends/test_cuda.py"]
-    subprocess.run(tests, check=True)
+    tests = sorted(ROOT.glob("tests/runtime/backends/test_cuda*.py"))
+    subprocess.run([sys.executable, "-m", "pytest", "-q", *tests], check=True)
     pact = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["": 21]>
         g (float[n] x) => (float[n] y)
@@ -117,7 +120,9 @@ def main(folder: Path) -> None:
     if not (shutil.which("nvcc") and shutil.which("nvidia-smi")):
         raise SystemExit("SKIPPED: this needs nvcc, and an NVIDIA driver with its nvidia-smi.")
     targets = Targets(subprocess.check_output(listing, text=True).strip())
-    check_kernels(targets, kernel_host.build_for_gpu(folder))
+    host = kernel_host.build_for_gpu(folder)
+    check_kernels(targets, host)
+    check_convolutions(targets, host)
     check_session(targets)
     targets.finish()
 

@@ -4,10 +4,13 @@ import importlib.util
 import re
 import shutil
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+import torchvision
 
 import kernel_host
 from helpers import INSTRUCTION_SETS, force_instruction_set
@@ -128,3 +131,22 @@ def test_the_gpu_host_builds_and_says_that_there_is_no_gpu(tmp_path):
     kernel_host.check([*command, "cpu"], cases_of(*POINTWISE))
     with pytest.raises(AssertionError, match=r"driver|no CUDA-capable"):
         kernel_host.run([*command, "gpu"], [], CUDA_VISIBLE_DEVICES="")
+
+
+def test_the_gpu_benchmark_has_resnet_50s_layers(sanitized, monkeypatch):
+    monkeypatch.syspath_prepend(kernel_host.SOURCE.parent)
+    from benchmarks.speed.gpu_convolutions import Layer, our_case, resnet50
+
+    model, seen = torchvision.models.resnet50().to("meta").eval(), Counter()
+
+    def note(conv, inputs):
+        sizes = conv.in_channels, conv.out_channels, conv.kernel_size[0], conv.stride[0]
+        seen[inputs[0].shape[-1], *sizes] += 1
+
+    for module in model.modules():
+        if isinstance(module, torch.nn.Conv2d):
+            module.register_forward_pre_hook(note)
+    model(torch.empty(1, 3, 224, 224, device="meta"))
+    assert seen == resnet50()
+    small = [our_case(layer, 2) for layer in (Layer(32, 3, 64, 7, 2), Layer(8, 64, 256, 1, 2))]
+    kernel_host.check([*sanitized, "emulated"], small)

@@ -74,3 +74,7 @@ class Writer:
     def dequantizes_any_weight(self) -> bool:
         """Whether a weight's DQ may have blocks, 4 bits or FP8. Otherwise it is Cast and Mul."""
         return False
+
+    def dequantizes_blocks_of_bytes(self) -> bool:
+        """Whether a DQ in blocks may have 8-bit codes, and not only 4-bit ones."""
+        return True

@@ -24,8 +24,13 @@ class Cuda(Target):
     ) -> None:
         self._require_eight_bits(max(weight_bits, input_bits))
 
+    def dequantizes_blocks_of_bytes(self) -> bool:
+        return False
+
     def broken_rules(self, node: ir.Node) -> Iterator[str]:
         if node.op_type in INTEGER_OPERATORS:
             yield f"there is no {node.op_type} for it"
         if (dtype := code_type(node)) is not None and dtype not in _CODE_TYPES:
             yield f"its codes are {dtype.name.lower()}"
+        if dtype is not None and dtype.bitwidth != 4 and node.attributes.get_int("block_size"):
+            yield "its 8-bit codes are in blocks"

@@ -12,7 +12,8 @@ from qonnx_core.lowering.writer import WrittenQuantizer
 from qonnx_core.scheme.decoding import Decoding, Step, evaluate
 from qonnx_core.scheme.grid import Grid
 from qonnx_core.targets.standard_qdq import StandardQdq
-from qonnx_core.targets.target import INTEGER_OPERATORS, code_type
+from qonnx_core.targets.target import code_type
+from qonnx_core.targets.tensorrt_operators import refused_forms
 
 _NIBBLES = (ir.DataType.UINT4, ir.DataType.INT4)
 _FLOAT8 = ir.DataType.FLOAT8E4M3FN
@@ -71,8 +72,7 @@ class TensorRt(StandardQdq):
         return is_float8 and "block_size" not in weight.attributes
 
     def broken_rules(self, node: ir.Node) -> Iterator[str]:
-        if node.domain or node.op_type in (*INTEGER_OPERATORS, "DynamicQuantizeLinear"):
-            yield f"there is no {node.op_type} for it"
+        yield from refused_forms(node)
         if (dtype := code_type(node)) is not None:
             if dtype not in (ir.DataType.INT8, ir.DataType.INT4, _FLOAT8):
                 yield f"its codes are {dtype.name.lower()}"

@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 import torch
 import torch.ao.quantization as tq
@@ -24,6 +25,7 @@ from helpers import (
     images,
     integer_weights,
     operators,
+    run_stock,
     tops,
 )
 from qonnx_core.targets.registry import TARGETS
@@ -113,6 +115,17 @@ def test_a_file_for_vnni_can_be_exported_without_it(tmp_path):
         subprocess.check_output([*emulator(), sys.executable, "-c", script, *files])
         == b"[False, True]\n"
     )
+
+
+@pytest.mark.parametrize(("bits", "blocked"), [(4, 1), (8, 0)])
+def test_cuda_gets_a_dq_in_blocks_only_for_4_bits(bits, blocked):
+    rule, x = Rule(mode="weight_only", weight_bits=bits, group_size=16), torch.randn(3, 40)
+    model = calibrated(nn.Sequential(nn.Linear(40, 8)), x, rules={"0": rule}, target="cuda")
+    proto, usual = (export(model, x, target=target).model for target in ("cuda", "onnxruntime"))
+    assert operators(proto)["DequantizeLinear"] == blocked
+    assert len(TARGETS["cuda"].violations(ir.from_proto(usual))) == 1 - blocked
+    assert not any(a.dtype.kind == "f" and a.size >= 320 for a in constants(proto).values())
+    np.testing.assert_allclose(run_stock(proto, x)[0], eager(model, x), atol=1e-6)
 
 
 def test_cuda_gets_float_biases_and_no_integer_layer():

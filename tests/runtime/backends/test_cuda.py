@@ -5,6 +5,7 @@ import onnxruntime as ort
 import pytest
 import torch
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from helpers import SmallResNet, calibrated, export, images, run_stock, with_constant
 from qdq import Qdq, adain, mobile_net, noise, silu, span_gate
@@ -87,6 +88,15 @@ def test_tensors_go_in_and_out_without_a_copy_to_numpy(place):
     np.testing.assert_array_equal(y.cpu(), expected)
     with pytest.raises(QonnxError, match="got float64"):
         session.run(on(place, x.astype(float)))
+
+
+def test_a_result_lets_its_input_go(place):
+    x = on(place, noise(2, 3, 8, 8))
+    storage = StorageWeakRef(x.untyped_storage())
+    (result,) = Session(mobile_net(), device="cuda").run(x)
+    del x
+    assert storage.expired()
+    assert result.numpy().any()
 
 
 def test_parity_and_the_commands_take_the_device(place, tmp_path):

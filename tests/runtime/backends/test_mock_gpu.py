@@ -3,16 +3,19 @@
 Nothing here imports PyTorch, which would load the real cudart first.
 """
 
+import contextlib
 import gc
 import os
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime as ort
 import pytest
 
 from mock_gpu import NETWORKS, MockGpu
 from qdq import Qdq, mobile_net, noise
+from qonnx_core.targets.registry import TARGETS
 from qonnx_runtime import QonnxError, Session
 from qonnx_runtime._backends import library
 from qonnx_runtime._backends.cuda.provider import CUDA
@@ -104,7 +107,7 @@ def test_naming_the_provider_is_enough(gpu):
     assert "IntegerConv" in Session(small_net(), providers=[CUDA]).kernels.values()
 
 
-def test_a_result_stays_on_the_gpu_and_lets_its_input_go(gpu):
+def test_a_result_stays_on_the_gpu(gpu):
     proto, array = small_net(), noise(2, 3, 20, 20)
     x = ort.OrtValue.ortvalue_from_numpy(array, "cuda", 0)
     (y,) = Session(proto, device="cuda").run(x)
@@ -127,6 +130,20 @@ def test_half_precision_stays_as_it_is(gpu, dtype):
     ]
     assert [node.op_type for node in nodes].count("Cast") == 1
     assert not session.nodes_on_cpu
+
+
+@pytest.mark.parametrize("dtype", [ir.DataType.UINT4, ir.DataType.UINT8, ir.DataType.INT8])
+def test_the_cuda_targets_rule_for_blocks_is_the_providers(gpu, dtype):
+    g = Qdq()
+    codes, zeros = (np.ones(shape, dtype.numpy()) for shape in ((32, 8), (2, 8)))
+    weight = g.op("DequantizeLinear", codes, g.input(2, 8), zeros, axis=0, block_size=16)
+    proto = g.model(weight)
+    session = ort.InferenceSession(
+        proto.SerializeToString(), providers=[CUDA], enable_fallback=False
+    )
+    is_refused = TARGETS["cuda"].violations(ir.from_proto(proto))
+    with pytest.raises(Exception, match="Unsupported") if is_refused else contextlib.nullcontext():
+        session.run(None, {"v0": noise(2, 8)})
 
 
 def test_a_missing_cudnn_is_named(gpu):

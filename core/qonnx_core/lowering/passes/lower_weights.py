@@ -43,6 +43,8 @@ def _as_dequantized(
     grid = quantizer.grid
     if grid.code_offset is None:
         return None
+    if grid.block and grid.max_code >= 16 and not store.writer.dequantizes_blocks_of_bytes():
+        return _blocks_as_arithmetic(builder, quantizer, store)
     if grid.block:
         narrow = (ir.DataType.UINT4 if grid.max_code < 16 else ir.DataType.UINT8).numpy()
         inputs = [
@@ -67,6 +69,31 @@ def _as_dequantized(
             result = builder.node("Mul", "Mul", [result, builder.constant("scale", scale)])
             return builder.node("Cast", "Cast", [result], to=ir.DataType.FLOAT)
     return None
+
+
+def _blocks_as_arithmetic(
+    builder: Builder, quantizer: WeightQuantizer, store: WeightStore
+) -> ir.Value:
+    """What a DQ in blocks computes, in nodes that a runtime folds as it loads the file."""
+    grid = quantizer.grid
+    assert grid.axis is not None
+    assert grid.code_offset is not None
+    positions = np.arange(quantizer.codes.shape[grid.axis], dtype=np.int32)
+    blocks = builder.constant("blocks", positions // np.int32(grid.block))
+
+    def spread(role: str, array: np.ndarray) -> ir.Value:
+        inputs = [builder.constant(role, array), blocks]
+        return builder.node(f"{role}.Gather", "Gather", inputs, axis=grid.axis)
+
+    def as_float(role: str, value: ir.Value) -> ir.Value:
+        return builder.node(role, "Cast", [value], to=ir.DataType.FLOAT)
+
+    codes = as_float("Cast", store.add_codes(builder, quantizer, np.dtype(np.uint8)))
+    zero_point = as_float(
+        "zero_point.Cast", spread("zero_point", grid.code_offset.astype(np.uint8))
+    )
+    steps = builder.node("Sub", "Sub", [codes, zero_point])
+    return builder.node("Mul", "Mul", [steps, spread("scale", grid.level_scale)])
 
 
 def _as_scaled(node: ir.Node, quantizer: WeightQuantizer, store: WeightStore) -> ir.Value:
