@@ -10,10 +10,12 @@ from qonnx_core.scheme.quantizers import PACKED, SMALLEST_SCALE
 
 def dynamic_steps(x: Tensor, ranged: Tensor, max_code: int) -> tuple[Tensor, Tensor, Tensor]:
     """Where `x` lies, in steps, and the scale and zero point that fit `ranged` to the codes."""
-    low, high = (end.double() for end in torch.cat([ranged.flatten(), torch.zeros(1)]).aminmax())
-    step = (high - low) / max_code
-    zero_point = (-low / step.clamp(min=torch.finfo(torch.float64).tiny)).round().float()
-    scale = step.float().clamp(min=SMALLEST_SCALE)
+    low, high = map(widened, torch.cat([ranged.flatten(), ranged.new_zeros(1)]).aminmax())
+    step = (high - low) / beside(high, max_code)
+    zero_point = (
+        (-low / step.clamp(min=torch.finfo(torch.float64).tiny)).round().float().to(x.device)
+    )
+    scale = step.float().clamp(min=SMALLEST_SCALE).to(x.device)
     return x * (1 / scale), scale, zero_point
 
 
