@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from qonnx_core.scheme.quantizers import PACKED, SMALLEST_SCALE
+from qonnx_torch._support.devices import beside, widened
 
 
 def dynamic_steps(x: Tensor, ranged: Tensor, max_code: int) -> tuple[Tensor, Tensor, Tensor]:
