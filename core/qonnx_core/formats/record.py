@@ -61,7 +61,8 @@ class RecordedActivation:
         reach = 16 * (grid.max_code + 1)
         steps = np.asarray(grid.positions(x))
         if has_nan := bool(np.isnan(steps.max(initial=0))):
-            steps = np.nan_to_num(steps)
+            # onnxruntime gives it the lowest code.
+            steps = np.nan_to_num(steps, nan=grid.qmin)
         noise = FLOAT_NOISE * max(min(largest_unmasked(steps), reach), grid.max_code)
         codes, histogram = grid.codes_at(steps), _histogram(grid, steps)
         if grid.rounding is not Rounding.FLOOR:

@@ -8,7 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from helpers import Lambda, SmallResNet, calibrated, images, relative_error
+from helpers import (
+    Lambda,
+    SmallResNet,
+    assert_mostly_same_codes,
+    calibrated,
+    export,
+    images,
+    relative_error,
+)
 from qonnx_runtime import QonnxError
 from qonnx_torch import Rule, calibrate, quantize
 
@@ -116,7 +124,9 @@ def test_nan_in_padding_that_reaches_no_output():
     model = Lambda(lambda m, x: m.a(x / x.norm(dim=-1, keepdim=True))[:, 0], a=nn.Linear(8, 8))
     x = torch.randn(16, 3, 8)
     x[:5, 2] = 0
-    assert relative_error(calibrated(model, x)(x), model(x)) < 0.02
+    qmodel = calibrated(model, x)
+    assert relative_error(qmodel(x), model(x)) < 0.02
+    assert_mostly_same_codes(export(qmodel, x).model, qmodel, x)
 
 
 @pytest.mark.parametrize("way", ["returned", "kept"])

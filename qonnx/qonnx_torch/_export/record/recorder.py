@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -129,6 +130,11 @@ def require_same_outputs(
         raise
     except Exception as error:
         raise CaptureMismatch(inputs, f"the captured graph fails ({brief(error)}).") from error
+    if all(np.array_equal(a.numpy(), b) for a, b in zip(results, outputs, strict=True)):
+        # A NaN that no output depends on, as in padding, is no fault.
+        for name, recorded in recorder.activations.items():
+            recorder.activations[name] = replace(recorded, has_nan=False)
+        return outputs
     for name, result, output in zip(expected, results, outputs, strict=True):
         if not np.array_equal(result.numpy(), output, equal_nan=output.dtype.kind == "f"):
             row = compare_output(name, result.numpy(), output)
