@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from helpers import Lambda, SmallResNet, assert_same_floats, calibrated, export, images, run_stock
 from qonnx_torch import PACT, as_deployed, validate_parity
+from qonnx_torch._layers.dynamic import dynamic_steps
 from qonnx_torch._quantize.training import weights
 
 aten = torch.ops.aten
@@ -100,11 +101,12 @@ def test_a_training_step_rounds_alike_on_a_gpu_and_never_waits(options):
     assert not hazards.found
 
 
-def test_weights_find_their_steps_on_mps_without_float64():
+def test_steps_are_found_on_mps_without_float64():
     with FakeTensorMode(), GpuHazards() as hazards:
         rows = torch.empty(8, 32, device="mps")
         steps = weights._mean_size(rows, 0), weights._sawb_clip(rows, 3.0, 2.0)
-    assert [step.device.type for step in steps] == ["mps", "mps"]
+        steps += dynamic_steps(rows, rows, 255)
+    assert {step.device.type for step in steps} == {"mps"}
     assert not hazards.found
 
 
