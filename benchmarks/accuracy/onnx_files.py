@@ -18,7 +18,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime as ort
-from onnxruntime.quantization.shape_inference import quant_pre_process
 
 from benchmarks import peers
 from benchmarks.accuracy.rendered_text import picture, sentence
@@ -27,7 +26,7 @@ from qonnx_core.timing import median_times
 from qonnx_runtime import Session, quantize_onnx
 
 Feeds = dict[str, np.ndarray]
-CALIBRATION, SCORING = range(32), range(1000, 1016)
+CALIBRATION, SCORING = range(32), range(1000, 1032)
 
 
 def ocr(role: str, height: int, width: int, _: Path) -> tuple[Path, Callable[[int], Feeds]]:
@@ -102,14 +101,17 @@ def sqnr(run: Callable[[Feeds], list], batches: list[Feeds], expected: list[np.n
 def best_of_peers(
     source: Path, batches: list[Feeds], score: Callable, folder: Path
 ) -> dict[str, Path]:
-    """Each tool's most accurate file. Both get the model as the stock one's manual prepares it."""
+    """Each tool's most accurate file. Both get the model with its constants and BatchNorms folded."""
     best = {name: folder / f"{name}.onnx" for name in ("onnxruntime", "NNCF")}
     if all(path.exists() for path in best.values()):
         return best
     model = onnx.load(source)
     if model.opset_import[0].version < 13:
         model = onnx.version_converter.convert_version(model, 13)
-    quant_pre_process(model, prepared := folder / "prepared.onnx", skip_symbolic_shape=True)
+    options, prepared = ort.SessionOptions(), folder / "prepared.onnx"
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(prepared)
+    ort.InferenceSession(model.SerializeToString(), options)
     stock = (path for _, path in peers.by_onnxruntime(prepared, batches, len(batches[0]) > 1))
     for kept, paths in zip(
         best.values(), (stock, nncf_files(prepared, batches, folder)), strict=True

@@ -17,7 +17,7 @@ from drawn_models import MASKED, DrawnModel
 from qonnx_runtime import QonnxError, Session
 from qonnx_torch import export_quantized, quantize, validate_parity
 
-SEEDS = range(int(os.environ.get("DRAWN_MODELS", 12)))
+SEEDS = range(int(os.environ.get("DRAWN_MODELS", 16)))
 AXIS_NAMES = {0: "batch", 2: "height", 3: "width"}
 ABOUT_SIZES = "size|batch|height|width"
 
@@ -38,13 +38,15 @@ def with_warnings(call):
 
 
 def drawn_shapes(model, seed):
+    """Each axis goes up to ten times the example's size, but not all at once."""
     draw = random.Random(seed)
-    for most in (1, 2, 3, 10, 10, 10):
+    for large in (0, 2, 3, draw.choice(model.axes), None):
+        limits = [size * (10 if axis == large else 2) for axis, size in enumerate(model.shape)]
         yield [
-            draw.choice([1, *draw.choices(range(1, most * size + 1), k=5)])
+            draw.choice([1, *draw.choices(range(1, limit + 1), k=5)])
             if axis in model.axes
             else size
-            for axis, size in enumerate(model.shape)
+            for axis, (size, limit) in enumerate(zip(model.shape, limits, strict=True))
         ]
 
 
@@ -77,7 +79,9 @@ def test_right_or_said_why_not(seed):
 
 
 def check_at_other_sizes(model, qmodel, result, said, seed):
-    plain = ort.InferenceSession(result.model.SerializeToString())
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    plain = ort.InferenceSession(result.model.SerializeToString(), options)
     ours, checked = Session(result.model, threads=1), None
     declared = plain.get_inputs()[0].shape
     if any(isinstance(declared[axis], int) for axis in model.axes):
