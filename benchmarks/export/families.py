@@ -1,9 +1,10 @@
 """One model from each of 30 families through `quantize`, export and parity at a second size.
 
-python -m benchmarks.export.families [--time] [NAME ...]
+python -m benchmarks.export.families [--quick] [--time] [NAME ...]
 
 The weights are random, and repeated blocks are left out. `--time` also compares each export, check
-included, with `torch.onnx.export` on the float model.
+included, with `torch.onnx.export` on the float model. `--quick` skips what `quantize` does for
+accuracy alone, which takes long on random weights and leaves fewer layers to export in integers.
 """
 
 import argparse
@@ -137,11 +138,15 @@ def sqnr(model: nn.Module, qmodel: nn.Module, x: Tensor) -> float:
     return float(20 * (exact.norm() / (exact - rounded).norm()).log10())
 
 
-def measure(name: str, targets: Targets, is_timed: bool) -> None:
+def measure(name: str, targets: Targets, is_timed: bool, is_quick: bool) -> None:
     torch.manual_seed(0)
     family = FAMILIES[name]
     model, x = warmed_up(family), family.inputs(2, 0)
-    qmodel = quantize(model, [family.inputs(4, 1)], verbose=False)
+    options = {"min_sqnr": 0, "rounding": "nearest", "smoothing": False} if is_quick else {}
+    if family.is_detector:
+        # Their outputs cannot be compared with float, so nothing is rescued anyway.
+        options.pop("min_sqnr", None)
+    qmodel = quantize(model, [family.inputs(4, 1)], verbose=False, **options)
     shapes = (family.axes,) if family.axes else {}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
@@ -170,6 +175,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(FAMILIES))
     parser.add_argument("--time", action="store_true")
+    parser.add_argument("--quick", action="store_true")
     arguments, targets = parser.parse_args(), Targets()
     if arguments.time:
         # Neither side should pay for the imports.
@@ -178,7 +184,7 @@ def main() -> None:
         torch.onnx.export(layer, (x,), verbose=False)
     for name in arguments.names or FAMILIES:
         try:
-            measure(name, targets, arguments.time)
+            measure(name, targets, arguments.time, arguments.quick)
         except Exception as error:
             targets.at_least(f"{name}: exports", 0, 1)
             print(f"  {type(error).__name__}: {error}", flush=True)

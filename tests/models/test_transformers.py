@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from helpers import calibrated, export
+from helpers import calibrated, export, relative_error
 from qonnx_runtime import Session
 from qonnx_torch import as_deployed, export_quantized, validate_parity
 
@@ -21,3 +21,18 @@ def test_a_decoder_leaves_its_cache_out():
     with pytest.warns(UserWarning, match="last bits"):
         assert as_deployed(model, (x,))(x).past_key_values is None
     assert export_quantized(model, verbose=False).parity.ok
+
+
+@pytest.mark.slow
+def test_wav2vec2_takes_any_length():
+    config = transformers.Wav2Vec2Config(
+        hidden_size=8, num_hidden_layers=1, num_attention_heads=2, intermediate_size=8,
+        conv_dim=(4, 4), conv_kernel=(10, 3), conv_stride=(5, 2),
+        num_conv_pos_embeddings=4, num_conv_pos_embedding_groups=2,
+    )  # fmt: skip
+    model = calibrated(transformers.Wav2Vec2ForCTC(config), torch.randn(2, 400))
+    result = export(model, torch.randn(1, 100), dynamic_shapes=({0: "batch", 1: "samples"},))
+    assert "raises an error" not in result.summary
+    session = Session(result.model)
+    for x in (torch.randn(1, 20), torch.randn(3, 177), torch.randn(2, 1000)):
+        assert relative_error(torch.from_numpy(session.run(x.numpy())[0]), model(x).logits) < 0.05

@@ -252,7 +252,7 @@ def _cause(error: Exception) -> str:
     if isinstance(error, BranchOnData):
         return (
             "it branches on the values of its input, and a graph has one path. Use torch.where, "
-            "or decide from constants."
+            "or decide from constants. To test for an empty selection, ask len(x[mask])."
         )
     if "numpy" in str(error).lower():
         return f"it hands its input to NumPy, whose calls cannot be traced. {OPAQUE_REMEDY}"

@@ -68,7 +68,8 @@ def translate(capture: Capture, findings: Findings, axes: Sequence[Axis], opset:
         if optional := [axis for axis in axes if not axis.required]:
             # If the axis is not to blame, the next attempt raises the same error.
             raise FixedAxis(optional[0], _explain(error)) from error
-        raise QonnxError(f"{_explain(error)} {OPAQUE_REMEDY}") from error
+        fewer_axes = " Or leave an axis out of dynamic_shapes." if axes else ""
+        raise QonnxError(f"{_explain(error)} {OPAQUE_REMEDY}{fewer_axes}") from error
     model.opset_imports[placeholders.DOMAIN] = 1
     for node in model.graph:
         if (pending := node.meta.get(_PENDING)) is not None:
@@ -203,4 +204,8 @@ def _explain(error: BaseException) -> str:
         if error.__cause__ is None:
             break
         error = error.__cause__
+    if "Unsupported attribute type" in str(error) and "SymbolicTensor" in str(error):
+        return (
+            f"{where} has an argument, such as groups, that follows a size. ONNX needs a constant."
+        )
     return f"PyTorch cannot translate {where} to ONNX ({brief(error)})."

@@ -147,6 +147,18 @@ def test_a_batch_that_squeeze_would_drop_is_fixed():
     assert "its shape is [1, 3], and PyTorch's is [3]" in result.summary
 
 
+def test_a_kernel_for_each_sample_fixes_the_batch():
+    def forward(m, x):
+        weight = m.kernels(x.mean((2, 3))).view(-1, 3, 3, 3)
+        return torch.conv2d(x.reshape(1, -1, 12, 12), weight, groups=x.shape[0])
+
+    model = Lambda(forward, kernels=nn.Linear(3, 27))
+    result = export(model, images(2))
+    assert "such as groups, that follows a size" in result.summary
+    assert "test_sizes.py" in result.summary
+    assert_same_floats(result.model, model, images(2))
+
+
 def test_another_cause_is_not_blamed_on_the_size():
     model = Lambda(lambda m, x: x + (type(x) is not torch.Tensor))
     with pytest.raises(QonnxError, match="runs differently while it is being exported"):
