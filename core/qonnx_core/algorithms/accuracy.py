@@ -66,6 +66,8 @@ def keep_accuracy(
         float_model: For the budget's metric.
         may_rescue: Whether a ruined model may get more precision without a budget.
     """
+    if budget.metric is None and budget.min_sqnr is not None and budget.min_sqnr <= 0:
+        return first, None
     if budget.is_given:
         return _meet_budget(first, retry, budget, float_model)
     attempt = _rescue(first, retry) if may_rescue else first
@@ -118,7 +120,11 @@ def _rescue(first: Attempt[Model], retry: Retry[Model]) -> Attempt[Model]:
     asked = first.placement.options.rules
     fixed = {scope for scope, rule in asked.items() if rule.mode or rule.input_range}
     rescued, _ = raise_precision(
-        first, retry, lambda each: min(_RESCUED - worst_score(each.errors.values()), 60), fixed
+        first,
+        retry,
+        lambda each: min(_RESCUED - worst_score(each.errors.values()), 60),
+        fixed,
+        is_brief=True,
     )
     return first if _is_ruined(rescued.calibration) else rescued
 

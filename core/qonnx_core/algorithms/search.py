@@ -19,6 +19,8 @@ from qonnx_core.placement.rules import Rule, merged
 Model = TypeVar("Model")
 
 _MOST_ROUNDS, _MOST_UNDOINGS = 16, 4
+# A brief search may raise half of the scopes, or this many.
+_BRIEF_ROUNDS, _FEW_SCOPES = 6, 8
 # Aiming this many dB beyond the goal saves rounds.
 _OVERSHOOT = 0.5
 _NEXT_MODE = {
@@ -48,6 +50,7 @@ def raise_precision(
     retry: Callable[[dict[str, Rule]], Attempt[Model]],
     shortfall: Callable[[Attempt[Model]], float],
     fixed: Collection[str] = (),
+    is_brief: bool = False,
 ) -> tuple[Attempt[Model], bool]:
     """The last attempt, and whether it meets the goal.
 
@@ -56,13 +59,14 @@ def raise_precision(
         retry: Quantizes the model with these rules added.
         shortfall: By how many dB an attempt misses the goal. It is met at 0 or less.
         fixed: The scopes to leave as they are.
+        is_brief: Give up after a few rounds, or once most of a large model would be raised.
     """
     if (missing := shortfall(attempt)) <= 0:
         return attempt, True
     costs, scores = _costs(attempt.placement), attempt.calibration.scores_alone
     # For each scope, its rule before it was last raised, and what that was worth.
     undo: dict[str, tuple[Rule | None, float]] = {}
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_BRIEF_ROUNDS if is_brief else _MOST_ROUNDS):
         if missing <= 0:
             break
         steps = {s: rule for s, rule in _next_rules(attempt.placement).items() if s not in fixed}
@@ -70,7 +74,8 @@ def raise_precision(
         chosen = _choose(noise, costs, steps, 10 ** (-(missing + _OVERSHOOT) / 10))
         if len(chosen) == len(scores) and all(steps[s].mode == "float" for s in chosen):
             chosen.pop()  # Something has to stay quantized.
-        if not chosen:
+        is_most = len({*attempt.raised, *chosen}) > max(len(costs) / 2, _FEW_SCOPES)
+        if not chosen or (is_brief and is_most):
             break
         raised = attempt.raised
         undo |= {s: (raised.get(s), noise[s] / costs[s]) for s in chosen}
@@ -80,8 +85,8 @@ def raise_precision(
             scores = {
                 s: scores[s] for s in scores if s in left
             } | attempt.calibration.measure_alone(chosen)
-    if missing > 0:
-        return attempt, False
+    if missing > 0 or is_brief:
+        return attempt, missing <= 0
     for scope in sorted(undo, key=lambda s: undo[s][1])[: min(_MOST_UNDOINGS, len(undo) - 1)]:
         rules = {s: r for s, r in (attempt.raised | {scope: undo[scope][0]}).items() if r}
         if shortfall(cheaper := retry(rules)) > 0:

@@ -63,6 +63,15 @@ def test_a_ruined_model_that_a_rule_holds_gets_a_warning(returns):
         calibrate(qmodel, [x], verbose=False)
 
 
+def test_a_budget_of_zero_asks_for_nothing():
+    model, x = barometer()
+    assert relative_error(calibrated(model, x, min_sqnr=0)(x), model(x)) > 0.2
+    classes = Lambda(lambda m, x: m.a(x).argmax(1), a=model)
+    calibrated(classes, x, min_sqnr=0)
+    with pytest.raises(QonnxError, match="needs float outputs"):
+        calibrated(classes, x, min_sqnr=20)
+
+
 def test_a_model_that_draws_noise_is_not_called_ruined():
     model = Lambda(lambda m, x: m.a(x) + torch.randn_like(x), a=nn.Linear(8, 8))
     x, before = torch.randn(32, 8), torch.get_rng_state()
