@@ -4,6 +4,7 @@ Such a kernel cannot be traced. But if it is linear in its input, the identity m
 weights, and a float product can take its place.
 """
 
+import hashlib
 from collections.abc import Callable
 from typing import Any
 
@@ -15,10 +16,11 @@ from torch.overrides import TorchFunctionMode
 from qonnx_core.text import listed
 from qonnx_torch._export.frontends.base import Context, Frontend, Outputs
 from qonnx_torch._support.dispatcher import library_operator, python_kernel
-from qonnx_torch._support.torch_internals import is_traced, operator_name, outside_the_trace
-from qonnx_torch._support.trees import tensors_in
+from qonnx_torch._support.torch_internals import is_traced, operator_name, outside_the_trace, writes
+from qonnx_torch._support.trees import any_traced, map_tensors, tensors_in
 
 _PACKED = (torch.uint8, torch.int8, torch.int16, torch.int32)
+_IN_PYTORCH = ("_weight_int4pack_mm_for_cpu",)
 _RAW_MEMORY = ("data_ptr", "numpy", "__array__", "__dlpack__")
 # A kernel that computes in bfloat16 stays within this share of its largest result.
 _TOLERANCE = 2.0**-6
@@ -31,8 +33,9 @@ Layer = tuple[Tensor, Tensor | None]
 class CompiledLayers(Frontend):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        # By the operator and its packed weight's address, which holding the weight keeps unique.
-        self._layers: dict[tuple[Any, ...], tuple[Tensor, Layer | None]] = {}
+        self._is_compiled: dict[Any, bool] = {}
+        # By the operator and the contents of its other arguments.
+        self._layers: dict[tuple[Any, str], Layer | None] = {}
         self._errors: dict[str, float] = {}
 
     def call(self, forward: Callable[[], Outputs], check: bool) -> Outputs:
@@ -48,29 +51,36 @@ class CompiledLayers(Frontend):
 
     def _product(self, operator: Any, args: tuple[Any, ...], kwargs: Any) -> Tensor | None:
         x, *rest = args
-        packed = next((t for t in tensors_in(rest) if t.dtype in _PACKED), None)
-        if packed is None or not isinstance(x, Tensor) or not x.is_floating_point() or not x.ndim:
+        packed = sum(t.nbytes for t in tensors_in(rest) if t.dtype in _PACKED)
+        if not packed or not isinstance(x, Tensor) or not x.is_floating_point():
             return None
-        if any(map(is_traced, tensors_in((rest, kwargs)))):
+        if not 1 <= x.ndim <= 3 or any_traced((rest, kwargs)):
             return None
         with outside_the_trace():
-            key = operator, packed.data_ptr(), packed.shape
-        if key not in self._layers and not is_traced(x):
-            with outside_the_trace():
-                self._layers[key] = packed, self._read_out(operator, x, rest, kwargs)
-        layer = self._layers.get(key, (packed, None))[1]
+            if operator not in self._is_compiled and not is_traced(x):
+                self._is_compiled[operator] = _is_compiled(operator, x, rest, kwargs)
+            if not self._is_compiled.get(operator):
+                return None
+            key = operator, repr(map_tensors(_digest, (rest, kwargs)))
+            if key not in self._layers and not is_traced(x):
+                self._layers[key] = self._read_out(operator, x, rest, kwargs, 8 * packed)
+        layer = self._layers.get(key)
         return None if layer is None else F.linear(x.float(), *layer).to(x.dtype)
 
-    def _read_out(self, operator: Any, x: Tensor, rest: list[Any], kwargs: Any) -> Layer | None:
-        """None if the operator can be traced, or is no linear layer."""
-        if (kernel := python_kernel(operator)) is not None:
-            with _Watch() as watch:
-                kernel(x.clone(), *rest, **kwargs)
-            if not watch.saw_raw_memory:
-                return None
+    def _read_out(
+        self, operator: Any, x: Tensor, rest: list[Any], kwargs: Any, bits: int
+    ) -> Layer | None:
+        """None if the operator is no linear layer. Its packed operands hold this many bits."""
+        # Compiled code may trust its shapes, so it gets other rows only if it looks like a layer.
+        y = operator(x.clone(), *rest, **kwargs)
+        if not isinstance(y, Tensor) or y.ndim != x.ndim or y.shape[:-1] != x.shape[:-1]:
+            return None
+        if bits < x.shape[-1] * y.shape[-1]:
+            return None
 
         def run(rows: Tensor) -> Tensor:
-            return operator(rows.to(x.dtype), *rest, **kwargs).float()
+            inputs = rows.to(x.dtype)[None] if x.ndim == 3 else rows.to(x.dtype)
+            return operator(inputs, *rest, **kwargs).float().reshape(len(rows), -1)
 
         width = x.shape[-1]
         noise = torch.randn(8, width, generator=torch.Generator().manual_seed(0))
@@ -92,6 +102,19 @@ class CompiledLayers(Frontend):
         return weight, bias if bias.any() else None
 
 
+def _is_compiled(operator: Any, x: Tensor, rest: list[Any], kwargs: Any) -> bool:
+    if operator_name(operator) in _IN_PYTORCH or (kernel := python_kernel(operator)) is None:
+        return True
+    with _Watch() as watch:
+        kernel(x.clone(), *rest, **kwargs)
+    return watch.saw_raw_memory
+
+
+def _digest(tensor: Tensor) -> Any:
+    data = tensor.detach().clone(memory_format=torch.contiguous_format).flatten().view(torch.uint8)
+    return tensor.dtype, tensor.shape, hashlib.sha256(data.numpy().data).digest()
+
+
 class _Intercept(TorchFunctionMode):
     def __init__(self, product: Callable[..., Tensor | None]) -> None:
         super().__init__()
@@ -102,9 +125,13 @@ class _Intercept(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         # PyTorch's own quantized operators have frontends of their own.
-        if args and not operator_name(func).startswith(("quantized", "_quantized")):
-            operator = library_operator(func, args, kwargs)
-            if operator and (result := self._product(operator, args, kwargs)) is not None:
+        if args and not (name := operator_name(func)).startswith(("quantized", "_quantized")):
+            operator = func if name in _IN_PYTORCH else library_operator(func, args, kwargs)
+            if (
+                operator
+                and not writes(operator)
+                and (result := self._product(operator, args, kwargs)) is not None
+            ):
                 return result
         return func(*args, **kwargs)
 

@@ -1,5 +1,7 @@
 """Give a placeholder to each constant that a layer multiplies by, if it is quantized."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, fx
@@ -42,6 +44,8 @@ _STORED_SMALL = (
     "and decodes it at load. For QDQ, quantize it uniformly."
 )
 
+_LOOKUPS = (aten.index, aten.index_select, aten.embedding_bag, aten._embedding_bag)
+
 Found = tuple[Grid, np.ndarray] | Encoding | None
 
 
@@ -57,13 +61,15 @@ def find_weights(capture: Capture, constants: Constants, findings: Findings, exa
             for user in node.users
             if user.target is not PLACEHOLDER and user not in constants.values
         ]
-        layer = next(filter(None, (_layer_of(user, node) for user in users)), None)
+        line = history.decoded_at if history.rounded_at is None else history.rounded_at
+        # Many float tables are looked up, so that alone makes no weight.
+        readers = (*LAYERS, aten.embedding, *(() if line is None else _LOOKUPS))
+        layer = next(filter(None, (_layer_of(user, node, readers) for user in users)), None)
         # A scale or a bias has one axis at most.
         is_matrix = history.rounded_at is not None and sum(size > 1 for size in tensor.shape) > 1
         if not users or (layer is None and not is_matrix):
             continue
         values = tensor.numpy()
-        line = history.decoded_at if history.rounded_at is None else history.rounded_at
         found = _recover(values, _channel_axes(layer, tensor), history)
         if isinstance(found, Encoding) and (exact or layer is None):
             found = to_the_last_bit(found, values)
@@ -125,12 +131,12 @@ def _find_integer_weights(capture: Capture, node: fx.Node, values: np.ndarray) -
             capture.replace(node, capture.placeholder(node, quantizer), only_in=user)
 
 
-def _layer_of(user: fx.Node, operand: fx.Node) -> fx.Node | None:
+def _layer_of(user: fx.Node, operand: fx.Node, readers: tuple[Any, ...]) -> fx.Node | None:
     operator = operator_of(user)
     if has_trait(user, Trait.REARRANGES):
-        return next(filter(None, (_layer_of(later, user) for later in user.users)), None)
+        return next(filter(None, (_layer_of(later, user, readers) for later in user.users)), None)
     is_bias = operator is aten.addmm and user.args[0] is operand
-    return user if operator in (*LAYERS, aten.embedding) and not is_bias else None
+    return user if operator in readers and not is_bias else None
 
 
 def _channel_axes(layer: fx.Node | None, weight: Tensor) -> list[int]:
