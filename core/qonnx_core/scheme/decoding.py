@@ -171,6 +171,11 @@ def _dequantize(
     return (codes.astype(np.float32) - spread(zero.astype(np.float32))) * spread(scale)
 
 
+def _scatter(vector: np.ndarray, places: np.ndarray, updates: np.ndarray) -> np.ndarray:
+    (result := vector.copy())[places] = updates
+    return result
+
+
 def _slice(x: np.ndarray, *bounds: np.ndarray) -> np.ndarray:
     start, end, axis, stride = (bound.item() for bound in bounds)
     return x[(*[slice(None)] * axis, slice(start, end, stride))]
@@ -192,6 +197,7 @@ _FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "MatMul": lambda a, b: (a.astype(np.float64) @ b).astype(np.float32),
     "ReduceSum": lambda x, axes: x.sum(tuple(axes), np.float64, keepdims=True).astype(np.float32),
     "Reshape": np.reshape,
+    "ScatterElements": _scatter,
     "Slice": _slice,
     "Tile": np.tile,
     "Transpose": lambda x, perm: x.transpose(perm),

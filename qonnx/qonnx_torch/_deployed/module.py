@@ -16,7 +16,7 @@ from qonnx_core.graph.edits import constant, first_input, is_op, only_consumer, 
 from qonnx_core.graph.functions import inline_functions
 from qonnx_runtime.internal import kernels_of
 from qonnx_torch._deployed.integer_kernels import TO_CODES, Operand, layer_to_floats
-from qonnx_torch._deployed.operators import EXACT, OPERATORS
+from qonnx_torch._deployed.operators import EXACT, OPERATORS, is_float8
 
 # What it computes, the values that it reads, and those that it gives.
 Step = tuple[Callable[..., Any], list[ir.Value | None], list[ir.Value]]
@@ -45,7 +45,7 @@ class Graph(nn.Module):
             if value is not None and (array := constant(value)) is not None:
                 name = self._buffer_names[value] = f"constant{len(self._buffer_names)}"
                 is_narrow = value.dtype == ir.DataType.UINT4
-                is_odd = value.dtype == ir.DataType.BFLOAT16
+                is_odd = value.dtype == ir.DataType.BFLOAT16 or is_float8(value)
                 array = array.astype(
                     np.uint8 if is_narrow else np.float32 if is_odd else array.dtype
                 )

@@ -23,7 +23,23 @@ def saturated(whole: Tensor, dtype: torch.dtype) -> Tensor:
     return whole.nan_to_num(limits.min).clamp(limits.min, limits.max).to(dtype)
 
 
+def is_float8(value: ir.Value | None) -> bool:
+    """Such a tensor is held as float32."""
+    dtype = None if value is None else value.dtype
+    return dtype is not None and dtype.is_floating_point() and dtype.bitwidth == 8
+
+
+def _quantize_to_float8(node: ir.Node, steps: Tensor) -> Tensor:
+    zero: Any = node.inputs[2]
+    dtype = to_torch_dtype(zero.dtype)
+    if node.attributes.get_int("saturate", 1):
+        steps = steps.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
+    return steps.to(dtype).float()
+
+
 def _quantize(node: ir.Node, x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+    if is_float8(node.inputs[2]):
+        return _quantize_to_float8(node, x / scale)
     axis = node.attributes.get_int("axis", 1)
     steps = (x / along(scale, axis, x.ndim)).round()
     return saturated(steps + along(zero.float(), axis, x.ndim), zero.dtype)

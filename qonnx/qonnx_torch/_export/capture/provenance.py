@@ -13,6 +13,9 @@ from qonnx_torch._support.module_scope import current_line
 from qonnx_torch._support.trees import map_tensors, tensors_in
 
 _ROUNDING = {"round", "floor", "ceil", "trunc", "sign", "floordiv", "floor_divide"}
+_JOINS = ("cat", "concat", "stack")
+# They find the nearest entry of a codebook.
+_SEARCHES = ("argmin", "argmax", "bucketize", "searchsorted")
 _NARROW_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.uint16, torch.int32)
 # A word holds at most this many codes.
 _MOST_PACKED = 32
@@ -84,12 +87,12 @@ class Provenance:
         operands, size = list(tensors_in((args, kwargs))), result.numel()
         # A rounded scale does not make a rounded weight.
         alike = [x for x in operands if x.numel() == size]
-        rounded_at = _first(self.of(x).rounded_at for x in alike)
+        rounded_at = _first(self.of(x).rounded_at for x in (operands if name in _JOINS else alike))
         if rounded_at is None and alike and name.strip("_") in self._rounding:
             rounded_at = current_line()
         large = [x for x in operands if x.numel() >= max(size / _MOST_PACKED, _MOST_PACKED)]
         decoded_at = _first(self.of(x).decoded_at for x in large)
-        if decoded_at is None and any(map(self._holds_codes, large)):
+        if decoded_at is None and (name in _SEARCHES or any(map(self._holds_codes, large))):
             decoded_at = current_line()
         derivation = None
         # Codes are where a decoding starts. A write to any other source has lost its old values.

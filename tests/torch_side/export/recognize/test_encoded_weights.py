@@ -11,8 +11,8 @@ from torch import nn
 from helpers import Lambda, constants, eager, export, operators, rounded, run_stock, with_constant
 from qonnx_core.scheme.decoding import evaluate, stored_bytes
 from qonnx_runtime import QonnxError, Session
-from qonnx_torch import validate_parity
-from qonnx_torch._export.recognize.weights.encodings import recover_encoding
+from qonnx_torch import as_deployed, validate_parity
+from qonnx_torch._export.recognize.weights.encodings import recover_encoding, repeats_values
 
 NORMAL_FLOATS = torch.distributions.Normal(0, 1).icdf(torch.linspace(0.04, 0.97, 16))
 NORMAL_FLOATS /= NORMAL_FLOATS.abs().max()
@@ -91,6 +91,7 @@ RECOVERED = {
 def test_recovery_from_values_alone(name):
     quantize, description, bits = RECOVERED[name]
     weight = quantize(torch.randn(48, 192) * torch.rand(48, 1)).contiguous().numpy()
+    assert repeats_values(weight)
     found = recover_encoding(weight)
     assert description in found.description
     assert 8 * stored_bytes(found.decoding) / weight.size <= bits
@@ -100,7 +101,9 @@ def test_recovery_from_values_alone(name):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("shape", [(8, 8), (4, 64), (64, 48), (16, 8, 3, 3)])
 def test_float_weights_fit_nothing(shape, dtype):
-    assert recover_encoding(torch.randn(shape).to(dtype).float().numpy()) is None
+    weight = torch.randn(shape).to(dtype).float().numpy()
+    assert not repeats_values(weight)
+    assert recover_encoding(weight) is None
 
 
 def test_one_value_off_its_grid_is_not_rounded_away():
@@ -186,7 +189,22 @@ def own_forms():
         weight = ((m.codes.float() - m.zero) * m.scale).reshape(64, 128)
         return m.latent + (weight - m.latent).detach()
 
+    def with_columns(m):
+        weight = m.codes * m.rows * m.columns
+        weight[:, 3:5] = m.kept
+        return weight
+
+    def scaled():
+        return {"codes": small(64, 128), "rows": torch.rand(64, 1), "columns": torch.rand(128)}
+
+    sparse = torch.randn(64, 128) * (torch.rand(64, 128) < 0.01)
     return {
+        "float columns": (with_columns, scaled() | {"kept": torch.randn(64, 2)}, 5.8),
+        "dense and sparse": (
+            lambda m: m.codes * m.rows + m.sparse,
+            scaled() | {"sparse": sparse},
+            5.2,
+        ),
         "vector quantization": (
             lambda m: m.books[m.codes.long()].sum(2).flatten(1),
             {"books": torch.randn(32, 8), "codes": small(64, 16, 2, end=32)},
@@ -231,6 +249,21 @@ def test_without_a_grid_the_stored_form_is_kept_and_listed(name):
     summary = assert_exports_small(model, bits).summary
     assert "the model's own stored form" in summary
     assert "in float" in summary
+
+
+def test_experts_and_recurrent_layers():
+    def forward(m, x):
+        experts = (m.codes * m.scales).flatten(2)
+        return m.gru(x)[0] @ experts[x[:, 0, :2].argmax(1)]
+
+    gru, codes = (
+        nn.GRU(32, 32, batch_first=True),
+        torch.randint(16, (2, 32, 2, 16), dtype=torch.uint8),
+    )
+    for weight in (gru.weight_ih_l0, gru.weight_hh_l0):
+        weight.data = blocks(affine, weight.data, 16)
+    model = Lambda(forward, gru=gru, codes=codes, scales=torch.rand(2, 32, 2, 1))
+    assert_exports_small(model, 7.4, (3, 32), strict=True)
 
 
 def test_a_tied_embedding_is_stored_once():
@@ -301,6 +334,7 @@ def test_fp8_layers_survive_the_optimizer_and_parity_sees_their_scales():
     assert np.mean(run_stock(proto, x)[0] != eager(model, x)) < 0.02
     assert onnx.TensorProto.FLOAT8E4M3FN in [t.data_type for t in proto.graph.initializer if t.dims]
     assert validate_parity(model, proto, (x,)).ok
+    assert np.mean(eager(as_deployed(model, (x,)), x) != run_stock(proto, x)[0]) < 0.02
     model.scale = 0.0101
     assert not validate_parity(model, proto, (x,)).ok
     with pytest.raises(QonnxError, match="FP8, which opset 18 lacks"):

@@ -54,7 +54,9 @@ def is_codebook(node: fx.Node, data: set[fx.Node]) -> bool:
     if operator_of(node) not in _SEARCHES:
         return False
     users = (user for nearby in _nearby(node, _users) for user in nearby.users)
-    return any(operator_of(user) in _LOOKUPS and user.args[0] not in data for user in users)
+    tables = (user.all_input_nodes[0] for user in users if operator_of(user) in _LOOKUPS)
+    # With more axes it is a stack of weights, as of experts.
+    return any(table not in data and len(shape_of(table)) <= 2 for table in tables)
 
 
 def may_quantize(node: fx.Node) -> bool:

@@ -28,6 +28,7 @@ class Encoding(NamedTuple):
 
 def repeats_values(weight: np.ndarray) -> bool:
     """A quick test that float weights fail: in a block of codes, some magnitudes repeat."""
+    is_narrow = len(Precision.candidates(weight)) > 1
     for array in (
         weight,
         weight.swapaxes(-1, -2),
@@ -36,7 +37,12 @@ def repeats_values(weight: np.ndarray) -> bool:
     ):
         start = np.abs(array.flat[: 8 * _SAMPLE])
         start = start[start != 0][:_SAMPLE]
-        if len(start) - len(np.unique(start)) >= 4:
+        if is_narrow:
+            # 16-bit floats repeat by chance too, but only 2% do so among their 16 neighbours.
+            windows = np.sort(start[: len(start) // 16 * 16].reshape(-1, 16))
+            if np.count_nonzero(np.diff(windows) == 0) > max(0.06 * windows.size, 4):
+                return True
+        elif len(start) - len(np.unique(start)) >= 4:
             return True
     return False
 

@@ -29,9 +29,9 @@ from qonnx_torch._export.recognize.weights.encodings import (
     repeats_values,
     to_the_last_bit,
 )
-from qonnx_torch._export.recognize.weights.precision import Precision
 from qonnx_torch._export.recognize.weights.stored_form import recover_stored_form
 from qonnx_torch._export.recognize.weights.uniform import recover_grid
+from qonnx_torch._layers.recurrent import RECURRENT_LAYER
 
 aten = torch.ops.aten
 
@@ -44,6 +44,13 @@ _STORED_SMALL = (
     "and decodes it at load. For QDQ, quantize it uniformly."
 )
 
+_RECURRENT = (
+    RECURRENT_LAYER.overloadpacket,
+    aten.lstm_cell,
+    aten.gru_cell,
+    aten.rnn_tanh_cell,
+    aten.rnn_relu_cell,
+)
 _LOOKUPS = (aten.index, aten.index_select, aten.embedding_bag, aten._embedding_bag)
 
 Found = tuple[Grid, np.ndarray] | Encoding | None
@@ -63,7 +70,7 @@ def find_weights(capture: Capture, constants: Constants, findings: Findings, exa
         ]
         line = history.decoded_at if history.rounded_at is None else history.rounded_at
         # Many float tables are looked up, so that alone makes no weight.
-        readers = (*LAYERS, aten.embedding, *(() if line is None else _LOOKUPS))
+        readers = (*LAYERS, *_RECURRENT, aten.embedding, *(() if line is None else _LOOKUPS))
         layer = next(filter(None, (_layer_of(user, node, readers) for user in users)), None)
         # A scale or a bias has one axis at most.
         is_matrix = history.rounded_at is not None and sum(size > 1 for size in tensor.shape) > 1
@@ -75,7 +82,7 @@ def find_weights(capture: Capture, constants: Constants, findings: Findings, exa
             found = to_the_last_bit(found, values)
         return_free_memory(values.nbytes)
         if found is None and line is None and not _is_clustered(values):
-            if len(Precision.candidates(values)) == 1 and repeats_values(values):
+            if repeats_values(values):
                 findings.suspects.append(f"the weight {place_of(users[0])}")
             continue
         for user in users if found else users[:1]:

@@ -33,6 +33,8 @@ _FLOAT8 = (
     ir.DataType.FLOAT8E4M3FNUZ,
     ir.DataType.FLOAT8E5M2FNUZ,
 )
+# They may change only a few values of an operand, as for outliers that stay in float.
+_PATCHES = ("write", "where", "index_put", "index_copy", "masked_scatter", "scatter")
 # Smaller tensors are not worth a narrower type.
 _SMALL = 32
 
@@ -66,14 +68,19 @@ class _Tape(TorchDispatchMode):
         values, known = _values(tensor), self._nodes.get(id(tensor))
         # A write through a view, or by compiled code, leaves only the values to go by.
         if known is None or not np.array_equal(known[1].values, values, equal_nan=True):
-            known = self._nodes[id(tensor)] = tensor, _Node(values, tensor.dtype)
+            node = (
+                _Node(values, tensor.dtype, "write", known[1:])
+                if known
+                else _Node(values, tensor.dtype)
+            )
+            known = self._nodes[id(tensor)] = tensor, node
         return known[1]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, operator_name(func).removesuffix("_")
         if any(isinstance(x, Tensor) and is_wrapper(x) for x in tree_leaves(args)):
             return NotImplemented
-        if name not in STEPS:
+        if name not in STEPS and name not in _PATCHES:
             return func(*args, **kwargs)
         operands = tree_map_only(Tensor, self.node_of, args)
         result = func(*args, **kwargs)
@@ -101,7 +108,11 @@ def recover_stored_form(weight: np.ndarray, derivation: Derivation) -> Encoding 
     @cache
     def smallest(node: _Node) -> Decoding:
         options = [_narrowest(node.values)]
-        if node.operator:
+        if node.operator in _PATCHES:
+            alike = [x for x in node.operands if x.shape == node.shape]
+            patched = (_patched(smallest(x), x.values, node.values) for x in alike)
+            options += filter(None, patched)
+        elif node.operator:
             with suppress(Unsupported):
                 computed = STEPS[node.operator](smallest, node, *node.args, **node.kwargs)
                 options.append(
@@ -131,6 +142,19 @@ def _nearby(node: _Node, depth: int = 3) -> list[_Node]:
     return [each for x in operands if x.values.ndim for each in (x, *_nearby(x, depth - 1))]
 
 
+def _patched(base: Decoding, old: np.ndarray, new: np.ndarray) -> Decoding | None:
+    """`base`, whose values are `old`, with those replaced that `new` has otherwise."""
+    differs = old != new
+    if np.count_nonzero(differs) > new.size / 8:
+        return None
+    places = np.flatnonzero(differs).astype(np.int32)
+    if not places.size:
+        return base
+    patches = Stored("places", places), Stored("outliers", new.flat[places])
+    flat = forms.step("ScatterElements", forms.reshaped(base, (-1,)), *patches)
+    return forms.reshaped(flat, new.shape)
+
+
 def _narrowest(values: np.ndarray) -> Decoding:
     """These values as float32, from the fewest bytes."""
     if values.size < _SMALL or not np.isfinite(values).all():
@@ -151,6 +175,10 @@ def _narrowest(values: np.ndarray) -> Decoding:
             role = "codes" if dtype in _FLOAT8 else "numbers"
             options.append(forms.cast(Stored(role, values.astype(dtype.numpy()))))
             break
+    zeros = forms.step(
+        "Expand", Stored("number", np.zeros((), np.float32)), forms.integers("shape", *values.shape)
+    )
+    options += filter(None, [_patched(zeros, np.zeros((), np.float32), values)])
     if len(np.unique(sample)) <= 256:
         table = np.unique(values)
         if 1 < len(table) <= min(256, values.size // 8):
