@@ -12,6 +12,11 @@ from libraries.recipes import convolutions, perceptron
 from qonnx_torch import validate_parity
 
 pytestmark = pytest.mark.filterwarnings("ignore")
+# quanto compiles an extension for 4 and 2 bits, which takes longer than all of these.
+IN_CI = {
+    *("modelopt int8", "modelopt fp8", "modelopt int4", "quanto int8 unfrozen", "quanto w8a8"),
+    *("bitsandbytes nf4", "hqq int4", "quark int8", "aimet w8a8", "mct w8a8", "torchao qat 8da4w"),
+}
 
 
 def case(name, network, recipe, bits, quantizers=0, error=1e-5, **options):
@@ -19,7 +24,10 @@ def case(name, network, recipe, bits, quantizers=0, error=1e-5, **options):
 
     `error` is a share of the largest output. Where activations are rounded, a tie may exceed it.
     """
-    return pytest.param(network, partial(recipe, **options), bits, quantizers, error, id=name)
+    marks = [] if name in IN_CI else [pytest.mark.slow]
+    return pytest.param(
+        network, partial(recipe, **options), bits, quantizers, error, id=name, marks=marks
+    )
 
 
 modelopt, quanto, bitsandbytes = recipes.modelopt, recipes.quanto, recipes.bitsandbytes

@@ -160,6 +160,7 @@ def linear(weight):
     "options",
     [{"opset_version": 17}, {"opset_version": 19}, {"target": "openvino"}, {"target": "cuda"}],
 )
+@pytest.mark.slow
 def test_older_opsets_and_other_targets(options):
     w = torch.randn(64, 128)
     a, b = blocks(affine, w[:32, :120], 32), float8(w[32:, :120])
@@ -169,6 +170,7 @@ def test_older_opsets_and_other_targets(options):
     assert_exports_small(model, bits, (120,), **options)
 
 
+@pytest.mark.slow
 def test_a_target_that_cannot_decode_gets_floats_and_says_so():
     result = assert_exports_small(gptq(False), 32, target="tensorrt")
     assert "stored as float32 since tensorrt" in result.summary
@@ -251,6 +253,7 @@ def test_without_a_grid_the_stored_form_is_kept_and_listed(name):
     assert "in float" in summary
 
 
+@pytest.mark.slow
 def test_experts_and_recurrent_layers():
     def forward(m, x):
         experts = (m.codes * m.scales).flatten(2)
@@ -275,6 +278,7 @@ def test_a_tied_embedding_is_stored_once():
 
 
 @pytest.mark.parametrize("quantize", [lambda w: blocks(affine, w, 16), float8])
+@pytest.mark.slow
 def test_between_integer_quantizers(quantize):
     conv = nn.Conv2d(32, 8, 1)
     conv.weight.data = quantize(conv.weight.detach().flatten(1))[..., None, None]
@@ -322,6 +326,7 @@ def test_an_fp8_activation_is_one_q_and_dq_with_pytorchs_bits(name):
     np.testing.assert_array_equal(run_stock(proto, x)[0], eager(model, x))
 
 
+@pytest.mark.slow
 def test_fp8_layers_survive_the_optimizer_and_parity_sees_their_scales():
     def forward(m, x):
         x = fake_float8(x, torch.float8_e4m3fn, m.scale)
