@@ -101,7 +101,7 @@ def sqnr(run: Callable[[Feeds], list], batches: list[Feeds], expected: list[np.n
 def best_of_peers(
     source: Path, batches: list[Feeds], score: Callable, folder: Path
 ) -> dict[str, Path]:
-    """Each tool's most accurate file. Both get the model with its constants and BatchNorms folded."""
+    """Each tool's most accurate file. Both get the model with its BatchNorms folded."""
     best = {name: folder / f"{name}.onnx" for name in ("onnxruntime", "NNCF")}
     if all(path.exists() for path in best.values()):
         return best
