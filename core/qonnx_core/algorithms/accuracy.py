@@ -8,7 +8,7 @@ from typing import Any
 
 from qonnx_core.algorithms.calibration import Calibration
 from qonnx_core.algorithms.search import Attempt, Model, raise_precision
-from qonnx_core.algorithms.sqnr import compare, worst_score
+from qonnx_core.algorithms.sqnr import RUINED, compare, worst_score
 from qonnx_core.errors import QonnxError
 from qonnx_core.placement.rules import Rule
 from qonnx_core.text import listed
@@ -16,11 +16,10 @@ from qonnx_core.text import listed
 Metric = Callable[[Any], float]
 Retry = Callable[[dict[str, Rule]], Attempt[Model]]
 
-# The SQNR below which an output counts as ruined: at 8 bits, and at fewer, where more noise is
-# the price that the user chose to pay.
-_RUINED, _RUINED_AT_FEW_BITS = 15, 6
+# With fewer than 8 bits, more noise is the price that the user chose to pay.
+_RUINED_AT_FEW_BITS = 6
 # What the rescue of a ruined model aims at.
-_RESCUED = 20
+_RESCUED = 25
 # A metric says little about how far there is to go, so a round asks for this many dB.
 _METRIC_STEPS = (1.5, 6)
 
@@ -106,7 +105,7 @@ def _meet_budget(
     advice = "Lower the budget, or use the float model."
     warning = f"Even with raised precision, the model misses {missed}. {advice}"
     # A large mean can carry an output past min_sqnr, although its variation is lost.
-    asks_for_more = (budget.min_sqnr or 0) >= _RUINED
+    asks_for_more = (budget.min_sqnr or 0) >= RUINED
     if is_met:
         return attempt, ruin_warning(attempt.calibration) if asks_for_more else None
     return attempt, warning
@@ -130,13 +129,13 @@ def _rescue(first: Attempt[Model], retry: Retry[Model]) -> Attempt[Model]:
 
 
 def _is_ruined(calibration: Calibration) -> bool:
-    least = _RUINED_AT_FEW_BITS if calibration.plan.has_low_bits else _RUINED
+    least = _RUINED_AT_FEW_BITS if calibration.plan.has_low_bits else RUINED
     return worst_score(calibration.final_errors.values()) < least
 
 
 def _varies(calibration: Calibration) -> bool:
     again = compare(calibration.runner.outputs(()), calibration.float_outputs)
-    return worst_score(again.values()) < _RESCUED
+    return worst_score(again.values()) < RUINED + 5
 
 
 def ruin_warning(calibration: Calibration) -> str | None:

@@ -45,6 +45,8 @@ class Runner(ABC):
     """Runs one model on calibration data, with the numbers that `plan` holds at the time."""
 
     plan: Plan
+    # Whether `outputs` runs other batches than `in_sequence` does.
+    holds_out = False
 
     @abstractmethod
     def store(self) -> None:

@@ -16,7 +16,7 @@ Item = TypeVar("Item")
 # The sample, for the steps that need a second look, ends at either limit.
 _SAMPLE_BATCHES, _SAMPLE_BYTES = 32, 96 * 2**20
 # From this many batches on, those on which the outputs are measured are kept from GPTQ.
-_ENOUGH_TO_HOLD_OUT = 6
+_ENOUGH_TO_HOLD_OUT = 3
 
 
 class CalibrationData(Generic[Batch]):
@@ -40,10 +40,11 @@ class CalibrationData(Generic[Batch]):
                 break
         if not self.sample:
             raise QonnxError("batches is empty. Pass at least one batch of typical inputs.")
-        measured = max(2, len(self.sample) // 8)
+        self.holds_out = len(self.sample) >= _ENOUGH_TO_HOLD_OUT
+        is_short = self.holds_out and len(self.sample) < 2 * _ENOUGH_TO_HOLD_OUT
+        measured = 1 if is_short else max(2, len(self.sample) // 8)
         self.for_measuring = self.sample[-measured:]
-        holds_out = len(self.sample) >= _ENOUGH_TO_HOLD_OUT
-        self.for_fitting = self.sample[:-measured] if holds_out else self.sample
+        self.for_fitting = self.sample[:-measured] if self.holds_out else self.sample
 
     def all(self, label: str) -> Iterator[tuple[int, Batch]]:
         """From the second time on, only the sample is left."""

@@ -10,14 +10,17 @@ from qonnx_core.algorithms.calibration import Calibration
 from qonnx_core.algorithms.input_moments import InputMoments
 from qonnx_core.algorithms.layer_trial import round_to_nearest
 from qonnx_core.algorithms.linalg import solve_factored, upper_factor
-from qonnx_core.algorithms.sqnr import badness, worst_score
+from qonnx_core.algorithms.sqnr import RUINED, badness, worst_score
 from qonnx_core.placement.grids import grid_with_step, rounded, two_largest, weight_grid
 from qonnx_core.placement.plan import FittedWeight, PlannedLayer
 from qonnx_core.scheme.grid import Grid, Rounding
 from qonnx_core.scheme.saturation import INT16_MAX
 
-# At 8 bits it is tried on a model whose SQNR lies between these. Below, rounding is not the cause.
-_WORTH_A_TRY = (10, 35)
+# At 8 bits it is tried on a model whose SQNR lies between these. A ruined model needs more
+# precision, and a close fit to the sample would only hide that.
+_WORTH_A_TRY = (RUINED, 35)
+# A layer then needs this many rows for each column: more, if no other batches can show a bad fit.
+_ROWS_IF_HELD_OUT, _ROWS_OTHERWISE = 0.5, 8
 # It then has to lower the noise to this share.
 _WORTHWHILE = 0.9
 # Added to the Hessian's diagonal: this share of its mean, and the next of itself if there are as
@@ -49,12 +52,13 @@ def round_with_gptq(calibration: Calibration) -> None:
 
 
 def _fit_in_sequence(calibration: Calibration, layers: list[PlannedLayer]) -> None:
+    least = _ROWS_IF_HELD_OUT if calibration.runner.holds_out else _ROWS_OTHERWISE
     for layer, count, calls in calibration.runner.in_sequence(layers):
         moments = InputMoments(calls, count, is_centred=layer.bias is not None)
         if not moments.row_count:
             continue
         matrix = moments.matrix
-        if layer.rounding == "gptq" or 2 * moments.row_count >= matrix.shape[2]:
+        if layer.rounding == "gptq" or moments.row_count >= least * matrix.shape[2]:
             layer.fitted = _fit(layer, moments)
         if layer.bias is not None:
             layer.bias = moments.mean_error(_rounded_weight(layer, matrix))

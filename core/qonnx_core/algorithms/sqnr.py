@@ -9,6 +9,8 @@ import numpy as np
 # The float outputs on one batch, by name.
 Outputs = Mapping[str, np.ndarray]
 
+# An 8-bit model with an output of fewer dB counts as ruined.
+RUINED = 15
 # Values this many times further below zero than the highest is from it are masks, such as -1e9.
 _MASKED = 100
 # The variance of fewer values says little.

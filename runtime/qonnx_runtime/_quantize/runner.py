@@ -29,7 +29,7 @@ _BYTES_PER_LARGEST_VALUE = 3 * 2 * 4
 class FileRunner(Runner):
     def __init__(self, source: FloatGraph, placement: Placement, batches: Batches) -> None:
         self._source, self._placement, self._batches = source, placement, batches
-        self.plan = placement.plan
+        self.plan, self.holds_out = placement.plan, batches.holds_out
         self._keys = {layer: str(key) for key, layer in placement.layers.items()}
 
     @property

@@ -104,3 +104,14 @@ def test_calibrating_after_training_keeps_the_trained_codes():
     calibrate(qmodel, [2 * x], verbose=False)
     assert torch.equal(qmodel[2].qonnx_conv2d_offset, before[2].qonnx_conv2d_offset)
     assert qmodel[1].qonnx_relu_range[1] > 1.5 * before[1].qonnx_relu_range[1]
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_a_close_fit_to_few_rows_does_not_flatter_the_summary(count, capsys):
+    model = nn.Sequential(nn.Linear(64, 64), nn.GELU(), nn.Linear(64, 64))
+    x, unseen = torch.randn(2, 64, 64)
+    qmodel = quantize(model, x.chunk(count), rules={"0": Rule(input_range=(-36, 40.5))})
+    printed = float(capsys.readouterr().out.split("output ")[1].split()[0])
+    actual = -20 * np.log10(relative_error(qmodel(unseen), model(unseen)))
+    assert 15 < actual < 35
+    assert printed < actual + 1

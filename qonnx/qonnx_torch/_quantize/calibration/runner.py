@@ -34,7 +34,7 @@ class ModelRunner(Runner):
     def __init__(self, model: nn.Module, batches: Batches) -> None:
         self._model, self.batches = model, batches
         self.stored = StoredPlan(model)
-        self.plan = self.stored.plan
+        self.plan, self.holds_out = self.stored.plan, batches.holds_out
         self._part_spans: dict[PlannedActivation, dict[int, float]] = {}
 
     def store(self) -> None:
