@@ -153,7 +153,8 @@ class _Opener:
             if rewritten.left_in_float:
                 opened.warnings.append(
                     f"There is no integer kernel on CUDA for {listed(rewritten.left_in_float)}. In "
-                    "float, a code next to a threshold can differ from the CPU's by one step."
+                    "float, a code next to a threshold can differ from the CPU's by one step. "
+                    "A file for the default target has the most layers in integers."
                 )
             if slow := provider.data_nodes(rewritten.model.graph, opened.nodes_on_cpu):
                 opened.warnings.append(
