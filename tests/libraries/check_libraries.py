@@ -82,7 +82,7 @@ CASES = [
     case("quark mxfp4", perceptron, recipes.quark, 10, weight="OCP_MXFP4Spec", ch_axis=-1),
     case("aimet w8a8", convolutions, recipes.aimet, 11, 3, 0.005, weight_bits=8),
     case("aimet w4a8", perceptron, recipes.aimet, 7, 3, 0.005, weight_bits=4),
-    case("mct w8a8", convolutions, recipes.mct, 11, 3, 0.005),
+    case("mct w8a8", convolutions, recipes.mct, 12, 3, 0.005),
     case("torchao fp8", perceptron, recipes.torchao, 10, config="Float8WeightOnlyConfig"),
     case("torchao qat 8da4w", perceptron, recipes.torchao_qat, 12),
 ]

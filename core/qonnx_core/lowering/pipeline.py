@@ -103,7 +103,7 @@ def lower(
         ChooseLevelForms(exact),
         *(() if exact else for_integer_kernels),
         LowerIntegerProducts(store),
-        LowerWeights(store),
+        LowerWeights(store, exact),
         encoded,
         GatherCodes(writer),
         activations,

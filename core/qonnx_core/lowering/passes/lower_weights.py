@@ -1,6 +1,6 @@
-"""Store as integers, and to the last bit, the quantized constants that no layer has taken.
+"""Store as integers the quantized constants that no layer has taken.
 
-They may go straight into another quantizer.
+One that may go straight into another quantizer keeps its last bits.
 """
 
 import dataclasses
@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from qonnx_core.graph.edits import Builder, is_op, replace
+from qonnx_core.graph.layers import FLOAT_LAYERS
 from qonnx_core.lowering.integer_weight import IntegerWeight
 from qonnx_core.lowering.passes.base import LoweringPass
 from qonnx_core.lowering.placeholders import placeholders
@@ -17,14 +18,14 @@ from qonnx_core.scheme.quantizers import WeightQuantizer
 
 
 class LowerWeights(LoweringPass):
-    def __init__(self, store: WeightStore) -> None:
-        self._store = store
+    def __init__(self, store: WeightStore, exact: bool) -> None:
+        self._store, self._exact = store, exact
 
     def apply(self, graph: ir.Graph) -> None:
         for node, quantizer in placeholders(graph, WeightQuantizer):
             builder = Builder(node, quantizer.name)
             result = _as_dequantized(builder, quantizer, self._store) or _as_scaled(
-                node, quantizer, self._store
+                node, quantizer, self._store, self._exact or not _only_feeds_layers(node)
             )
             readers = node.outputs[0].consumers()
             if quantizer.grid.block and any(is_op(reader, "MatMul") for reader in readers):
@@ -96,8 +97,10 @@ def _blocks_as_arithmetic(
     return builder.node("Mul", "Mul", [steps, spread("scale", grid.level_scale)])
 
 
-def _as_scaled(node: ir.Node, quantizer: WeightQuantizer, store: WeightStore) -> ir.Value:
-    """`k * scale + offset`, and whatever that lacks of the model's values."""
+def _as_scaled(
+    node: ir.Node, quantizer: WeightQuantizer, store: WeightStore, keeps_bits: bool
+) -> ir.Value:
+    """`k * scale + offset`, and with `keeps_bits` whatever that lacks of the model's values."""
     grid = dataclasses.replace(quantizer.grid, code_offset=None)
     weight = IntegerWeight.with_offset(grid, quantizer.codes, grid.axis or 0)
     result = store.add(node, quantizer, weight, Form.ARITHMETIC)
@@ -105,9 +108,18 @@ def _as_scaled(node: ir.Node, quantizer: WeightQuantizer, store: WeightStore) ->
     if quantizer.is_half:
         for dtype in (ir.DataType.FLOAT16, ir.DataType.FLOAT):
             result = builder.node("Cast", "Cast", [result], to=dtype)
-    elif (rest := quantizer.values - grid.levels(quantizer.codes)).any():
+    elif keeps_bits and (rest := quantizer.values - grid.levels(quantizer.codes)).any():
         result = _add_rest(builder, result, rest)
     return result
+
+
+def _only_feeds_layers(node: ir.Node) -> bool:
+    """There the last bits are lost in the sums, and they would take more room than the codes."""
+    return not node.outputs[0].is_graph_output() and all(
+        is_op(reader, *FLOAT_LAYERS)
+        or (is_op(reader, "Transpose", "Reshape") and _only_feeds_layers(reader))
+        for reader in node.outputs[0].consumers()
+    )
 
 
 def _add_rest(builder: Builder, levels: ir.Value, rest: np.ndarray) -> ir.Value:

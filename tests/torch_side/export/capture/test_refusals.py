@@ -60,5 +60,5 @@ def test_istft(capfd):
     message = refusal(model, x := torch.randn(2, 64), capfd=capfd)
     assert "test_refusals.py" in message
     assert "view_as_real" in message
-    model = Lambda(lambda _, x: torch.view_as_real(spectrum(x)) + 1)
+    model = Lambda(lambda _, x: torch.view_as_real(spectrum(x)))
     np.testing.assert_allclose(run_stock(export(model, x).model, x)[0], eager(model, x), atol=1e-4)

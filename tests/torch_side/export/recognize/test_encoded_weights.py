@@ -177,6 +177,10 @@ def test_a_target_that_cannot_decode_gets_floats_and_says_so():
     assert_exports_small(linear(float8(torch.randn(64, 128))), 8.4, target="tensorrt")
 
 
+def test_a_scale_for_each_input_channel_needs_no_correction():
+    assert_exports_small(linear(affine(torch.randn(128, 64), whole_zero=False).T.contiguous()), 5.6)
+
+
 def test_exact_gives_the_last_bit():
     weight = blocks(lambda w: affine(w, whole_zero=False), torch.randn(64, 128), 32)
     proto = export(linear(weight), torch.randn(2, 128), exact=True).model

@@ -95,7 +95,7 @@ def rounded(layer, axis=0):
 )
 def test_weights_that_were_rounded_once(make, x):
     model = make()
-    result = export(model, x, strict=True)
+    result = export(model, x, strict=True, pack_weights=False)
     assert [weight.dtype for weight in integer_weights(result.model)] == [np.int8]
     assert "int8 weight" in result.summary
     assert_same_floats(result.model, model, x)
