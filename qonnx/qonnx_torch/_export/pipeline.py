@@ -32,7 +32,6 @@ from qonnx_torch._export.translate.functions import function_body
 from qonnx_torch._export.translate.guards import enforce
 from qonnx_torch._export.translate.naming import name_interface
 from qonnx_torch._export.translate.translator import plan_decompositions, translate
-from qonnx_torch._support.torch_internals import forget_the_trace
 
 T = TypeVar("T")
 
@@ -98,7 +97,6 @@ def translate_and_lower(
     with plain_settings():
         wanted = requested_axes(reference.inputs, settings.dynamic_shapes)
         draft, fixed = best_attempt(reference, attempt, wanted)
-    forget_the_trace()
     draft.summary.notes += fixed
     draft.summary.issue_warnings()
     return draft

@@ -36,7 +36,7 @@ def folder(tmp_path_factory):
     export(model, x, f=folder / "float.onnx")
     export(calibrated(model, x), x, f=folder / "ours.onnx", reference=folder / "reference.npz")
     rules = {"block.conv2": Rule(weight_bits=2)}
-    export(calibrated(model, x, rules=rules), x, f=folder / "coarse.onnx")
+    export(calibrated(model, x, rules=rules, rounding="nearest"), x, f=folder / "coarse.onnx")
     options = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8}
     quantization.quantize_static(
         folder / "float.onnx", folder / "peer.onnx", Reader(x.numpy()), **options
@@ -254,7 +254,7 @@ BAD = {
 def test_bad_input_gets_one_line(line, qonnx, folder):
     x = np.load("x.npy")
     (folder / "cut.npz").write_bytes((folder / "reference.npz").read_bytes()[:999])
-    for name, version in (("newer", 2), ("hollow", 1)):
+    for name, version in (("newer", 99), ("hollow", 1)):
         np.savez(name, qonnx_reference=np.frombuffer(b'{"version": %d}' % version, np.uint8))
     np.save("pickled.npy", np.array([{}]))
     np.save("bytes.npy", x.astype(np.uint8))
