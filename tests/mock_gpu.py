@@ -58,7 +58,9 @@ def export_networks(folder):
         for module in model.modules():
             module.momentum = 1.0
         model(x)
-        export(calibrated(model, x), x, f=folder / f"{name}.onnx")
+        # Random weights quantize badly, and without a budget some layers would be kept in float.
+        model = calibrated(model, x, min_sqnr=-100, rounding="nearest", smoothing=False)
+        export(model, x, f=folder / f"{name}.onnx")
 
 
 class MockGpu:
