@@ -1,11 +1,11 @@
 """Interval arithmetic on the expressions that PyTorch builds from sizes."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from fractions import Fraction
-from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy
 
@@ -49,40 +49,65 @@ class Bounds:
         """Bounds on each side alone never show that `h // 2 < h`. Bounds on the difference do."""
         rule = _RULES[type(relation).__name__]
         truth = rule(left, right)
-        for relaxed in (False, True):
-            if truth in (TRUE, FALSE) or not (relation.lhs.is_integer and relation.rhs.is_integer):
+        if truth in (TRUE, FALSE):
+            return truth
+        for form in _differences(relation):
+            low, high = form.constant
+            for atom, factor in form.factors:
+                ends = self.of(atom)[:: 1 if factor > 0 else -1]
+                low, high = low + factor * ends[0], high + factor * ends[1]
+            truth = rule((-(-low // form.divisor), high // form.divisor), (0, 0))
+            if truth in (TRUE, FALSE):
                 break
-            factors: dict[sympy.Basic, float] = defaultdict(int)
-            slack = [
-                self._linear(side, sign, factors, relaxed)
-                for side, sign in zip(relation.args, (1, -1), strict=True)
-            ]
-            terms = [_times((f, f), self.of(atom)) for atom, f in factors.items() if f]
-            low, high = _plus(*slack, *terms)
-            truth = rule((math.ceil(low), math.floor(high)), (0, 0))
         return truth
 
-    def _linear(self, term: Any, factor: Any, factors: dict[Any, Any], relaxed: bool) -> Interval:
-        """Add `factor * term` to a linear form, and return the part of it that is only bounded.
 
-        If `relaxed`, a division by a constant counts as exact, less its remainder.
-        """
-        kind, args = type(term).__name__, term.args
-        if kind == "Add":
-            return _plus(*(self._linear(arg, factor, factors, relaxed) for arg in args))
-        if kind == "Mul" and args[0].is_Integer and len(args) == 2:
-            return self._linear(args[1], factor * int(args[0]), factors, relaxed)
-        if relaxed and kind in ("FloorDiv", "CleanDiv") and args[1].is_Integer and args[1] > 0:
-            factor = Fraction(factor, int(args[1]))
-            rest = _times((-factor, -factor), (0, int(args[1]) - 1))
-            return _plus(rest, self._linear(args[0], factor, factors, relaxed))
-        if kind in ("Min", "Max") and len(args) == 2:
-            a, b = map(self.of, args)
-            if a[1] <= b[0] or b[1] <= a[0]:
-                chosen = args[(a[1] <= b[0]) == (kind == "Max")]
-                return self._linear(chosen, factor, factors, relaxed)
-        factors[term] += factor
-        return 0, 0
+class _LinearForm(NamedTuple):
+    """`(constant + the sum of factor * atom) / divisor`, all in integers."""
+
+    factors: list[tuple[sympy.Basic, int]]
+    constant: Interval
+    divisor: int
+
+
+@functools.lru_cache(maxsize=4096)
+def _differences(relation: Any) -> list[_LinearForm]:
+    """Forms of `left - right` in which some term occurs twice, so that its bounds can cancel."""
+    forms: list[_LinearForm] = []
+    if not (relation.lhs.is_integer and relation.rhs.is_integer):
+        return forms
+    for relaxed in (False, True):
+        terms: list[tuple[sympy.Basic, Fraction]] = []
+        left = _expand(relation.lhs, Fraction(1), terms, relaxed)
+        low, high = _plus(left, _expand(relation.rhs, Fraction(-1), terms, relaxed))
+        factors: dict[sympy.Basic, Fraction] = defaultdict(Fraction)
+        for atom, factor in terms:
+            factors[atom] += factor
+        if len(factors) < len(terms):
+            divisor = math.lcm(*(Fraction(x).denominator for x in (low, high, *factors.values())))
+            whole = [(atom, int(factor * divisor)) for atom, factor in factors.items() if factor]
+            forms.append(_LinearForm(whole, (int(low * divisor), int(high * divisor)), divisor))
+    return forms
+
+
+def _expand(term: Any, factor: Fraction, terms: list[Any], relaxed: bool) -> Interval:
+    """Append the terms of `factor * term`, and return bounds on the rest of it.
+
+    If `relaxed`, a division by a constant counts as exact, less its remainder.
+    """
+    kind, args = type(term).__name__, term.args
+    if term.is_Integer:
+        return (factor * int(term),) * 2
+    if kind == "Add":
+        return _plus(*(_expand(arg, factor, terms, relaxed) for arg in args))
+    if kind == "Mul" and args[0].is_Integer and len(args) == 2:
+        return _expand(args[1], factor * int(args[0]), terms, relaxed)
+    if relaxed and kind in ("FloorDiv", "CleanDiv") and args[1].is_Integer and args[1] > 0:
+        factor /= int(args[1])
+        rest = _times((-factor, -factor), (0, int(args[1]) - 1))
+        return _plus(rest, _expand(args[0], factor, terms, relaxed))
+    terms.append((term, factor))
+    return 0, 0
 
 
 def at(sizes: Mapping[str, int]) -> Bounds:
@@ -102,7 +127,7 @@ def _corners(function: Callable[[Any, Any], Any]) -> Callable[..., Interval]:
         values = [function(x, y) for x in a for y in b]
         return min(values), max(values)
 
-    return lambda *operands: reduce(pair, operands)
+    return lambda *operands: functools.reduce(pair, operands)
 
 
 def _rising(function: Callable[..., Any]) -> Callable[..., Interval]:

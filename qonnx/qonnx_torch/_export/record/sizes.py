@@ -81,7 +81,13 @@ class _Audit:
 
     def settle_conditions(self) -> None:
         # Where a size breaks one condition alone, that one is surely to blame for a difference.
-        entangled = [c for c in list(self._conditions) if not self._settle(c, alone=True)]
+        # Each layer adds bounds that are nested in one another, for which that search is futile.
+        entangled = [
+            c
+            for c in self._conditions
+            if (c.origin is Origin.OPERATOR and (c.is_implied or not isinstance(c.holds, sympy.Eq)))
+            or not self._settle(c, alone=True)
+        ]
         for condition in entangled:
             self._settle(condition, alone=False)
         for condition, violation in self._undecided:

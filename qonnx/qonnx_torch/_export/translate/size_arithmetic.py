@@ -74,7 +74,12 @@ def _floor_divide(self: Any, other: Any) -> Any:
     return op.Div(op.Sub(self, op.Mod(self, other)), other)
 
 
+def _count(self: Any) -> Any:
+    return op.Size(self)
+
+
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     rounded_size: _translate_rounded_size,
     operator.floordiv: _floor_divide,
+    torch.ops.aten.sym_numel.default: _count,
 }

@@ -23,7 +23,7 @@ NEAR = {"h": 16, "w": 16}
         ([sympy.Eq(FloorDiv(h, 4), 1), w < 2], {"h": 7, "w": 1}),
         ([h > 5, h < 5], None),
         ([2 * FloorDiv(h, 2) > h], None),
-        ([Min(h, 100) > h], None),
+        ([Min(h, 100) > 100], None),
     ],
 )
 def test_the_nearest_solution_or_a_proof_that_there_is_none(conditions, expected):
