@@ -7,6 +7,7 @@ WEIGHTS is `resnet20-12fca82f.th`, from akamaster/pytorch_resnet_cifar10 there.
 """
 
 import argparse
+import copy
 import tempfile
 from pathlib import Path
 
@@ -22,8 +23,8 @@ from qonnx_torch import export_quantized, parameter_groups, quantize
 # Points of top-1 that Choi et al. (arXiv 1805.06085) lose at each bit width.
 PAPER = {4: 0.3, 2: 1.9}
 SET_UPS = """The paper trains from scratch, on lossless images.
-We fine-tune on JPEGs with the float model as teacher, keep 8 bits in the first and last layers and
-in the shortcuts, and score the exported file."""
+We fine-tune the float model on JPEGs, and then the quantized one as long, with it as teacher.
+The first and last layers and the shortcuts keep 8 bits, and the exported file is scored."""
 BATCH = 64
 
 
@@ -98,6 +99,9 @@ def main(options: argparse.Namespace, path: Path) -> None:
         as_input(read(files[: options.scored], pil_to_tensor)),
         answers[: options.scored],
     )
+    if options.steps:
+        # Otherwise getting used to JPEGs would count as a gain of the quantized model.
+        fine_tune(model, copy.deepcopy(model), pixels, labels, options.steps, 0.02)
     expected = logits_of(model, images, BATCH)
     print(
         SET_UPS, f"float: top-1 {Score.of(expected + 1e-6, expected, answers).top1:.1f}%", sep="\n"
