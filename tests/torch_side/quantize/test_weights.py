@@ -93,3 +93,12 @@ def test_rounded_weights_are_reused_until_they_change(context, monkeypatch):
         expected = qmodel(x)
         assert expected.requires_grad
         assert all(torch.equal(result, expected) for result in results)
+
+
+def test_groups_in_a_product_with_a_bias_as_gpt2_has_it():
+    parts = {"weight": nn.Parameter(torch.randn(64, 32)), "bias": nn.Parameter(torch.randn(32))}
+    model, x = Lambda(lambda m, x: torch.addmm(m.bias, x, m.weight), **parts), torch.randn(8, 64)
+    qmodel = calibrated(model, x, rules={"*": Rule(weight_bits=4, group_size=32)})
+    np.testing.assert_allclose(
+        run_stock(export(qmodel, x).model, x)[0], eager(qmodel, x), atol=1e-4
+    )

@@ -28,7 +28,7 @@ class LowerWeights(LoweringPass):
                 node, quantizer, self._store, self._exact or not _only_feeds_layers(node)
             )
             readers = node.outputs[0].consumers()
-            if quantizer.grid.block and any(is_op(reader, "MatMul") for reader in readers):
+            if quantizer.grid.block and any(is_op(r, "MatMul", "Gemm") for r in readers):
                 # onnxruntime would fuse the two into MatMulNBits, which quantizes the float input.
                 result = builder.node("Sum", "Sum", [result])
             replace(node.outputs[0], result)
