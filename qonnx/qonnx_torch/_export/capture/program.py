@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import sympy
@@ -64,6 +64,8 @@ class Capture:
     constant_names: dict[int, str]
     histories: dict[int, History]
     log: ConditionLog
+    # What each operator that ONNX lacks is made of. None where only a second trace can tell.
+    parts: dict[fx.Node, fx.Graph | None] = field(default_factory=dict)
 
     @property
     def graph(self) -> fx.Graph:

@@ -35,7 +35,7 @@ from qonnx_torch._layers.dynamic import QUANTIZE_DYNAMICALLY, RECUR
 from qonnx_torch._support.torch_internals import OnnxTranslator
 
 aten = torch.ops.aten
-_PENDING, _PARTS = "qonnx_pending", "qonnx_parts"
+_PENDING = "qonnx_pending"
 # PyTorch translates to none before this. `set_opset` goes on from there.
 _OLDEST_TRANSLATED = 18
 
@@ -51,7 +51,7 @@ def plan_decompositions(capture: Capture, opset: int) -> None:
             continue
         if (body := dynamic_form(node)) or not translator.knows(node.target):
             with quiet(), capture.log.resumed(place_of(node)):
-                node.meta[_PARTS] = decomposed(node, translator.decompositions, body)
+                capture.parts[node] = decomposed(node, translator.decompositions, body)
 
 
 def translate(capture: Capture, findings: Findings, axes: Sequence[Axis], opset: int) -> ir.Model:
@@ -87,7 +87,7 @@ def translate(capture: Capture, findings: Findings, axes: Sequence[Axis], opset:
 
 
 def _inline_decompositions(capture: Capture) -> None:
-    planned = {node: node.meta.pop(_PARTS) for node in capture.graph.nodes if _PARTS in node.meta}
+    planned = {node: capture.parts[node] for node in capture.graph.nodes if node in capture.parts}
     is_traced_again = any(parts is None for parts in planned.values())
     for node, parts in planned.items():
         # Another trace has to find each data-dependent size at the node that first had it.
