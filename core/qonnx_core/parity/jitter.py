@@ -6,6 +6,7 @@ cancel, or a tiny variance is divided by, the result is float noise in any runti
 
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from qonnx_core.graph.edits import Builder, is_op
@@ -47,6 +48,14 @@ def add_jitter(graph: ir.Graph) -> None:
         ):
             if y.dtype in _JITTER:
                 _add_error(node, y, f"error_{index}_{place}", 64 * index + 63 - place)
+
+
+def spread_of_one_step(values: np.ndarray) -> np.ndarray:
+    """How far the jitter of a single operator moves them, for where it cannot be measured."""
+    if values.dtype.kind != "f":
+        return np.zeros(values.shape)
+    size = np.nan_to_num(np.abs(values.astype(np.float64)), nan=0, posinf=0)
+    return _JITTER[ir.DataType.FLOAT] * size + _APPROXIMATION
 
 
 def _is_exact(node: ir.Node) -> bool:

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from qonnx_core.formats.record import Record
 from qonnx_core.graph.layers import layer_before
 from qonnx_core.parity.compare import compare_codes, compare_output
+from qonnx_core.parity.jitter import spread_of_one_step
 from qonnx_core.parity.rankings import Ranking
 from qonnx_core.parity.report import Cause, LayerParity, Verdict
 from qonnx_runtime._backends.cpu.signed_weights import cpu_hazards
@@ -91,8 +92,9 @@ class LayerRows:
                 for name, index in indices.items()
             }
         run = self._cut.with_jitter(list(indices), self._inputs, self._fed)
-        for name, spread in measure_spreads(run, errors):
+        for name, measured in measure_spreads(run, errors):
             if not rows[index := indices[name]].ok:
+                spread = spread_of_one_step(self._expected[index]) if measured is None else measured
                 rows[index] = self._row(index, actual[index], spread)
             if all(rows[index].ok for index in suspects):
                 return

@@ -14,23 +14,26 @@ _PATIENCE, _MANY = 3, 16
 
 def measure_spreads(
     run_with_jitter: Callable[[], Arrays], errors: Mapping[str, np.ndarray]
-) -> Iterator[tuple[str, np.ndarray]]:
-    """For each tensor in `errors`, how far apart its values have come so far, run after run."""
-    first = {name: x.astype(np.float64) for name, x in run_with_jitter().items()}
-    bounds = {name: (x, x) for name, x in first.items() if x.shape == errors[name].shape}
-    left: dict[str, list[int]] = {name: [] for name in bounds}
-    for _ in range(_MOST_RUNS):
-        if not bounds:
+) -> Iterator[tuple[str, np.ndarray | None]]:
+    """For each tensor in `errors`, how far apart its values have come so far, run after run.
+
+    A run gives None if noise changed the tensor's size, as by moving a score over a threshold.
+    """
+    bounds: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+    left: dict[str, list[int]] = {name: [] for name in errors}
+    for _ in range(_MOST_RUNS + 1):
+        if not left:
             return
         results = run_with_jitter()
-        for name, (low, high) in list(bounds.items()):
-            if (x := results[name]).shape != low.shape:
+        for name, counts in list(left.items()):
+            if (x := results[name].astype(np.float64)).shape != errors[name].shape:
+                yield name, None
                 continue
+            low, high = bounds.get(name, (x, x))
             low, high = bounds[name] = np.fmin(low, x), np.fmax(high, x)
             with np.errstate(invalid="ignore"):
                 spread = np.nan_to_num(high - low, nan=0, posinf=0)
             yield name, spread
-            counts = left[name]
             counts.append(int((errors[name] > spread).sum()))
-            if len(counts) > _PATIENCE and _MANY < counts[-1] == counts[-1 - _PATIENCE]:
-                del bounds[name]
+            if len(counts) > _PATIENCE + 1 and _MANY < counts[-1] == counts[-1 - _PATIENCE]:
+                del left[name]

@@ -67,6 +67,19 @@ def test_float_noise_passes(name):
     assert not np.array_equal(run_stock(result.model, x)[0], model(x).detach())
 
 
+def test_noise_that_changes_the_number_of_results():
+    def confident_scores(m, x):
+        y = rounded(x, 0.25)
+        return (y / 64 + m.prior.bias).sigmoid()[y.abs() * 3 == 0.75]
+
+    model, x = Lambda(confident_scores, prior=nn.Linear(1, 64)), torch.randn(32, 64)
+    model.prior.bias.data = torch.linspace(-4.61, -4.59, 64)
+    proto = export(model, x, dynamic_shapes={}).model
+    assert not np.array_equal(run_stock(proto, x)[0], model(x).detach())
+    model.prior.bias.data += 1e-3
+    assert validate_parity(model, proto, (x,)).verdict == "fail"
+
+
 def test_magnified_noise_is_not_passed_in_silence():
     x = torch.linspace(-14, 0, 64)[None]
     with pytest.warns(UserWarning, match="values differ by up to 0.0.* .float noise."):
