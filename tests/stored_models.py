@@ -38,3 +38,29 @@ class Reader(nn.Module):
     def forward(self, ids):
         y = self.second(self.first(self.embed(ids).mT).relu())
         return self.head(self.mix(y.mT))
+
+
+class Plain(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(3, 8, 3), nn.Conv2d(8, 16, 3)
+        self.head = nn.Linear(16, 3)
+
+    def forward(self, x):
+        return self.head(self.second(self.first(x).relu()).relu().mean((2, 3)))
+
+
+class SmallWeights(nn.Module):
+    """Weights in FP8, in blocks and of 2 bits."""
+
+    def __init__(self):
+        super().__init__()
+        self.weights = nn.ParameterList(torch.randn(64, n) / 8 for n in (108, 64, 64))
+        self.two_bits = PACT(2, 0.2, signed=True)
+
+    def forward(self, x):
+        floats, blocks = self.weights[0].to(torch.float8_e4m3fn), self.weights[1].view(64, 2, 32)
+        step = blocks.abs().amax(2, keepdim=True) / 7
+        x = F.linear(x.flatten(1), floats.float())
+        x = F.linear(x, ((blocks / step).round() * step).view(64, 64))
+        return F.linear(x, self.two_bits(self.weights[2]))

@@ -12,7 +12,7 @@ from helpers import calibrated, eager, export, run_stock
 from qonnx_runtime import Session, library_path
 from qonnx_runtime._cli.main import main
 from qonnx_torch import PACT, load_quantized, validate_parity
-from stored_models import Net, Reader
+from stored_models import Net, Plain, Reader
 
 VERSIONS = sorted(Path(__file__).parent.glob("v[0-9]*"))
 
@@ -89,3 +89,16 @@ def test_version_3_of_the_checkpoints():
         for model in (loaded, whole(folder / "quantized.pt")):
             actual = eager(model, torch.from_numpy(numbers["ids"]))
             np.testing.assert_allclose(actual, numbers["quantized"], atol=1e-5)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_state_dict_with_fitted_scales_and_groups(folder, numbers):
+    model = load_quantized(Plain(), torch.load(stored(folder, "fitted_state.pt"))).eval()
+    np.testing.assert_allclose(eager(model, numbers["x"]), numbers["fitted"], atol=1e-6)
+
+
+def test_a_file_with_packed_and_encoded_weights(folder, numbers):
+    path = stored(folder, "small_weights.onnx")
+    (actual,) = Session(path).run(numbers["x"].numpy())
+    np.testing.assert_allclose(actual, numbers["small_weights"], atol=2e-5)
+    assert main(["verify", str(path), str(path.with_suffix(".npz"))]) == 0
