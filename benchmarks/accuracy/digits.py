@@ -1,4 +1,4 @@
-"""The accuracy of the demo's 4-bit file beside its float twin, over several seeds."""
+"""The accuracy of the demo's 4-bit file beside the same net in float, over several seeds."""
 
 import torch
 

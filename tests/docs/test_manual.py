@@ -56,6 +56,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     onnx.save(paddle_net(), "float.onnx")
     np.savez("calibration.npz", x.numpy())
     names = {"model": model, "qmodel": qmodel, "x": x, "batches": [x], "FloatModel": FloatModel}
+    names["accuracy"] = lambda other: float((other(x).argmax(1) == model(x).argmax(1)).sum() / 2)
     if page.stem != "README":
         names |= {"torch": torch, "nn": nn, **vars(qonnx_runtime), **vars(qonnx_torch)}
     for code in blocks(page, "python"):

@@ -125,4 +125,5 @@ def test_the_runtimes_requirements_are_the_projects_less_torch():
     root = Path(__file__).parents[3]
     everything = tomllib.loads((root / "pyproject.toml").read_text())["project"]["dependencies"]
     runtime = (root / "runtime" / "requirements.txt").read_text().split()
-    assert runtime == [line for line in everything if not line.startswith(("torch", "onnxscript"))]
+    for_torch = ("torch", "onnxscript", "sympy")
+    assert runtime == [line for line in everything if not line.startswith(for_torch)]
