@@ -1,6 +1,6 @@
 """A small ResNet on Fashion-MNIST at 8, 4 and 2 bits, beside onnxruntime's tool and Brevitas.
 
-python benchmarks/fashion.py [FILE]
+python -m benchmarks.accuracy.fashion [FILE]
 
 FILE keeps the float weights between runs.
 """

@@ -1,6 +1,6 @@
 """Pretrained models at 8 bits, beside onnxruntime.quantization and Brevitas.
 
-python benchmarks/pretrained.py [distilbert] [vit] [resnet50]
+python -m benchmarks.accuracy.pretrained [distilbert] [vit] [resnet50]
 """
 
 import csv

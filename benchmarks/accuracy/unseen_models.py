@@ -1,6 +1,6 @@
 """Pretrained models from `from_pretrained` through `quantize`, export and parity, with no edits.
 
-python benchmarks/unseen_models.py [whisper] [detr] [gpt2]
+python -m benchmarks.accuracy.unseen_models [whisper] [detr] [gpt2]
 """
 
 import sys

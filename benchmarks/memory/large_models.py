@@ -1,6 +1,8 @@
 """Export's peak memory against the model's own, and a file past ONNX's 2 GB, run and verified.
 
-python benchmarks/large_models.py [CASE]. It needs 8 GB of memory, and 12 GB of disk in TMPDIR.
+python -m benchmarks.memory.large_models [CASE]
+
+It needs 8 GB of memory, and 12 GB of disk in TMPDIR.
 """
 
 import ctypes

@@ -1,6 +1,6 @@
 """`Session` beside stock onnxruntime and OpenVINO, on whole networks.
 
-python benchmarks/runtimes.py [--folder KEEPS_THE_FILES] [NETWORK ...]
+python -m benchmarks.speed.runtimes [--folder KEEPS_THE_FILES] [NETWORK ...]
 """
 
 import argparse

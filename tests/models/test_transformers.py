@@ -1,4 +1,4 @@
-"""What is particular to transformers. benchmarks/unseen_models.py has the pretrained ones."""
+"""What is particular to transformers. The benchmarks have the pretrained ones."""
 
 import pytest
 import torch

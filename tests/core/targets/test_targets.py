@@ -103,8 +103,9 @@ def test_targets_that_cannot_saturate_give_up_nothing(target):
 def test_a_file_for_vnni_can_be_exported_without_it(tmp_path):
     script = """if True:
         import pathlib, sys
-        from qonnx_runtime._parity import engine, reference_file, runners
-        from qonnx_runtime._tools.arrays import read_arrays
+        from qonnx_core.formats import reference_file
+        from qonnx_runtime._cli.arrays import read_arrays
+        from qonnx_runtime._parity import engine, runners
         record = reference_file.from_arrays(read_arrays(pathlib.Path(sys.argv[2])), "")
         ways = [runners.Runners(assume_vnni=assume) for assume in (False, True)]
         print([engine.judge(sys.argv[1], record, way).ok for way in ways])

@@ -165,7 +165,7 @@ def test_a_model_past_the_limit_exports_runs_verifies_and_compiles(small_limits,
 
 _KILLED = """
 import os, sys, pathlib
-from qonnx_runtime._files import loading, saving
+from qonnx_core.formats import loading, saving
 new, steps = loading.load_model(sys.argv[1]), int(sys.argv[3])
 def dying(function):
     def call(*arguments):
