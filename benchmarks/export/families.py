@@ -127,6 +127,8 @@ def warmed_up(family: Family) -> nn.Module:
             if module.weight is not None:
                 # Some start as zero, which would switch their branch off.
                 module.weight.data.fill_(1.0)
+        elif isinstance(module, nn.Linear) and not module.weight.any():
+            module.reset_parameters()
     with torch.no_grad():
         model(torch.cat([family.inputs(4, seed) for seed in range(2)]))
     return model.eval()
@@ -143,9 +145,6 @@ def measure(name: str, targets: Targets, is_timed: bool, is_quick: bool) -> None
     family = FAMILIES[name]
     model, x = warmed_up(family), family.inputs(2, 0)
     options = {"min_sqnr": 0, "rounding": "nearest", "smoothing": False} if is_quick else {}
-    if family.is_detector:
-        # Their outputs cannot be compared with float, so nothing is rescued anyway.
-        options.pop("min_sqnr", None)
     qmodel = quantize(model, [family.inputs(4, 1)], verbose=False, **options)
     shapes = (family.axes,) if family.axes else {}
     with warnings.catch_warnings(record=True) as caught:

@@ -20,7 +20,10 @@ def test_result_file_and_summary(tmp_path, capfd):
     result = export_quantized(model, (images(),), tmp_path / "m.onnx")
     assert onnx.load(result.path) == result.model
     assert result.parity.ok
-    assert capfd.readouterr() == (f"{result.summary}\n", "")
+    printed, progress = capfd.readouterr()
+    assert printed == f"{result.summary}\n"
+    # Only a slow machine shows any.
+    assert all(line.startswith("Export,") for line in progress.splitlines())
     assert "parity     pass" in result.summary
     assert [path.name for path in tmp_path.iterdir()] == ["m.onnx"]
 
