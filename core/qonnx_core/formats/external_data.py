@@ -25,6 +25,11 @@ def weight_bytes(model: ir.Model) -> int:
     return sum(tensor.nbytes for tensor in tensors if tensor is not None)
 
 
+def file_bytes(model: ir.Model) -> int:
+    """Beside large weights the graph hardly counts, and they need not fit one protobuf."""
+    return weights if (weights := weight_bytes(model)) > LARGE else ir.to_proto(model).ByteSize()
+
+
 class _MappedTensor(ir.Tensor):
     def __init__(self, stored: ir.TensorProtocol, data: np.ndarray, mapping: mmap.mmap) -> None:
         array = data.view(stored.dtype.numpy()).reshape(stored.shape.numpy())

@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from qonnx_core.errors import warn
-from qonnx_core.formats.external_data import LARGE, weight_bytes
+from qonnx_core.formats.external_data import file_bytes
 from qonnx_core.graph.interface import describe, describe_inputs
 from qonnx_core.graph.layers import FLOAT_LAYERS, INTEGER_LAYERS
 from qonnx_core.lowering.pipeline import Lowered
@@ -135,7 +135,5 @@ def _why_in_float(findings: Findings) -> str:
 
 
 def _size(model: ir.Model) -> str:
-    count = weight_bytes(model)
-    if count <= LARGE:
-        count = ir.to_proto(model).ByteSize()
+    count = file_bytes(model)
     return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"

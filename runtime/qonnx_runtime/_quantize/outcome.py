@@ -12,7 +12,7 @@ import onnx_ir as ir
 from qonnx_core.algorithms.report import report_lines
 from qonnx_core.algorithms.search import Attempt
 from qonnx_core.algorithms.sqnr import OutputError, compare
-from qonnx_core.formats.external_data import LARGE, weight_bytes
+from qonnx_core.formats.external_data import file_bytes
 from qonnx_core.parity.report import ParityReport
 from qonnx_core.placement.matched_rules import as_rules
 from qonnx_core.placement.rules import Rule
@@ -75,7 +75,9 @@ def measure(original: ir.Model, quantized: ir.Model, batches: Sequence[Feeds]) -
     )
     runs = {"float": lambda: plain.run(None, batches[0]), "ours": lambda: ours.run(batches[0])}
     times = median_times(runs, _TIMING_SECONDS)
-    return Outcome(errors, _size(original), _size(quantized), times["float"], times["ours"])
+    return Outcome(
+        errors, file_bytes(original), file_bytes(quantized), times["float"], times["ours"]
+    )
 
 
 def summarize(
@@ -105,8 +107,3 @@ def summarize(
         *(f"  {label:12} {text}" for label, text in rows),
     ]
     return printable("\n".join(lines), keep_lines=True)
-
-
-def _size(model: ir.Model) -> int:
-    # Beside large weights the graph hardly counts, and they need not fit one protobuf.
-    return weights if (weights := weight_bytes(model)) > LARGE else ir.to_proto(model).ByteSize()
