@@ -54,7 +54,7 @@ def keep_accuracy(
     retry: Retry[Model],
     budget: Budget,
     float_model: Model,
-    may_rescue: bool,
+    may_rescue: bool = True,
 ) -> tuple[Attempt[Model], str | None]:
     """The attempt to keep, and a warning if it misses the budget or, without one, is ruined.
 
@@ -69,8 +69,14 @@ def keep_accuracy(
         return first, None
     if budget.is_given:
         return _meet_budget(first, retry, budget, float_model)
-    attempt = _rescue(first, retry) if may_rescue else first
+    attempt = _rescue(first, retry) if may_rescue and _uses_every_method(first) else first
     return attempt, ruin_warning(attempt.calibration)
+
+
+def _uses_every_method(attempt: Attempt[Model]) -> bool:
+    """Whoever switched a method off gets just that."""
+    options, ranges = attempt.placement.options, attempt.calibration.options.ranges
+    return options.smoothing and options.bias_correction and ranges == "least_error"
 
 
 def _meet_budget(

@@ -93,10 +93,8 @@ def quantize(
     attempts = Attempts(model, feed, placement, calibration, learn_ranges)
     with one_thread_at_a_time():
         first, count = attempts({}), feed.count
-        # Whoever switched a method off gets just that.
-        may_rescue = is_alone and smoothing and bias_correction and ranges == "least_error"
         reference: nn.Module = model if metric is None else private_copy(model)
-        attempt, warning = keep_accuracy(first, attempts, budget, reference, may_rescue)
+        attempt, warning = keep_accuracy(first, attempts, budget, reference, may_rescue=is_alone)
     warnings = [
         *ineffective_rules(matched, first.placement),
         *cast(ModelRunner, attempt.calibration.runner).crushed_parts(),

@@ -105,9 +105,8 @@ def quantize_onnx(
         run_algorithms(run := Calibration(runner, calibration))
         return Attempt(QuantizedFile(runner, runtime), placement, run, raised)
 
-    first = attempt({})
-    count, may_rescue = data.count, smoothing and bias_correction and ranges == "least_error"
-    chosen, missed = keep_accuracy(first, attempt, budget, original, may_rescue)  # type: ignore[misc]
+    first, count = attempt({}), data.count
+    chosen, missed = keep_accuracy(first, attempt, budget, original)  # type: ignore[misc]
     quantized, measured = chosen.model.model, [feeds for _, feeds in data.for_measuring]
     parity = chosen.model.check(measured[0])
     outcome = measure(original, quantized, measured)
