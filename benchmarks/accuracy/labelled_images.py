@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from torch import nn
 
+from benchmarks.accuracy.sqnr import sqnr
 from qonnx_runtime import Session
 
 _SUFFIXES = (".jpg", ".jpeg", ".png")
@@ -55,8 +56,8 @@ class Score:
         )
         same = actual.argmax(1) == expected.argmax(1)
         is_sure = torch.from_numpy(expected).softmax(1).amax(1).numpy() > 0.5
-        sqnr = 10 * np.log10(np.square(expected).sum() / np.square(actual - expected).sum())
-        return cls(top1, float_top1 - top1, 100 * same.mean(), 100 * same[is_sure].mean(), sqnr)
+        decibels = sqnr(actual, expected)
+        return cls(top1, float_top1 - top1, 100 * same.mean(), 100 * same[is_sure].mean(), decibels)
 
     def __str__(self) -> str:
         return (

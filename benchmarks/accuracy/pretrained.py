@@ -16,6 +16,7 @@ import transformers
 from torch import nn
 
 from benchmarks import peers
+from benchmarks.accuracy.sqnr import sqnr
 from benchmarks.speed.networks import Logits
 from benchmarks.targets import Targets
 from qonnx_core.graph.layers import INTEGER_LAYERS
@@ -80,7 +81,7 @@ def compare(name: str, folder: Path, targets: Targets) -> None:
 
     def score(label: str, source) -> tuple[float, float]:
         actual = logits_of(source, test)
-        decibels = 10 * np.log10(np.square(expected).sum() / np.square(actual - expected).sum())
+        decibels = sqnr(actual, expected)
         agreement = np.mean(actual.argmax(1) == expected.argmax(1))
         targets.note(f"{name}, {label}: dB; top-1 agrees on {agreement:.1%}", decibels)
         return decibels, agreement

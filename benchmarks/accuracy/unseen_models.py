@@ -11,6 +11,7 @@ import numpy as np
 import torch
 import transformers
 
+from benchmarks.accuracy.sqnr import sqnr
 from benchmarks.targets import Targets
 from qonnx_models.photos import crops
 from qonnx_runtime import Session
@@ -69,8 +70,7 @@ def main(names: list[str], path: Path) -> None:
         targets.at_least(f"{task.__name__}: parity holds at another size", report.ok, 1)
         with torch.no_grad():
             expected = model(**other)[0].numpy()
-        noise = Session(path).run(other)[0] - expected
-        decibels = 10 * np.log10(np.square(expected).sum() / np.square(noise).sum())
+        decibels = sqnr(Session(path).run(other)[0], expected)
         targets.note(f"{task.__name__}: first output against float, dB", decibels)
     targets.finish()
 

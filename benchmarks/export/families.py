@@ -22,6 +22,7 @@ import torchvision
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
+from benchmarks.accuracy.sqnr import sqnr
 from benchmarks.targets import Targets
 from qonnx_models.photos import crops
 from qonnx_torch import export_quantized, quantize, validate_parity
@@ -135,9 +136,9 @@ def warmed_up(family: Family) -> nn.Module:
 
 
 @torch.no_grad()
-def sqnr(model: nn.Module, qmodel: nn.Module, x: Tensor) -> float:
+def output_sqnr(model: nn.Module, qmodel: nn.Module, x: Tensor) -> float:
     exact, rounded = (tree_leaves(each(x))[0] for each in (model, qmodel))
-    return float(20 * (exact.norm() / (exact - rounded).norm()).log10())
+    return sqnr(rounded.numpy(), exact.numpy())
 
 
 def measure(name: str, targets: Targets, is_timed: bool, is_quick: bool) -> None:
@@ -156,7 +157,7 @@ def measure(name: str, targets: Targets, is_timed: bool, is_quick: bool) -> None
     report = validate_parity(qmodel, result.model, (other,))
     targets.at_least(f"{name}: parity holds at a second size", report.ok, 1)
     if not family.is_detector:
-        targets.note(f"{name}: SQNR against float, dB", sqnr(model, qmodel, other))
+        targets.note(f"{name}: SQNR against float, dB", output_sqnr(model, qmodel, other))
     for line in [*(str(each.message) for each in caught), *([] if report.ok else [str(report)])]:
         print(f"  {line}")
     if is_timed:
