@@ -29,6 +29,17 @@ LAYERS = ["Conv", "Gemm", "MatMul"]
 ENABLED = os.environ.get("PEERS") != "0"
 
 
+class Logits(nn.Module):
+    """The peers want tensors in and out."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, *inputs):
+        return self.model(*inputs).logits
+
+
 class _Reader(quantization.CalibrationDataReader):
     def __init__(self, feeds: list[dict]) -> None:
         self._feeds = iter(feeds)

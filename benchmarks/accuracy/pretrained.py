@@ -17,7 +17,6 @@ from torch import nn
 
 from benchmarks import peers
 from benchmarks.accuracy.sqnr import sqnr
-from benchmarks.speed.networks import Logits
 from benchmarks.targets import Targets
 from qonnx_core.graph.layers import INTEGER_LAYERS
 from qonnx_models.measure import operators_run
@@ -76,7 +75,7 @@ def logits_of(source, batches) -> np.ndarray:
 
 def compare(name: str, folder: Path, targets: Targets) -> None:
     original, calibration, test = TASKS[name]()
-    model, ours, plain = Logits(original).eval(), folder / "ours.onnx", folder / "float.onnx"
+    model, ours, plain = peers.Logits(original).eval(), folder / "ours.onnx", folder / "float.onnx"
     expected = logits_of(model, test)
 
     def score(label: str, source) -> tuple[float, float]:
