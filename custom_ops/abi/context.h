@@ -6,6 +6,7 @@
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -118,11 +119,23 @@ class Context {
   }
 
   template <typename T>
-  T* Output(const Shape& shape) const {
-    abi::Value* value;
-    Call(api_, abi::KernelContext_GetOutput, context_, size_t{0}, shape.data(), shape.size(),
-         &value);
-    return DataOf<T>(api_, value);
+  std::optional<Tensor<T>> OptionalInput(size_t index) const {
+    const abi::Value* value = nullptr;
+    if (index < InputCount()) Call(api_, abi::KernelContext_GetInput, context_, index, &value);
+    if (value == nullptr) return std::nullopt;
+    return Tensor<T>(api_, value);
+  }
+
+  size_t InputCount() const { return Count(abi::KernelContext_GetInputCount); }
+  size_t OutputCount() const { return Count(abi::KernelContext_GetOutputCount); }
+
+  // Null for an optional output that the node leaves out.
+  template <typename T>
+  T* Output(const Shape& shape, size_t index = 0) const {
+    abi::Value* value = nullptr;
+    if (index > 0 && index >= OutputCount()) return nullptr;
+    Call(api_, abi::KernelContext_GetOutput, context_, index, shape.data(), shape.size(), &value);
+    return value ? DataOf<T>(api_, value) : nullptr;
   }
 
   void* Stream() const {
@@ -162,6 +175,12 @@ class Context {
   }
 
  private:
+  size_t Count(decltype(abi::KernelContext_GetInputCount) slot) const {
+    size_t count;
+    Call(api_, slot, context_, &count);
+    return count;
+  }
+
   const abi::Api* api_;
   abi::KernelContext* context_;
 };

@@ -12,6 +12,20 @@ namespace qonnx {
 
 using Types = std::vector<abi::ElementType>;
 
+// An op's inputs, or its outputs. Those from `required` on are `rest`: optional, or else one
+// variadic parameter, which stands for one tensor or more. With kAnyType, their types may differ.
+struct Parameters {
+  Types types;
+  size_t required = SIZE_MAX;
+  abi::Presence rest = abi::kOptional;
+
+  abi::Presence PresenceOf(size_t index) const { return index < required ? abi::kRequired : rest; }
+  int IsHomogeneous() const { return types.back() != abi::kAnyType; }
+};
+
+// The last type is that of the variadic parameter.
+inline Parameters Variadic(const Types& types) { return {types, types.size() - 1, abi::kVariadic}; }
+
 template <typename Body>
 abi::Status* Guarded(const abi::Api* api, Body body) noexcept {
   try {
@@ -27,30 +41,32 @@ abi::Status* Guarded(const abi::Api* api, Body body) noexcept {
 }
 
 // Kernel is built from Attributes, and has `void Compute(const Context&) const`, which many
-// threads may call at once, and a `Device` that names its provider. Every op has one output.
+// threads may call at once, and a `Device` that names its provider.
 template <typename Kernel>
 class Op : public abi::CustomOp {
  public:
-  Op(const char* name, Types inputs, abi::ElementType output, unsigned on_host)
+  Op(const char* name, Parameters inputs, Parameters outputs, unsigned on_host)
       : abi::CustomOp{},
         name_(name),
         inputs_(std::move(inputs)),
-        output_(output),
+        outputs_(std::move(outputs)),
         on_host_(on_host) {
     using Self = const abi::CustomOp*;
     version = abi::kApiVersion;
     GetName = [](Self op) { return Cast(op).name_; };
     GetExecutionProviderType = [](Self) { return Kernel::Device::kProvider; };
-    GetInputTypeCount = [](Self op) { return Cast(op).inputs_.size(); };
-    GetInputType = [](Self op, size_t index) { return Cast(op).inputs_[index]; };
-    GetOutputTypeCount = [](Self) { return size_t{1}; };
-    GetOutputType = [](Self op, size_t) { return Cast(op).output_; };
-    GetInputCharacteristic = GetOutputCharacteristic = [](Self, size_t) { return abi::kRequired; };
+    GetInputTypeCount = [](Self op) { return Cast(op).inputs_.types.size(); };
+    GetInputType = [](Self op, size_t index) { return Cast(op).inputs_.types[index]; };
+    GetOutputTypeCount = [](Self op) { return Cast(op).outputs_.types.size(); };
+    GetOutputType = [](Self op, size_t index) { return Cast(op).outputs_.types[index]; };
+    GetInputCharacteristic = [](Self op, size_t i) { return Cast(op).inputs_.PresenceOf(i); };
+    GetOutputCharacteristic = [](Self op, size_t i) { return Cast(op).outputs_.PresenceOf(i); };
     GetInputMemoryType = [](Self op, size_t index) {
       return Cast(op).on_host_ >> index & 1 ? abi::kHostInput : abi::kDefaultMemory;
     };
     GetVariadicInputMinArity = GetVariadicOutputMinArity = [](Self) { return 1; };
-    GetVariadicInputHomogeneity = GetVariadicOutputHomogeneity = [](Self) { return 1; };
+    GetVariadicInputHomogeneity = [](Self op) { return Cast(op).inputs_.IsHomogeneous(); };
+    GetVariadicOutputHomogeneity = [](Self op) { return Cast(op).outputs_.IsHomogeneous(); };
     CreateKernelV2 = [](Self, const abi::Api* api, const abi::KernelInfo* info, void** instance) {
       return Guarded(api, [&] { *instance = new Instance{api, Kernel(Attributes(api, info))}; });
     };
@@ -71,8 +87,7 @@ class Op : public abi::CustomOp {
   static const Op& Cast(const abi::CustomOp* op) { return *static_cast<const Op*>(op); }
 
   const char* name_;
-  Types inputs_;
-  abi::ElementType output_;
+  Parameters inputs_, outputs_;
   unsigned on_host_;
 };
 
@@ -81,7 +96,12 @@ class Ops {
   // `on_host` has a bit for each input that stays in the host's memory, whatever the provider.
   template <typename Kernel>
   void Add(const char* name, Types inputs, abi::ElementType output, unsigned on_host = 0) {
-    ops_.push_back(std::make_shared<Op<Kernel>>(name, std::move(inputs), output, on_host));
+    AddGeneral<Kernel>(name, {std::move(inputs)}, {{output}}, on_host);
+  }
+
+  template <typename Kernel>
+  void AddGeneral(const char* name, Parameters inputs, Parameters outputs, unsigned on_host = 0) {
+    ops_.push_back(std::make_shared<Op<Kernel>>(name, std::move(inputs), std::move(outputs), on_host));
   }
 
   auto begin() const { return ops_.begin(); }

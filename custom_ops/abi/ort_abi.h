@@ -21,8 +21,8 @@ struct TensorInfo;
 struct Value;
 
 enum ErrorCode : int { kFail = 1, kInvalidArgument = 2 };
-enum ElementType : int { kFloat = 1, kUint8 = 2, kInt8 = 3, kInt32 = 6, kFloat16 = 10 };
-enum Presence : int { kRequired = 0 };
+enum ElementType : int { kAnyType = 0, kFloat = 1, kUint8 = 2, kInt8 = 3, kInt32 = 6, kFloat16 = 10 };
+enum Presence : int { kRequired = 0, kOptional = 1, kVariadic = 2 };
 enum MemoryType : int { kHostInput = -2, kDefaultMemory = 0 };
 
 struct ApiBase {
@@ -80,6 +80,8 @@ struct Slot {
   SLOT(65, GetTensorTypeAndShape, Status*(const Value*, TensorInfo**))                      \
   SLOT(85, KernelInfoGetAttribute_float, Status*(const KernelInfo*, const char*, float*))   \
   SLOT(86, KernelInfoGetAttribute_int64, Status*(const KernelInfo*, const char*, int64_t*)) \
+  SLOT(88, KernelContext_GetInputCount, Status*(const KernelContext*, size_t*))             \
+  SLOT(89, KernelContext_GetOutputCount, Status*(const KernelContext*, size_t*))            \
   SLOT(90, KernelContext_GetInput, Status*(const KernelContext*, size_t, const Value**))    \
   SLOT(91, KernelContext_GetOutput,                                                         \
        Status*(KernelContext*, size_t, const int64_t*, size_t, Value**))                    \

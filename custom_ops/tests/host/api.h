@@ -126,6 +126,9 @@ struct Api {
     Fill(KernelInfoGetConstantInput_tensor, [](auto node, size_t i, auto is_constant, auto out) {
       *is_constant = 1, *out = &node->inputs.at(i);
     });
+    Fill(KernelContext_GetInputCount,
+         [](auto context, auto out) { *out = context->node->inputs.size(); });
+    Fill(KernelContext_GetOutputCount, [](auto, auto out) { *out = 1; });
     Fill(KernelContext_GetInput,
          [](auto context, size_t i, auto out) { *out = &context->node->inputs.at(i); });
     Fill(KernelContext_GetOutput, [](auto context, size_t, auto shape, size_t rank, auto out) {
