@@ -101,7 +101,8 @@ class Ops {
 
   template <typename Kernel>
   void AddGeneral(const char* name, Parameters inputs, Parameters outputs, unsigned on_host = 0) {
-    ops_.push_back(std::make_shared<Op<Kernel>>(name, std::move(inputs), std::move(outputs), on_host));
+    ops_.push_back(
+        std::make_shared<Op<Kernel>>(name, std::move(inputs), std::move(outputs), on_host));
   }
 
   auto begin() const { return ops_.begin(); }

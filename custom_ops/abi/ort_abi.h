@@ -21,7 +21,14 @@ struct TensorInfo;
 struct Value;
 
 enum ErrorCode : int { kFail = 1, kInvalidArgument = 2 };
-enum ElementType : int { kAnyType = 0, kFloat = 1, kUint8 = 2, kInt8 = 3, kInt32 = 6, kFloat16 = 10 };
+enum ElementType : int {
+  kAnyType = 0,
+  kFloat = 1,
+  kUint8 = 2,
+  kInt8 = 3,
+  kInt32 = 6,
+  kFloat16 = 10
+};
 enum Presence : int { kRequired = 0, kOptional = 1, kVariadic = 2 };
 enum MemoryType : int { kHostInput = -2, kDefaultMemory = 0 };
 

@@ -35,9 +35,11 @@ def export_judge(model: ir.Model, target: Target, is_large: bool) -> Judge:
     return Judge(model, Runners(assume_vnni=assume_vnni, keeps_sessions=not is_large))
 
 
-def judge_file(source: ModelSource, records: Iterable[Record], device: str) -> ParityReport:
+def judge_file(
+    source: ModelSource, records: Iterable[Record], device: str, same_bits: bool = True
+) -> ParityReport:
     """As the file runs on this machine."""
-    return judge_all(source, records, Runners(device))
+    return judge_all(source, records, Runners(device, same_bits=same_bits))
 
 
 def require_inputs(declared: Sequence[TensorInfo], tensors: Sequence[Any]) -> None:

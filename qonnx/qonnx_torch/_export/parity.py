@@ -32,6 +32,7 @@ def validate_parity(
     kwargs: Mapping[str, Any] | None = None,
     batches: Iterable[Any] | None = None,
     device: str = "cpu",
+    same_bits: bool = True,
 ) -> ParityReport:
     """Check an ONNX file against `model`, layer by layer.
 
@@ -46,6 +47,7 @@ def validate_parity(
         batches: In place of those two, any iterable of tensors, tuples of positional arguments
             or dicts of keywords. One is in memory at a time.
         device: Where the file runs, as for `Session`. PyTorch's side always runs on the CPU.
+        same_bits: False checks the file as `Session(..., same_bits=False)` runs it.
 
     Returns:
         `.ok`, and `.layers` with a row for each quantized tensor and output. It prints as a table.
@@ -67,7 +69,7 @@ def validate_parity(
     for message in reference.warnings:
         warn(message)
     rest = (_record(reference, captured, findings, declared, call) for call in calls)
-    report = judge_file(f, itertools.chain([example], rest), device)
+    report = judge_file(f, itertools.chain([example], rest), device, same_bits)
     return replace(report, layers=(*training, *report.layers), pytorch_noise=noise)
 
 

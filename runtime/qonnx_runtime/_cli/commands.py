@@ -55,12 +55,11 @@ def verify(args: Namespace) -> Result:
     inline_functions(flat := load_model(model))
     check_numbers(flat)
     open_session(model)
+    runners = Runners(args.device, same_bits=args.same_bits)
     if reference_file.HEADER in arrays:
-        report = judge(
-            model, reference_file.from_arrays(arrays, args.reference), Runners(args.device)
-        )
+        report = judge(model, reference_file.from_arrays(arrays, args.reference), runners)
     else:
-        report = judge_against_itself(model, as_inputs(describe_inputs(model), arrays), args.device)
+        report = judge_against_itself(model, as_inputs(describe_inputs(model), arrays), runners)
     if args.html is not None:
         report.save_html(args.html)
     return Result(report.to_dict(), str(report), report.ok)
@@ -68,7 +67,9 @@ def verify(args: Namespace) -> Result:
 
 def run(args: Namespace) -> Result:
     _check_output(args.output, args.model, args.inputs)
-    session = Session(args.model, device=args.device, threads=args.threads)
+    session = Session(
+        args.model, device=args.device, threads=args.threads, same_bits=args.same_bits
+    )
     outputs = session.run(*inputs_from(session.inputs, args.inputs))
     if not all(isinstance(y, np.ndarray) and y.dtype != object for y in outputs):
         raise QonnxError("The model gives sequences or text, which no .npz holds. Use Session.")
@@ -99,7 +100,7 @@ def inspect(args: Namespace) -> Result:
 def bench(args: Namespace) -> Result:
     model, gpu = require_source(load_model(args.model)), gpu_of(args.device)
     seed_random_nodes(model)
-    ours = Session(model, device=args.device, threads=args.threads)
+    ours = Session(model, device=args.device, threads=args.threads, same_bits=args.same_bits)
     providers = [CPU] if gpu is None else cuda_providers(gpu, None)
     stock = open_session(model, providers=providers, intra_op_num_threads=args.threads)
     inputs = inputs_from(ours.inputs, args.inputs, shapes=dict(args.shape))
@@ -132,7 +133,7 @@ def bench(args: Namespace) -> Result:
         line = "Float file: {float_ms:.3f} ms; Session has {speedup_over_float:.2f}x its speed"
         text += f"\n{line.format(**data)}"
     if args.layers:
-        data["layers"] = node_times(model, feeds, args.device, args.threads)
+        data["layers"] = node_times(model, feeds, args.device, args.threads, args.same_bits)
         rows = [
             (r["name"], r["kernel"], "yes" * r["ours"], f"{r['ms']:.3f}", percent(r["share"]))
             for r in data["layers"]
@@ -143,6 +144,8 @@ def bench(args: Namespace) -> Result:
     excuse = ""
     if gpu is not None:
         excuse = ", as they can on CUDA, where Session keeps the CPU's rounding. See qonnx verify"
+    elif not args.same_bits:
+        excuse = ", as --no-same-bits allows. See qonnx verify --no-same-bits"
     elif ours._corrected:
         excuse = ", since onnxruntime saturates on this CPU"
     return Result(data, f"{text}\nThe two give different bits{excuse}.", bool(excuse))
@@ -165,11 +168,11 @@ def _float_run(args: Namespace, given: dict[str, np.ndarray], providers: Provide
 def compile(args: Namespace) -> Result:
     _check_output(args.output, args.model, args.inputs)
     source = load_model(args.model)
-    compiled = checked = compile_model(load_model(source))
+    compiled = checked = compile_model(load_model(source), args.same_bits)
     if seed_random_nodes(source):
         # The saved file draws fresh noise. For the check, both sides have to draw the same.
-        checked = compile_model(load_model(source))
-    ours = Session(source)
+        checked = compile_model(load_model(source), args.same_bits)
+    ours = Session(source, same_bits=args.same_bits)
     # onnxruntime optimizes the compiled graph once more when a program loads it.
     plain = open_session(checked.model, options_with_kernels())
     inputs = inputs_from(ours.inputs, args.inputs, _PROBE_SIZE, dict(args.shape))

@@ -20,6 +20,7 @@ from qonnx_runtime._cli import commands, quantize
 
 _INPUTS = "an .npy file, or an .npz with an array for each input"
 _SHAPE = "for the noise, an axis as batch=8, or an input as x=1x3x64x64; may be repeated"
+_BITS = "also fuse attention, normalization and GELU, as Session(same_bits=False) does"
 _FATAL_ONLY = 4
 
 
@@ -53,6 +54,8 @@ def _parser() -> _Parser:
         own.add_argument("model", type=Path, help="the ONNX file")
         if name in ("verify", "run", "bench"):
             own.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
+        if name in ("verify", "run", "bench", "compile"):
+            own.add_argument("--no-same-bits", dest="same_bits", action="store_false", help=_BITS)
         if name in ("bench", "compare", "compile"):
             data = own.add_mutually_exclusive_group()
             data.add_argument("--inputs", type=Path, help=f"{_INPUTS}; by default noise")

@@ -19,13 +19,13 @@ _SUFFIX = "_kernel_time"
 
 
 def node_times(
-    model: ModelSource, feeds: Mapping[str, Any], device: str, threads: int
+    model: ModelSource, feeds: Mapping[str, Any], device: str, threads: int, same_bits: bool
 ) -> list[dict[str, Any]]:
     """In the order in which they run. The profiler adds a few microseconds to each."""
     with scratch_file() as path:
         options = ort.SessionOptions()
         options.enable_profiling, options.profile_file_prefix = True, str(path)
-        opened = open_model(model, device, threads, options)
+        opened = open_model(model, device, threads, options, same_bits=same_bits)
         for _ in range(_RUNS):
             run_by_name(opened.session, feeds)
         events = json.loads(Path(opened.session.end_profiling()).read_bytes(), strict=False)

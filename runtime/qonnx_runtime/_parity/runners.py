@@ -25,6 +25,8 @@ class Runners:
     assume_vnni: bool = False
     # Otherwise each run opens its own: only one holds the weights, and seeded noise repeats.
     keeps_sessions: bool = True
+    # Otherwise the file is judged as a Session with that option runs it.
+    same_bits: bool = True
 
     @property
     def judges_plain_onnxruntime(self) -> bool:
@@ -32,13 +34,14 @@ class Runners:
             gpu_of(self.device) is None
             and self.target.is_optimized_by_onnxruntime()
             and not self.assume_vnni
+            and self.same_bits
         )
 
     def judged(self, model: ir.Model) -> Runner:
         if self.judges_plain_onnxruntime:
             return self._kept(lambda: partial(run_by_name, open_session(model)))
         is_foreign = not self.target.is_optimized_by_onnxruntime() and gpu_of(self.device) is None
-        return self.as_written(model) if is_foreign else self.ours(model)
+        return self.as_written(model) if is_foreign and self.same_bits else self.ours(model)
 
     def as_written(self, model: ir.Model) -> Runner:
         return self._kept(
@@ -49,7 +52,8 @@ class Runners:
 
     def ours(self, model: ir.Model) -> Runner:
         # The report has its own word on what Session warns of.
-        return self._kept(lambda: partial(run_by_name, open_model(model, self.device).session))
+        opened = partial(open_model, model, self.device, same_bits=self.same_bits)
+        return self._kept(lambda: partial(run_by_name, opened().session))
 
     def _kept(self, opened: Callable[[], Runner]) -> Runner:
         return opened() if self.keeps_sessions else lambda feeds: opened()(feeds)

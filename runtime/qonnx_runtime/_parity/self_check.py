@@ -13,7 +13,7 @@ from qonnx_core.graph.interface import describe_inputs
 from qonnx_core.graph.randomness import seed_random_nodes
 from qonnx_core.parity.report import ParityReport
 from qonnx_core.scheme.grid import Grid
-from qonnx_runtime._parity.engine import judge_all
+from qonnx_runtime._parity.engine import ON_THE_CPU, judge_all
 from qonnx_runtime._parity.links import Link, Links
 from qonnx_runtime._parity.matching import find_quantizers
 from qonnx_runtime._parity.runners import Runners
@@ -22,7 +22,7 @@ from qonnx_runtime._stock import run_exposing
 
 
 def judge_against_itself(
-    source: ModelSource, inputs: Sequence[np.ndarray], device: str = "cpu"
+    source: ModelSource, inputs: Sequence[np.ndarray], runners: Runners = ON_THE_CPU
 ) -> ParityReport:
     model = load_model(source)
     seed_random_nodes(model)
@@ -50,5 +50,5 @@ def judge_against_itself(
 
     outputs = [arrays[value] for value in model.graph.outputs]
     return judge_all(
-        source, [Record(list(feeds.values()), activations, {}, outputs)], Runners(device), link
+        source, [Record(list(feeds.values()), activations, {}, outputs)], runners, link
     )

@@ -58,10 +58,13 @@ def open_model(
     options: ort.SessionOptions | None = None,
     providers: Providers | None = None,
     cuda_plan: str | None = None,
+    same_bits: bool = True,
 ) -> Opened:
     """The arguments are those of `Session`. Nothing that they refer to is changed."""
     if threads is not None and (type(threads) is not int or threads < 0):
         raise QonnxError(f"Expected threads to be a count, or 0 for all, not {threads!r}.")
+    if not isinstance(same_bits, bool):
+        raise QonnxError(f"Expected same_bits to be True or False, not {same_bits!r}.")
     if not isinstance(options, ort.SessionOptions | None):
         raise QonnxError(
             "Expected session_options to be an onnxruntime.SessionOptions, "
@@ -89,7 +92,7 @@ def open_model(
         if isinstance(source, str | os.PathLike) and Path(source).is_fifo():
             source = Path(source).read_bytes()  # A pipe can be read only once.
     with nullcontext() if gpu is None else same_current_gpu():
-        opened = _Opener(source, gpu, threads, options, providers, plan).open()
+        opened = _Opener(source, gpu, threads, options, providers, plan, same_bits).open()
     opened.gpu, opened.warnings = gpu, warnings + opened.warnings
     return opened
 
@@ -103,9 +106,10 @@ class _Opener:
         given: ort.SessionOptions | None,
         providers: Providers,
         cuda_plan: str,
+        same_bits: bool,
     ) -> None:
         self._source, self._gpu, self._given, self._providers = source, gpu, given, providers
-        self._cuda_plan = cuda_plan
+        self._cuda_plan, self._same_bits = cuda_plan, same_bits
         self._settings: dict[str, Any] = {}
         if threads is not None:
             self._settings["intra_op_num_threads"] = threads
@@ -175,7 +179,9 @@ class _Opener:
         if self._given is not None:
             require_rewritable(model, options)
         if self._gpu is None:
-            rewritten = rewrite_for_cpu(model, options, with_kernels=not self._no_library)
+            rewritten = rewrite_for_cpu(
+                model, options, with_kernels=not self._no_library, same_bits=self._same_bits
+            )
         else:
             rewritten = rewrite_for_cuda(model, options, self._providers, self._cuda_plan)
             options.add_session_config_entry(provider.RECORD_PLACEMENT, "1")

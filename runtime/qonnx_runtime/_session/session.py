@@ -34,6 +34,9 @@ class Session:
         cuda_plan: "integer" runs quantized layers on our CUDA kernels, with the CPU's bits, and
             "float" on onnxruntime's. By default the environment variable QONNX_CUDA_PLAN, or else
             "integer".
+        same_bits: False also fuses attention, normalization and GELU on the CPU, and multiplies
+            floats with quantized weights in their packed form. Sums of floats then run in another
+            order than onnxruntime's, which changes their last bits.
 
     Attributes:
         inputs: Name, dtype and shape of each input, in the order that `run` takes them.
@@ -52,8 +55,11 @@ class Session:
         session_options: ort.SessionOptions | None = None,
         providers: Providers | None = None,
         cuda_plan: str | None = None,
+        same_bits: bool = True,
     ) -> None:
-        opened = open_model(model, device, threads, session_options, providers, cuda_plan)
+        opened = open_model(
+            model, device, threads, session_options, providers, cuda_plan, same_bits
+        )
         self.inputs: tuple[TensorInfo, ...] = opened.inputs
         self.outputs: tuple[TensorInfo, ...] = opened.outputs
         self.kernels: dict[str, str] = opened.kernels

@@ -10,10 +10,10 @@ from qonnx_runtime._backends.library import options_with_kernels
 from qonnx_runtime._backends.rewrites.plan import Rewritten
 
 
-def compile_model(model: ir.Model) -> Rewritten:
+def compile_model(model: ir.Model, same_bits: bool = True) -> Rewritten:
     """This uses up `model`."""
     require_source(model)
-    rewritten = rewrite_for_cpu(model, options_with_kernels(), any_cpu=True)
+    rewritten = rewrite_for_cpu(model, options_with_kernels(), any_cpu=True, same_bits=same_bits)
     RemoveUnusedOpsetsPass()(rewritten.model)
     # It names tensors that are gone.
     rewritten.model.metadata_props.pop(manifest.KEY, None)

@@ -21,7 +21,11 @@ from qonnx_runtime._stock import optimize
 
 
 def rewrite_for_cpu(
-    model: ir.Model, options: ort.SessionOptions, any_cpu: bool = False, with_kernels: bool = True
+    model: ir.Model,
+    options: ort.SessionOptions,
+    any_cpu: bool = False,
+    with_kernels: bool = True,
+    same_bits: bool = True,
 ) -> Rewritten:
     """With `any_cpu`, the result holds nothing that is right on this CPU alone."""
     calls = flatten(model)
