@@ -23,7 +23,18 @@ class _Answer:
         self.value, self.was_asked = value, False
 
     def __bool__(self) -> bool:
-        if not is_users(sys._getframe(1).f_code.co_filename):
+        return self._for_caller()
+
+    def __or__(self, other: object) -> bool:
+        return self._for_caller() or bool(other)
+
+    def __and__(self, other: object) -> bool:
+        return self._for_caller() and bool(other)
+
+    __ror__, __rand__ = __or__, __and__
+
+    def _for_caller(self) -> bool:
+        if not is_users(sys._getframe(2).f_code.co_filename):
             return True
         self.was_asked = True
         return self.value
