@@ -48,24 +48,33 @@ def save_model(
     others: Mapping[Path, bytes] | None = None,
 ) -> None:
     """By default with external data only if one file cannot hold it."""
-    if not (external_data or weight_bytes(model) > LARGEST_WEIGHTS):
-        return save({path: ir.to_proto(model).SerializeToString(), **(others or {})})
-    data = check_destination(data_path(path))
+    save_models({path: model}, external_data, others or {})
+
+
+def save_models(
+    models: Mapping[Path, ir.Model], external_data: bool | None, others: Mapping[Path, bytes]
+) -> None:
     with _replacing() as replacements:
-        staged = replacements.stage(path)
-        write_with_data(model, staged)
-        if data.exists():
-            # Two files cannot change at once, and the old graph must never meet the new data. So
-            # the new graph first moves in with a copy of its data under another name.
-            interim = path.with_name(f"{staged.parent.name}.data")
-            replacements.add(
-                shutil.copyfile(data_path(staged), replacements.stage(interim)), interim
-            )
-            replacements.write_all({path: _pointing_to(staged, interim.name)})
-            replacements.obsolete.append(interim)
-        replacements.add(data_path(staged), data)
-        replacements.add(staged, path)
-        replacements.write_all(others or {})
+        for path, model in models.items():
+            if external_data or weight_bytes(model) > LARGEST_WEIGHTS:
+                _stage_with_data(replacements, model, path)
+            else:
+                replacements.write_all({path: ir.to_proto(model).SerializeToString()})
+        replacements.write_all(others)
+
+
+def _stage_with_data(replacements: "_Replacements", model: ir.Model, path: Path) -> None:
+    data, staged = check_destination(data_path(path)), replacements.stage(path)
+    write_with_data(model, staged)
+    if data.exists():
+        # Two files cannot change at once, and the old graph must never meet the new data. So
+        # the new graph first moves in with a copy of its data under another name.
+        interim = path.with_name(f"{staged.parent.name}.data")
+        replacements.add(shutil.copyfile(data_path(staged), replacements.stage(interim)), interim)
+        replacements.write_all({path: _pointing_to(staged, interim.name)})
+        replacements.obsolete.append(interim)
+    replacements.add(data_path(staged), data)
+    replacements.add(staged, path)
 
 
 def _pointing_to(path: Path, location: str) -> bytes:

@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, Never
 
@@ -17,12 +17,16 @@ from qonnx_core.formats.external_data import weight_bytes
 from qonnx_core.formats.reference_file import to_bytes
 from qonnx_core.parity.report import ParityReport
 from qonnx_core.targets.registry import target_named
+from qonnx_torch._export.capture.decoder import has_encoder
 from qonnx_torch._export.capture.reference import Exportable, Reference, plain_settings
-from qonnx_torch._export.pipeline import check, translate_and_lower
+from qonnx_torch._export.capture.signature import has_cache
+from qonnx_torch._export.capture.steps import Part
+from qonnx_torch._export.pipeline import Draft, check, translate_and_lower
 from qonnx_torch._export.progress import Progress
 from qonnx_torch._export.settings import Settings, refuse_options, require_defaults
 from qonnx_torch._support.copying import borrowed_weights
 from qonnx_torch._support.exclusive import one_thread_at_a_time
+from qonnx_torch._support.torch_internals import unwrapped
 
 
 @dataclass(frozen=True)
@@ -31,9 +35,18 @@ class ExportResult:
     path: Path | None
     parity: ParityReport = field(repr=False)
     summary: str = field(repr=False)
+    # For an encoder-decoder with a cache, the file that runs once, before this one.
+    encoder: "ExportResult | None" = None
 
     def __str__(self) -> str:
         return self.summary
+
+
+@dataclass(frozen=True)
+class _File:
+    settings: Settings
+    path: Path | None
+    reference: Path | None
 
 
 def export_quantized(
@@ -43,6 +56,7 @@ def export_quantized(
     *,
     kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Mapping[str, Any] | Sequence[Any] | None = None,
+    use_cache: bool = False,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
     target: str = "onnxruntime",
@@ -71,6 +85,9 @@ def export_quantized(
         kwargs: Example inputs by keyword.
         dynamic_shapes: As for `torch.onnx.export`. By default the batch axis is dynamic where the
             model allows. `{}` fixes every size.
+        use_cache: Export a decoder with its key-value cache: one file for the prompt and for each
+            step. A transformers cache among the example inputs implies it. An encoder-decoder's
+            encoder becomes a second file, such as `model.encoder.onnx`.
         input_names: Names for the file's first inputs. By default those in `forward`.
         output_names: Names for its first outputs.
         target: The runtime that the file is for: "onnxruntime" (any CPU), "vnni", "arm", "cuda",
@@ -90,7 +107,7 @@ def export_quantized(
 
     Returns:
         `.model` (an `onnx.ModelProto`), `.path`, `.parity` (as from `validate_parity`) and
-        `.summary`.
+        `.summary`. `.encoder` has the same for an encoder's file, if there is one.
     """
     refuse_options(unknown)
     require_defaults(dynamo=dynamo, export_params=export_params)
@@ -109,34 +126,56 @@ def export_quantized(
     )
     progress = Progress(verbose, len(list(model.modules())) if isinstance(model, nn.Module) else 0)
     path, record_path = _destinations(f, reference, external_data)
-    with one_thread_at_a_time(), borrowed_weights(model) as copies:
-        with plain_settings():
-            source = Reference(model, args, kwargs, copies)
-        draft = translate_and_lower(source, settings, progress)
-        del source
-    size = weight_bytes(draft.model)
-    if size > saving.LARGEST_WEIGHTS and (path is None or external_data is False):
-        raise QonnxError(
-            f"The weights take {size / 2**30:.1f} GiB, and one ONNX file holds under 2. Pass a "
-            "path as f, and leave external_data out."
-        )
-    with one_thread_at_a_time():  # Another export would silence its warnings.
-        parity = check(draft, progress)
-    summary = draft.summary.text(draft.model, parity, path)
+    parts: dict[Part | None, _File] = {}
+    part = Part.DECODER if use_cache or has_cache(args, kwargs) else None
+    if part and has_encoder(unwrapped(model)):
+        if f is not None and path is None:
+            raise QonnxError("An encoder-decoder with a cache takes two files. Pass a path as f.")
+        plain = replace(settings, input_names=None, output_names=None)
+        parts[Part.ENCODER] = _File(plain, _for_encoder(path), _for_encoder(record_path))
+    parts[part] = _File(settings, path, record_path)
 
-    files = {} if record_path is None else {record_path: to_bytes(draft.example)}
-    if path is not None:
-        saving.save_model(draft.model, path, external_data, files)
-    else:
+    checked: list[tuple[_File, Draft, ParityReport]] = []
+    for part, file in parts.items():
+        with one_thread_at_a_time(), borrowed_weights(model) as copies:
+            with plain_settings():
+                source = Reference(model, args, kwargs, copies, part)
+            draft = translate_and_lower(source, file.settings, progress)
+            del source
+        size = weight_bytes(draft.model)
+        if size > saving.LARGEST_WEIGHTS and (path is None or external_data is False):
+            raise QonnxError(
+                f"The weights take {size / 2**30:.1f} GiB, and one ONNX file holds under 2. Pass a "
+                "path as f, and leave external_data out."
+            )
+        with one_thread_at_a_time():  # Another export would silence its warnings.
+            checked.append((file, draft, check(draft, progress)))
+    summaries = [each.summary.text(each.model, parity, to.path) for to, each, parity in checked]
+
+    if path is None:
         _write_stream(draft.model, f)
-        saving.save(files)
-    if path is not None and size > saving.LARGEST_WEIGHTS:
-        proto = onnx.load(path, format="protobuf", load_external_data=False)
-    else:
-        proto = ir.to_proto(draft.model)
+    saving.save_models(
+        {to.path: each.model for to, each, _ in checked if to.path},
+        external_data,
+        {to.reference: to_bytes(each.example) for to, each, _ in checked if to.reference},
+    )
+    *encoder, result = (
+        ExportResult(_as_proto(each.model, to.path), to.path, parity, summary)
+        for (to, each, parity), summary in zip(checked, summaries, strict=True)
+    )
     if verbose:
-        print(summary)
-    return ExportResult(proto, path, parity, summary)
+        print(*summaries, sep="\n")
+    return replace(result, encoder=encoder[0]) if encoder else result
+
+
+def _as_proto(model: ir.Model, path: Path | None) -> onnx.ModelProto:
+    if path is not None and weight_bytes(model) > saving.LARGEST_WEIGHTS:
+        return onnx.load(path, format="protobuf", load_external_data=False)
+    return ir.to_proto(model)
+
+
+def _for_encoder(path: Path | None) -> Path | None:
+    return path and saving.check_destination(path.with_suffix(f".encoder{path.suffix}"))
 
 
 def _destinations(f: Any, reference: Any, external_data: Any) -> tuple[Path | None, Path | None]:

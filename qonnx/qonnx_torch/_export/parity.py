@@ -15,7 +15,8 @@ from qonnx_runtime.internal import judge_file, require_device, require_inputs
 from qonnx_torch._export.capture.axes import Axis
 from qonnx_torch._export.capture.program import Capture
 from qonnx_torch._export.capture.reference import Exportable, Reference, plain_settings
-from qonnx_torch._export.capture.signature import Inputs
+from qonnx_torch._export.capture.signature import has_cache
+from qonnx_torch._export.capture.steps import Part, part_of
 from qonnx_torch._export.pipeline import best_attempt, trace
 from qonnx_torch._export.recognize.findings import Findings
 from qonnx_torch._export.record.recorder import record
@@ -43,7 +44,8 @@ def validate_parity(
         model: The model that was exported, in eval mode. It is not changed.
         f: The path of the file, its bytes, or an `onnx.ModelProto`, from any exporter.
         args: Inputs, as a tuple.
-        kwargs: Inputs by keyword.
+        kwargs: Inputs by keyword. For a file with a key-value cache they are a prompt or, with
+            a cache among them, a later step.
         batches: In place of those two, any iterable of tensors, tuples of positional arguments
             or dicts of keywords. One is in memory at a time.
         device: Where the file runs, as for `Session`. PyTorch's side always runs on the CPU.
@@ -55,19 +57,26 @@ def validate_parity(
     require_device(device)
     exported = load_model(f)
     declared, manifest = describe_inputs(exported), Manifest.read(exported) or Manifest()
+    part = part_of([info.name for info in declared], [str(y.name) for y in exported.graph.outputs])
     del exported
     calls = _calls(args, kwargs, batches)
     if (first := next(calls, None)) is None:
         raise QonnxError("batches is empty. Pass at least one batch of inputs.")
     with plain_settings():
-        reference = Reference(model, *first)
+        reference = Reference(
+            model, *first, part=part or (Part.DECODER if has_cache(*first) else None)
+        )
         require_inputs(declared, reference.inputs.tensors)
+        axes = _axes(declared) if part is None else _still_dynamic(reference.axes(None), declared)
         (captured, findings, example), _ = best_attempt(
-            reference, lambda axes: trace(reference, axes, manifest.exact), _axes(declared)
+            reference, lambda axes: trace(reference, axes, manifest.exact), axes
         )
         training, noise = training_rows(model, reference), own_noise(reference)
     for message in reference.warnings:
         warn(message)
+    if part is not None:
+        # The trace was of a step, and the call may be a prompt.
+        example = _record(reference, captured, findings, declared, first)
     rest = (_record(reference, captured, findings, declared, call) for call in calls)
     report = judge_file(f, itertools.chain([example], rest), device, same_bits)
     return replace(report, layers=(*training, *report.layers), pytorch_noise=noise)
@@ -97,6 +106,11 @@ def _axes(declared: tuple[TensorInfo, ...]) -> list[Axis]:
     return list(axes.values())
 
 
+def _still_dynamic(axes: list[Axis], declared: tuple[TensorInfo, ...]) -> list[Axis]:
+    dynamic = [dimension for axis in _axes(declared) for dimension in axis.dimensions]
+    return [axis for axis in axes if axis.dimensions[0] in dynamic]
+
+
 def _record(
     reference: Reference,
     captured: Capture,
@@ -105,7 +119,7 @@ def _record(
     call: Arguments,
 ) -> Record:
     with plain_settings():
-        inputs = Inputs(reference.model, *call)
+        inputs = reference.inputs_of(*call)
         by_name = dict(zip(inputs.names, inputs.tensors, strict=True))
         if set(by_name) != set(reference.inputs.names):
             raise QonnxError(f"Expected each batch to have the inputs {reference.inputs.names}.")

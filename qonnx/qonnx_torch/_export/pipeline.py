@@ -16,7 +16,7 @@ from qonnx_core.memory import return_free_memory
 from qonnx_core.parity.report import ParityReport
 from qonnx_core.targets.target import Target
 from qonnx_runtime.internal import export_judge
-from qonnx_torch._export.capture.axes import Axis, requested_axes, with_axes_that_vary
+from qonnx_torch._export.capture.axes import Axis, with_axes_that_vary
 from qonnx_torch._export.capture.program import Capture, capture_example
 from qonnx_torch._export.capture.reference import Reference, plain_settings
 from qonnx_torch._export.check import limits_of_the_file, require_parity, require_valid
@@ -95,7 +95,7 @@ def translate_and_lower(
         return Draft(model, settings.target, axes, example, sizes, summary, is_large)
 
     with plain_settings():
-        wanted = requested_axes(reference.inputs, settings.dynamic_shapes)
+        wanted = reference.axes(settings.dynamic_shapes)
         draft, fixed = best_attempt(reference, attempt, wanted)
     draft.summary.notes += fixed
     draft.summary.issue_warnings()

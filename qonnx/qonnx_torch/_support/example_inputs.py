@@ -11,6 +11,8 @@ from qonnx_core.errors import QonnxError
 
 _ATTRIBUTE = "_qonnx_inputs"
 _TENSOR = "qonnx tensor"
+# The arguments from which a model computes its loss, as transformers names them.
+TARGETS = ("labels", "start_positions", "end_positions", "next_sentence_label")
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 

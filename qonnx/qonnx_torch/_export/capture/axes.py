@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 from qonnx_core.errors import QonnxError
 from qonnx_torch._export.capture.signature import Inputs
 
-BATCH = "batch"
+BATCH, SEQUENCE, PAST_AXIS = "batch", "sequence", "past"
 
 # An input's index, and one of its axes.
 Dimension = tuple[int, int]
@@ -32,6 +32,10 @@ class Axis:
     required: bool = False
     least: int = 1
     most: int = sys.maxsize
+    # Axes whose size is the sum of all that list them, as a mask covers past and new tokens.
+    totals: list["Axis"] = field(default_factory=list)
+    # A key-value cache needs it, and the user did not name it.
+    is_for_cache: bool = False
 
     @property
     def has_range(self) -> bool:
@@ -68,6 +72,11 @@ def with_axes_that_vary(
         except FixedAxis as fixed:
             axis = fixed.axis
             where = ", ".join(f"axis {a} of '{input_names[i]}'" for i, a in fixed.dimensions)
+            if axis.is_for_cache:
+                raise QonnxError(
+                    f"One file for the prompt and each step needs any length of '{axis.name}', "
+                    f"but {fixed.reason} Change the model, or export it without a cache."
+                ) from fixed.__cause__
             if axis.required:
                 raise QonnxError(
                     f"dynamic_shapes asks for {where} to vary, but {fixed.reason} {fixed.remedy}"
@@ -79,6 +88,21 @@ def with_axes_that_vary(
 
 def sizes_of(axes: Sequence[Axis], tensors: Sequence[Tensor]) -> Sizes:
     return {axis.name: axis.size(tensors) for axis in axes}
+
+
+def totals_of(axes: Sequence[Axis]) -> list[tuple[Axis, list[str]]]:
+    """Each axis that is a sum, with the names of its terms."""
+    totals = {total.name: total for axis in axes for total in axis.totals}.values()
+    return [(total, [axis.name for axis in axes if total in axis.totals]) for total in totals]
+
+
+def with_totals(axes: Sequence[Axis]) -> list[Axis]:
+    return [*axes, *(total for total, _ in totals_of(axes))]
+
+
+def sizes_of_dimensions(axes: Sequence[Axis], sizes: Sizes) -> dict[Dimension, int]:
+    sizes = sizes | {total.name: sum(sizes[n] for n in terms) for total, terms in totals_of(axes)}
+    return {place: sizes[axis.name] for axis in with_totals(axes) for place in axis.dimensions}
 
 
 def describe_sizes(sizes: Sizes) -> str:
@@ -94,15 +118,18 @@ def resized(tensors: Sequence[Tensor], axes: Sequence[Axis], sizes: Sizes) -> li
             for index, x in enumerate(tensors):
                 if index not in own and _may_be_lengths(x, old):
                     tensors[index] = x.clamp(max=sizes[axis.name])
-        for index, number in axis.dimensions:
-            x, size = tensors[index], sizes[axis.name]
-            if x.shape[number] != size:
-                places, old = torch.arange(size), x.shape[number]
-                # Integers keep their order, as the lengths of a packed sequence must.
-                keeps_order = size > old and not x.is_floating_point()
-                places = places * old // size if keeps_order else places % old
-                tensors[index] = x.index_select(number, places)
+    for (index, number), size in sizes_of_dimensions(axes, sizes).items():
+        tensors[index] = stretched(tensors[index], number, size)
     return tensors
+
+
+def stretched(x: Tensor, axis: int, size: int) -> Tensor:
+    if (old := x.shape[axis]) == size:
+        return x
+    places = torch.arange(size)
+    # Integers keep their order, as the lengths of a packed sequence must.
+    keeps_order = size > old and not x.is_floating_point()
+    return x.index_select(axis, places * old // size if keeps_order else places % old)
 
 
 def _may_be_lengths(x: Tensor, size: int) -> bool:

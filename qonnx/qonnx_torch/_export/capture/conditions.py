@@ -13,7 +13,7 @@ from typing import Any
 import sympy
 from torch import Tensor
 
-from qonnx_torch._export.capture.axes import Axis
+from qonnx_torch._export.capture.axes import Axis, totals_of
 from qonnx_torch._support import symbolic
 from qonnx_torch._support.module_scope import ModuleScope, current_line
 from qonnx_torch._support.stack import frames_below, is_users
@@ -57,7 +57,7 @@ class ConditionLog:
         self._axes, self._scope = axes, scope
         self._environment: Any = None
         self._place = ""
-        self._symbols: dict[sympy.Basic, sympy.Symbol] = {}
+        self._symbols: dict[sympy.Basic, sympy.Expr] = {}
         # About sizes that the data decides, which the trace could not ask.
         self.assumptions: dict[sympy.Basic, Condition] = {}
         self._renamed: dict[sympy.Basic, sympy.Basic] = {}
@@ -67,10 +67,10 @@ class ConditionLog:
     def watching(self, inputs: Sequence[Tensor]) -> Iterator[None]:
         """`inputs` are the traced ones."""
         self._environment = symbolic.environment_of(inputs[0])
-        for axis in self._axes:
+        for axis, terms in (*((axis, [axis.name]) for axis in self._axes), *totals_of(self._axes)):
             for index, number in axis.dimensions:
                 if not isinstance(size := inputs[index].shape[number], int):
-                    self._symbols[symbolic.own_symbol(size)] = symbol_of(axis.name)
+                    self._symbols[symbolic.own_symbol(size)] = sum(map(symbol_of, terms))
         with self.resumed(), symbolic.len_of_selections(self._environment):
             yield
 

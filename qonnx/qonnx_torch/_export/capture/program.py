@@ -14,7 +14,7 @@ from torch.export import Dim, ExportedProgram
 from qonnx_core.errors import QonnxError, brief
 from qonnx_core.graph.names import Names
 from qonnx_core.scheme.quantizers import Quantizer
-from qonnx_torch._export.capture.axes import Axis, FixedAxis, example_to_trace
+from qonnx_torch._export.capture.axes import Axis, FixedAxis, example_to_trace, with_totals
 from qonnx_torch._export.capture.conditions import ConditionLog, Origin, describe_place, symbol_of
 from qonnx_torch._export.capture.mode import CaptureMode
 from qonnx_torch._export.capture.placeholder import PLACEHOLDER
@@ -144,8 +144,9 @@ def capture(reference: Reference, tensors: Sequence[Tensor], axes: Sequence[Axis
                 # Each output gets a node of its own, even one that is constant or written to.
                 return [output.clone() for output in outputs.values()]
 
+    dynamic = [dimension for axis in with_totals(axes) for dimension in axis.dimensions]
     shapes = [
-        {n: Dim.AUTO for axis in axes for position, n in axis.dimensions if position == index}
+        {n: Dim.AUTO for position, n in dynamic if position == index}
         for index in range(len(tensors))
     ]
     try:

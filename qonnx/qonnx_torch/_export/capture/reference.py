@@ -12,8 +12,10 @@ from torch.export import ExportedProgram
 from torch.overrides import TorchFunctionMode
 
 from qonnx_core.errors import QonnxError, brief
+from qonnx_torch._export.capture.axes import Axis, requested_axes
 from qonnx_torch._export.capture.exported import as_module, switch_to_eval
-from qonnx_torch._export.capture.signature import Inputs, is_cache, result_parts
+from qonnx_torch._export.capture.signature import Inputs, is_cache, named_arguments, result_parts
+from qonnx_torch._export.capture.steps import NamedInputs, Part, Steps
 from qonnx_torch._export.frontends.base import Context
 from qonnx_torch._export.frontends.registry import Frontends
 from qonnx_torch._support.copying import moved_to_cpu, private_copy
@@ -52,7 +54,9 @@ class Reference:
         args: Any,
         kwargs: Mapping[str, Any] | None,
         copies: dict[int, Any] | None = None,
+        part: Part | None = None,
     ) -> None:
+        """With a `part`, the model is called with its key-value cache."""
         if isinstance(model, ExportedProgram) and args is None and kwargs is None:
             args, kwargs = model.example_inputs or (None, None)
         self.model = moved_to_cpu(private_copy(unwrapped(as_module(model)), copies)).requires_grad_(
@@ -63,7 +67,8 @@ class Reference:
         for module in self.model.modules():
             if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
                 module.forward = module.module.__call__  # type: ignore[method-assign]
-        self.inputs = Inputs(self.model, args, kwargs)
+        self._steps = part and Steps(self.model, named_arguments(self.model, args, kwargs), part)
+        self.inputs = self._steps.prompt if self._steps else Inputs(self.model, args, kwargs)
         self.scope = ModuleScope(self.model)
         for name, tensor in self.model.named_parameters():
             if type(tensor) is nn.Parameter and tensor.is_floating_point() and tensor.isnan().any():
@@ -73,21 +78,44 @@ class Reference:
         self.warnings, self.notes, self.declared = context.warnings, context.notes, context.declared
         self.frontends = Frontends(context)
         self.frontends.prepare()
+        if self._steps:
+            self.inputs = self._steps.example(self._run_on)
         self.outputs = self.run(self.inputs.tensors, check=True)
         if any(map(is_cache, result_parts(self.inputs.first_result))):
-            self.notes.append("The file takes and gives no key-value cache.")
+            self.notes.append("The file takes and gives no key-value cache. See use_cache.")
         self._require_same_answer_twice()
 
-    def call(self, tensors: Sequence[Tensor], check: bool = False) -> dict[str, Tensor]:
+    def axes(self, dynamic_shapes: Any) -> list[Axis]:
+        if not isinstance(self.inputs, NamedInputs):
+            return requested_axes(self.inputs, dynamic_shapes)
+        if dynamic_shapes is not None:
+            raise QonnxError(
+                "With a cache, the batch and the lengths are dynamic already. Leave "
+                "dynamic_shapes out."
+            )
+        return self.inputs.axes
+
+    def inputs_of(self, args: Any, kwargs: Mapping[str, Any] | None) -> Inputs:
+        """Those of another call."""
+        if self._steps:
+            return self._steps.inputs(named_arguments(self.model, args, kwargs), self._run_on)
+        return Inputs(self.model, args, kwargs)
+
+    def call(
+        self, tensors: Sequence[Tensor], check: bool = False, inputs: Inputs | None = None
+    ) -> dict[str, Tensor]:
+        forward = partial((inputs or self.inputs).call, self.model, tensors)
         with collected_notices() as notices:
-            outputs = self.frontends.call(partial(self.inputs.call, self.model, tensors), check)
+            outputs = self.frontends.call(forward, check)
         self.warnings += [text for text in notices if text not in self.warnings]
         return outputs
 
-    def run(self, tensors: Sequence[Tensor], check: bool = False) -> dict[str, Tensor]:
+    def run(
+        self, tensors: Sequence[Tensor], check: bool = False, inputs: Inputs | None = None
+    ) -> dict[str, Tensor]:
         try:
             with self.scope.watching():
-                return {k: v.clone() for k, v in self.call(tensors, check).items()}
+                return {k: v.clone() for k, v in self.call(tensors, check, inputs).items()}
         except QonnxError:
             raise
         except Exception as error:
@@ -99,6 +127,9 @@ class Reference:
                 f"PyTorch itself fails on the example inputs ({given}), in "
                 f"{self.scope.module}{raising_line(error)}: {brief(error)} {remedy}"
             ) from error
+
+    def _run_on(self, inputs: Inputs) -> dict[str, Tensor]:
+        return self.run(inputs.tensors, inputs=inputs)
 
     def _require_same_answer_twice(self) -> None:
         self._disturb(2)

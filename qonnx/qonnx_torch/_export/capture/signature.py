@@ -13,21 +13,24 @@ from torch.utils._pytree import tree_flatten, tree_flatten_with_path, tree_unfla
 
 from qonnx_core.errors import QonnxError, brief
 from qonnx_torch._export.frontends.converted.formats import Format
-from qonnx_torch._support.example_inputs import example_inputs
+from qonnx_torch._support.example_inputs import Arguments, example_inputs
 
 
 class Inputs:
     """Example arguments. The tensors among them become inputs; the rest become constants."""
 
     def __init__(self, model: nn.Module, args: Any, kwargs: Mapping[str, Any] | None) -> None:
-        if not isinstance(kwargs, Mapping | None):
-            raise QonnxError(f"Expected kwargs to be a dict, not a {type(kwargs).__name__}.")
-        if args is None and not kwargs:
-            args, kwargs = example_inputs(model)
-        args = () if args is None else args if isinstance(args, tuple) else (args,)
-        kwargs = dict(kwargs or {})
+        args, kwargs = as_arguments(model, args, kwargs)
         self.signature = inspect.signature(model.forward)
         self.arguments = by_name(self.signature, args, kwargs)
+        self._take(args, kwargs)
+        self.names = [
+            _identifier("_".join(str(key) for key in path))
+            for path, leaf in tree_flatten_with_path(self.arguments)[0]
+            if isinstance(leaf, Tensor)
+        ]
+
+    def _take(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.first_result: Any = None
         self._leaves, self._structure = tree_flatten((args, kwargs))
         if any(isinstance(leaf, np.ndarray) for leaf in self._leaves):
@@ -39,11 +42,6 @@ class Inputs:
         self.tensors = list(map(_as_the_file_takes_it, self.given))
         self._formats = [Format.of(x) if x.is_quantized else None for x in self.given]
         self._is_half = [x.dtype == torch.float16 for x in self.given]
-        self.names = [
-            _identifier("_".join(str(key) for key in path))
-            for path, leaf in tree_flatten_with_path(self.arguments)[0]
-            if isinstance(leaf, Tensor)
-        ]
         if not self.tensors:
             raise QonnxError("Expected at least one tensor among the example inputs, as in (x,).")
 
@@ -51,15 +49,34 @@ class Inputs:
         """The model's outputs by name, with `tensors` in place of the example's."""
         clones = map(_as_the_model_takes_it, tensors, self._formats, self._is_half)
         leaves = [next(clones) if isinstance(leaf, Tensor) else leaf for leaf in self._leaves]
-        args, kwargs = tree_unflatten(leaves, self._structure)
-        result = model(*args, **kwargs)
-        outputs = _flatten_result(result, "")
-        self.first_result = result if self.first_result is None else self.first_result
+        outputs = self._outputs(model, *tree_unflatten(leaves, self._structure))
         if not outputs:
             raise QonnxError(f"Expected {type(model).__name__} to return at least one tensor.")
         if any(self._is_half):
             return {k: y.half() if y.dtype == torch.float32 else y for k, y in outputs.items()}
         return outputs
+
+    def _outputs(self, model: nn.Module, args: Any, kwargs: Any) -> dict[str, Tensor]:
+        result = model(*args, **kwargs)
+        self.first_result = result if self.first_result is None else self.first_result
+        return flatten_result(result)
+
+
+def as_arguments(model: nn.Module, args: Any, kwargs: Mapping[str, Any] | None) -> Arguments:
+    if not isinstance(kwargs, Mapping | None):
+        raise QonnxError(f"Expected kwargs to be a dict, not a {type(kwargs).__name__}.")
+    if args is None and not kwargs:
+        return example_inputs(model)
+    return () if args is None else args if isinstance(args, tuple) else (args,), dict(kwargs or {})
+
+
+def named_arguments(model: nn.Module, args: Any, kwargs: Any) -> dict[str, Any]:
+    return by_name(inspect.signature(model.forward), *as_arguments(model, args, kwargs))
+
+
+def has_cache(args: Any, kwargs: Any) -> bool:
+    values = kwargs.values() if isinstance(kwargs, Mapping) else ()
+    return any(map(is_cache, (*result_parts(args), *values)))
 
 
 def _as_the_file_takes_it(x: Tensor) -> Tensor:
@@ -93,7 +110,7 @@ def by_name(
 
 
 def is_cache(value: Any) -> bool:
-    """transformers' decoders return one by default. Without one going in, it is of no use."""
+    """transformers' decoders return one by default."""
     kinds = type(value).__mro__
     return any(
         (kind.__module__, kind.__name__) == ("transformers.cache_utils", "Cache") for kind in kinds
@@ -110,7 +127,7 @@ def result_parts(result: Any) -> list[Any]:
     )
 
 
-def _flatten_result(result: Any, name: str) -> dict[str, Tensor]:
+def flatten_result(result: Any, name: str = "") -> dict[str, Tensor]:
     if isinstance(result, Tensor):
         return {_identifier(name) or "output": result}
     if result is None or is_cache(result):
@@ -129,7 +146,7 @@ def _flatten_result(result: Any, name: str) -> dict[str, Tensor]:
     outputs: dict[str, Tensor] = {}
     for key, item in items:
         stem = name or ("" if isinstance(key, str) else "output")
-        for found, tensor in _flatten_result(item, f"{stem}_{key}" if stem else key).items():
+        for found, tensor in flatten_result(item, f"{stem}_{key}" if stem else key).items():
             while found in outputs:
                 found += "_"
             outputs[found] = tensor

@@ -12,7 +12,17 @@ import sympy
 from qonnx_core.errors import QonnxError
 from qonnx_core.formats.external_data import LARGE
 from qonnx_core.formats.record import Record
-from qonnx_torch._export.capture.axes import Axis, FixedAxis, Sizes, describe_sizes, sizes_of
+from qonnx_torch._export.capture.axes import (
+    BATCH,
+    PAST_AXIS,
+    SEQUENCE,
+    Axis,
+    FixedAxis,
+    Sizes,
+    describe_sizes,
+    sizes_of,
+    totals_of,
+)
 from qonnx_torch._export.capture.conditions import Condition, Origin, symbol_of
 from qonnx_torch._export.capture.program import Capture, capture
 from qonnx_torch._export.capture.reference import Reference
@@ -53,6 +63,12 @@ def try_sizes(
     audit.settle_conditions()
     for axis in axes:
         audit.try_second_size(axis)
+    if any(axis.is_for_cache for axis in axes):
+        audit.try_generating()
+    for total, terms in totals_of(axes):
+        holds = sympy.Eq(symbol_of(total.name), sum(map(symbol_of, terms)))
+        reason = "the mask covers the cached tokens and the new ones."
+        audit.report.limits.append(Limit(holds, reason, is_news=False))
     return audit.report
 
 
@@ -129,6 +145,24 @@ class _Audit:
         raise FixedAxis(
             axis, cause or (limits[-1].reason if limits else "the model takes no other size.")
         )
+
+    def try_generating(self) -> None:
+        """A prompt has no past, though all other sizes start at 1. A step has one token."""
+        axes = {axis.name: axis for axis in self._axes}
+        single = {SEQUENCE: 1} | ({BATCH: 1} if BATCH in axes else {})
+        calls = {
+            "the prompt": (PAST_AXIS, self._traced_at | {PAST_AXIS: 0}),
+            "a prompt of one token": (PAST_AXIS, self._example | single | {PAST_AXIS: 0}),
+            "a step of one token": (SEQUENCE, self._example | single),
+        }
+        for call, (name, sizes) in calls.items():
+            if broken := [limit for limit in self.report.limits if not limit.allows(sizes)]:
+                raise FixedAxis(axes[name], broken[0].reason)
+            if (trial := self._trials.run(sizes, varied=False)).record is None:
+                fault = "takes another path" if trial.outcome is Outcome.DIFFERS else "fails"
+                cause = trial.cause.rstrip(".")
+                raise FixedAxis(axes[name], f"for {call} the model {fault} ({cause}).")
+            self.report.resized[call] = trial.record
 
     def _can_break(self, condition: Condition) -> bool:
         """False once it is proved."""
@@ -235,7 +269,7 @@ class _Audit:
     def _refuse_without_a_range(self, holds: sympy.Basic, reason: str) -> None:
         """The user asked for every size of a model that is written for others too."""
         axes = [axis for axis in self._axes if symbol_of(axis.name) in holds.free_symbols]
-        if any(axis.has_range or not axis.required for axis in axes):
+        if any(axis.has_range or axis.is_for_cache or not axis.required for axis in axes):
             return
         ranges = [(axis, self._range_within(holds, axis.name)) for axis in axes]
         axis, ends = max(ranges, key=lambda pair: bool(pair[1]))

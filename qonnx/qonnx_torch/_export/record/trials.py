@@ -12,7 +12,7 @@ from torch import Tensor, fx
 
 from qonnx_core.errors import QonnxError, brief
 from qonnx_core.formats.record import Record
-from qonnx_torch._export.capture.axes import Axis, Sizes, resized, sizes_of
+from qonnx_torch._export.capture.axes import Axis, Sizes, resized, sizes_of, sizes_of_dimensions
 from qonnx_torch._export.capture.program import Capture
 from qonnx_torch._export.capture.reference import Reference
 from qonnx_torch._export.recognize.findings import Findings
@@ -72,9 +72,8 @@ class Trials:
         """By the graph's operators, as a text longer than a table of positions is."""
         example = [list(x.shape) for x in self._reference.inputs.tensors]
         shapes = [list(shape) for shape in example]
-        for axis in self._axes:
-            for index, number in axis.dimensions:
-                shapes[index][number] = sizes[axis.name]
+        for (index, number), size in sizes_of_dimensions(self._axes, sizes).items():
+            shapes[index][number] = size
         return not shapes_fit(self._capture, shapes) and shapes_fit(self._capture, example)
 
     def inputs(self, sizes: Sizes) -> list[Tensor]:

@@ -13,7 +13,7 @@ import onnx_ir as ir
 import sympy
 
 from qonnx_core.graph.edits import Builder
-from qonnx_torch._export.capture.axes import Axis, FixedAxis
+from qonnx_torch._export.capture.axes import Axis, FixedAxis, with_totals
 from qonnx_torch._export.record.limits import Limit
 
 _INT, _DOUBLE = ir.DataType.INT64, ir.DataType.DOUBLE
@@ -37,7 +37,7 @@ _TO_INTEGER = {
 
 
 def enforce(model: ir.Model, axes: Sequence[Axis], limits: Sequence[Limit]) -> None:
-    graph = model.graph
+    graph, axes = model.graph, with_totals(axes)
     for limit in limits:
         names = {symbol.name for symbol in limit.holds.free_symbols}
         concerned = [axis for axis in axes if axis.name in names]

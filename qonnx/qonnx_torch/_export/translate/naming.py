@@ -9,7 +9,7 @@ import onnx_ir as ir
 from qonnx_core.errors import QonnxError
 from qonnx_core.graph.names import Names
 from qonnx_core.lowering import placeholders
-from qonnx_torch._export.capture.axes import Axis
+from qonnx_torch._export.capture.axes import Axis, with_totals
 from qonnx_torch._export.capture.program import Capture, module_of
 from qonnx_torch._export.capture.reference import Reference
 from qonnx_torch._export.record.trials import OPEN_SHAPE
@@ -48,7 +48,7 @@ def name_constants(graph: ir.Graph, capture: Capture) -> None:
 
 def name_axes(graph: ir.Graph, axes: Sequence[Axis]) -> None:
     names: dict[str, str] = {}
-    for axis in axes:
+    for axis in with_totals(axes):
         for index, number in axis.dimensions:
             shape = graph.inputs[index].shape
             assert shape is not None
