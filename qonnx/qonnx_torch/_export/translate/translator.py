@@ -21,7 +21,7 @@ from qonnx_torch._export.capture.expansion import decomposed, inline
 from qonnx_torch._export.capture.placeholder import PLACEHOLDER
 from qonnx_torch._export.capture.program import OPAQUE_REMEDY, Capture, module_of, place_of, quiet
 from qonnx_torch._export.recognize.findings import HAND_MADE, Findings, RecognizedQuantizer
-from qonnx_torch._export.translate import recurrent, size_arithmetic
+from qonnx_torch._export.translate import attention, recurrent, size_arithmetic
 from qonnx_torch._export.translate.dynamic_forms import dynamic_form
 from qonnx_torch._export.translate.functions import OPSET
 from qonnx_torch._export.translate.naming import (
@@ -31,6 +31,7 @@ from qonnx_torch._export.translate.naming import (
     name_nodes,
 )
 from qonnx_torch._export.translate.pooling import settle_ceil_modes
+from qonnx_torch._export.translate.repeats import merge_repeats
 from qonnx_torch._layers.dynamic import QUANTIZE_DYNAMICALLY, RECUR
 from qonnx_torch._support.torch_internals import OnnxTranslator
 
@@ -57,6 +58,9 @@ def plan_decompositions(capture: Capture, opset: int) -> None:
 def translate(capture: Capture, findings: Findings, axes: Sequence[Axis], opset: int) -> ir.Model:
     """This uses up the captured graph."""
     findings.apply(capture)
+    # Other files keep PyTorch's form of attention, which runtimes know and fuse.
+    if has_cache := any(axis.is_for_cache for axis in axes):
+        attention.attend_in_place(capture.graph)
     _inline_decompositions(capture)
     size_arithmetic.round_sizes_in_float64(capture.graph)
     _make_clamp_bounds_alike(capture)
@@ -81,6 +85,8 @@ def translate(capture: Capture, findings: Findings, axes: Sequence[Axis], opset:
     # onnxscript's full optimizer would merge BatchNorm into weights, and lose their grid.
     optimizer.fold_constants(model, onnx_shape_inference=True, should_fold=_keeps_ties)
     common.IdentityEliminationPass()(model)
+    if has_cache:
+        merge_repeats(model.graph)
     common.RemoveUnusedNodesPass()(model)
     name_nodes(model.graph, capture.names)
     return model
@@ -164,6 +170,7 @@ def _translator(opset: int, libraries: frozenset[str]) -> OnnxTranslator:
         PLACEHOLDER: placeholder,
         QUANTIZE_DYNAMICALLY: quantize_dynamically,
         RECUR: recur,
+        **attention.TRANSLATIONS,
         **recurrent.TRANSLATIONS,
         **size_arithmetic.TRANSLATIONS,
         aten._int_mm.default: integer_product,
