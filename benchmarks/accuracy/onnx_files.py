@@ -1,8 +1,8 @@
 """`quantize_onnx` on float files, beside onnxruntime.quantization and NNCF at their best settings.
 
 Name the files to run, or none for all. It needs the package `rapidocr`, for its three nets. With
-PEERS=0 it skips the other tools, with TIMES=0 all timing, and with TIMES=only the comparison
-with PyTorch. KEEP=FOLDER keeps the peers' files for the next run.
+PEERS=0 it skips the other tools, and with TIMES=0 all timing. KEEP=FOLDER keeps the files: the next
+run uses the peers' again, and one with TIMES=only just times them all.
 """
 
 import importlib.metadata
@@ -26,7 +26,10 @@ from qonnx_core.timing import median_times
 from qonnx_runtime import Session, quantize_onnx
 
 Feeds = dict[str, np.ndarray]
-CALIBRATION, SCORING = range(32), range(1000, 1032)
+PEERS = ("onnxruntime", "NNCF")
+CALIBRATION = range(32)
+# `cls` gives one probability, and is sure of most pictures. The few others make up all its noise.
+SCORED = {"cls": 512}
 
 
 def ocr(role: str, height: int, width: int, _: Path) -> tuple[Path, Callable[[int], Feeds]]:
@@ -53,12 +56,11 @@ def minilm(_: Path) -> tuple[Path, Callable[[int], Feeds]]:
 
 
 def resnet18(folder: Path) -> tuple[Path, Callable[[int], Feeds]]:
-
     from qonnx_models.photos import crops
     from qonnx_models.resnet18 import pretrained
 
-    path = folder / "float.onnx"
-    peers.float_file(pretrained(), crops(2, 0), path)
+    if not (path := folder / "float.onnx").exists():
+        peers.float_file(pretrained(), crops(2, 0), path)
     return path, lambda seed: {"x": crops(1, seed).numpy()}
 
 
@@ -87,9 +89,12 @@ def nncf_files(source: Path, batches: list[Feeds], folder: Path) -> Iterator[Pat
         yield path
 
 
-def plain(path: Path) -> Callable[[Feeds], list[np.ndarray]]:
+def plain(path: Path, is_fused: bool = True) -> Callable[[Feeds], list[np.ndarray]]:
+    """The peers' files are scored unfused, so that no CPU's saturation counts against them."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
+    if not is_fused:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     return partial(ort.InferenceSession(path, options).run, None)
 
 
@@ -102,7 +107,7 @@ def best_of_peers(
     source: Path, batches: list[Feeds], score: Callable, folder: Path
 ) -> dict[str, Path]:
     """Each tool's most accurate file. Both get the model with its BatchNorms folded."""
-    best = {name: folder / f"{name}.onnx" for name in ("onnxruntime", "NNCF")}
+    best = {name: folder / f"{name}.onnx" for name in PEERS}
     if all(path.exists() for path in best.values()):
         return best
     model = onnx.load(source)
@@ -113,45 +118,54 @@ def best_of_peers(
     options.optimized_model_filepath = str(prepared)
     ort.InferenceSession(model.SerializeToString(), options)
     stock = (path for _, path in peers.by_onnxruntime(prepared, batches, len(batches[0]) > 1))
-    for kept, paths in zip(
-        best.values(), (stock, nncf_files(prepared, batches, folder)), strict=True
-    ):
-        kept.write_bytes(max((score(plain(path)), path.read_bytes()) for path in paths)[1])
+    candidates = stock, nncf_files(prepared, batches, folder)
+    for kept, paths in zip(best.values(), candidates, strict=True):
+        if not kept.exists():
+            scored = ((score(plain(path, is_fused=False)), path.read_bytes()) for path in paths)
+            kept.write_bytes(max(scored)[1])
     return best
 
 
-def compare(name: str, targets: Targets, folder: Path) -> None:
+def compare_accuracy(name: str, targets: Targets, folder: Path) -> None:
     source, feeds = FILES[name](folder)
-    batches, unseen = (list(map(feeds, seeds)) for seeds in (CALIBRATION, SCORING))
-    runs = {"float": plain(source)}
-    score = partial(sqnr, batches=unseen, expected=[runs["float"](x)[0] for x in unseen])
-    result = quantize_onnx(source, batches)
-    runs["ours"] = Session(result.model, threads=1).run
-    targets.note(f"{name}: our SQNR, dB", ours := score(runs["ours"]))
+    scoring = range(1000, 1000 + SCORED.get(name, 32))
+    batches, unseen = (list(map(feeds, seeds)) for seeds in (CALIBRATION, scoring))
+    score = partial(sqnr, batches=unseen, expected=[y[0] for y in map(plain(source), unseen)])
+    quantize_onnx(source, batches, path := folder / "ours.onnx")
+    targets.note(f"{name}: our SQNR, dB", ours := score(Session(path, threads=1).run))
     others = best_of_peers(source, batches, score, folder) if peers.ENABLED else {}
     for peer, path in others.items():
-        runs[peer] = plain(path)
-        targets.at_least(f"{name}: our SQNR against that of {peer}", ours, score(runs[peer]))
-    if os.environ.get("TIMES") != "0":
-        times = median_times({key: partial(run, unseen[0]) for key, run in runs.items()})
-        for other in ("float", *others):
-            targets.at_least(f"{name}: speed against {other}", times[other] / times["ours"], 1)
-    if name == "resnet18" and os.environ.get("TIMES") != "only":
-        against_pytorch(targets, source, batches, score)
+        theirs = score(plain(path, is_fused=False))
+        targets.at_least(f"{name}: our SQNR against that of {peer}", ours, theirs)
+        targets.note(f"{name}: the file of {peer}, fused on this CPU", score(plain(path)))
+    if name == "resnet18":
+        at_4_bits = quantize_onnx(source, batches, weight_bits=4, verbose=False)
+        against_pytorch(targets, batches, score, {8: ours, 4: score(Session(at_4_bits.model).run)})
 
 
-def against_pytorch(targets: Targets, source: Path, batches: list[Feeds], score: Callable) -> None:
+def compare_speed(name: str, targets: Targets, folder: Path) -> None:
+    source, feeds = FILES[name](folder)
+    others = {peer: plain(folder / f"{peer}.onnx") for peer in PEERS if peers.ENABLED}
+    others["float"] = plain(source)
+    runs = {"ours": Session(folder / "ours.onnx", threads=1).run, **others}
+    times = median_times({key: partial(run, feeds(1000)) for key, run in runs.items()})
+    for other in others:
+        targets.at_least(f"{name}: speed against {other}", times[other] / times["ours"], 1)
+
+
+def against_pytorch(
+    targets: Targets, batches: list[Feeds], score: Callable, by_bits: dict[int, float]
+) -> None:
     import torch
 
     from qonnx_models.resnet18 import pretrained
     from qonnx_torch import export_quantized, quantize
 
     tensors = [torch.from_numpy(batch["x"]) for batch in batches]
-    for bits in (8, 4):
+    for bits, ours in by_bits.items():
         qmodel = quantize(pretrained(), tensors, weight_bits=bits, verbose=False)
         exported = export_quantized(qmodel, (tensors[0],), input_names=["x"], verbose=False)
-        from_file = quantize_onnx(source, batches, weight_bits=bits, verbose=False)
-        ours, theirs = (score(Session(each.model).run) for each in (from_file, exported))
+        theirs = score(Session(exported.model).run)
         targets.at_least(
             f"resnet18 at {bits} bits, against {theirs:.1f} from PyTorch", ours, theirs - 1
         )
@@ -165,5 +179,8 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(os.environ.get("KEEP", temporary), name)
             folder.mkdir(parents=True, exist_ok=True)
-            compare(name, targets, folder)
+            if os.environ.get("TIMES") != "only":
+                compare_accuracy(name, targets, folder)
+            if os.environ.get("TIMES") != "0":
+                compare_speed(name, targets, folder)
     targets.finish()

@@ -1,12 +1,13 @@
 """Seeded pictures of text, normalized as PaddleOCR's nets take them."""
 
 import random
-from pathlib import Path
+from pydoc_data.topics import topics
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-WORDS = (Path(__file__).parents[2] / "docs" / "parity.md").read_text().split()
+# Prose that comes with Python.
+WORDS = " ".join(topics[name] for name in ("execmodel", "objects", "types")).split()
 
 
 def sentence(draw: random.Random, words: int) -> str:

@@ -21,6 +21,7 @@ import transformers
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.accuracy.sqnr import sqnr
 from benchmarks.targets import Targets
 from qonnx_runtime import Session
 from qonnx_torch import Rule, export_quantized, quantize
@@ -94,13 +95,17 @@ def wav2vec2(share: Path, path: Path, targets: Targets) -> None:
     export_quantized(qmodel, (batches[0],), path, dynamic_shapes=({1: "samples"},), verbose=False)
     session, words = Session(path), sum(len(said) for _, said in test)
 
-    @torch.no_grad()
-    def error_rate(run) -> float:
-        heard = (tokenizer.decode(run(x)[0].argmax(-1).tolist()).split() for x, _ in test)
+    def error_rate(logits: list[np.ndarray]) -> float:
+        heard = (tokenizer.decode(y.argmax(-1).tolist()).split() for y in logits)
         return 100 * sum(map(word_errors, heard, (said for _, said in test))) / words
 
-    targets.note(f"wav2vec2: float's word error on {words} words, %", exact := error_rate(model))
-    targets.at_most("wav2vec2: ours", error_rate(lambda x: session.run(x.numpy())[0]), exact + 1)
+    with torch.no_grad():
+        expected = [model(x)[0].numpy() for x, _ in test]
+    actual = [session.run(x.numpy())[0][0] for x, _ in test]
+    targets.note("wav2vec2: SQNR, dB", sqnr(np.concatenate(actual), np.concatenate(expected)))
+    exact = error_rate(expected)
+    targets.note(f"wav2vec2: float's word error on {words} words, %", exact)
+    targets.at_most("wav2vec2: ours", error_rate(actual), exact + 1)
     targets.at_least(
         "wav2vec2: products in integers", integer_share(model, qmodel, batches[0]), 0.8
     )
