@@ -18,8 +18,9 @@ Retry = Callable[[dict[str, Rule]], Attempt[Model]]
 
 # With fewer than 8 bits, more noise is the price that the user chose to pay.
 _RUINED_AT_FEW_BITS = 6
-# What the rescue of a ruined model aims at.
-_RESCUED = 25
+# A rescue starts below the first of these, since new data fares worse than the sample, and aims
+# at the second.
+_AT_RISK, _RESCUED = 20, 25
 # A metric says little about how far there is to go, so a round asks for this many dB.
 _METRIC_STEPS = (1.5, 6)
 
@@ -118,9 +119,9 @@ def _meet_budget(
 
 
 def _rescue(first: Attempt[Model], retry: Retry[Model]) -> Attempt[Model]:
-    """A ruined 8-bit model with raised precision, if that cures it. Any other stays as it is."""
-    calibration = first.calibration
-    if calibration.plan.has_low_bits or not _is_ruined(calibration) or _varies(calibration):
+    """An 8-bit model at risk with raised precision, if that helps. Any other stays as it is."""
+    calibration, before = first.calibration, worst_score(first.errors.values())
+    if calibration.plan.has_low_bits or before >= _AT_RISK or _varies(calibration):
         return first
     asked = first.placement.options.rules
     fixed = {scope for scope, rule in asked.items() if rule.mode or rule.input_range}
@@ -131,7 +132,8 @@ def _rescue(first: Attempt[Model], retry: Retry[Model]) -> Attempt[Model]:
         fixed,
         is_brief=True,
     )
-    return first if _is_ruined(rescued.calibration) else rescued
+    after = worst_score(rescued.errors.values())
+    return rescued if after >= (RUINED if before < RUINED else _AT_RISK) else first
 
 
 def _is_ruined(calibration: Calibration) -> bool:

@@ -1,5 +1,6 @@
 """How large each input channel is in a layer's input and in its weight, and how to balance them."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
@@ -18,6 +19,9 @@ class ChannelExtremes(Observer):
     def __init__(self, wanted: Iterable[Quantizer]) -> None:
         super().__init__(wanted)
         self.found: dict[Quantizer, np.ndarray] = {}
+        # Each channel's two largest sizes in different batches, the smaller first.
+        self.peaks: dict[Quantizer, np.ndarray] = {}
+        self.counts = Counter[Quantizer]()
 
     def activation(self, activation: PlannedActivation, x: np.ndarray) -> None:
         assert activation.factors is not None
@@ -26,15 +30,20 @@ class ChannelExtremes(Observer):
             self.found[activation][0] = 0
 
     def layer(self, layer: PlannedLayer, given: LayerInput) -> None:
-        self._add(layer, given.x)
+        # The first batch counts as two, since it may be the only one.
+        is_split = layer not in self.found and len(given.x) > 1
+        for part in np.array_split(given.x, 1 + is_split):
+            self._add(layer, part)
 
     def _add(self, quantizer: Quantizer, x: np.ndarray) -> None:
         x = x.reshape(*x.shape[:2], -1) if x.ndim > 2 else x
         others = (0, 2)[: x.ndim - 1]
+        own = np.stack([x.min(others), x.max(others)])
         low, high = self.found.get(quantizer, (0, 0))
-        self.found[quantizer] = np.stack(
-            [np.minimum(x.min(others), low), np.maximum(x.max(others), high)]
-        )
+        self.found[quantizer] = np.stack([np.minimum(own[0], low), np.maximum(own[1], high)])
+        sizes = np.vstack([*self.peaks.get(quantizer, ()), np.abs(own).max(0)])
+        self.peaks[quantizer] = np.sort(sizes, 0)[-2:]
+        self.counts[quantizer] += x.size // x.shape[1]
 
 
 def column_sizes(given: LayerInput) -> np.ndarray:

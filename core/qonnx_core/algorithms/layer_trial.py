@@ -17,14 +17,14 @@ class LayerTrial:
         self._rows = given.rows(_ROWS)
         self._matrix = given.matrix[:, :: -(-given.matrix.shape[1] // _OUTPUTS)].copy()
         self._exact = self._rows @ self._matrix.swapaxes(1, 2)
-        self._variance = max(float(self._exact.var(dtype=np.float64)), 1e-30)
+        self.variance = max(float(self._exact.var(dtype=np.float64)), 1e-30)
 
     def error(self, factors: np.ndarray | None, grid: Grid) -> float:
         """Of the result, as a share of its variance, with this smoothing and this input grid."""
         columns = by_column(factors, self._groups, self._kernel_size)
         weight = self._rounded_weight(columns, grid.max_code)
         result = rounded(grid, self._rows * columns) @ weight.swapaxes(1, 2)
-        return float(np.square(result - self._exact).mean(dtype=np.float64)) / self._variance
+        return float(np.square(result - self._exact).mean(dtype=np.float64)) / self.variance
 
     def weight_error(self, factors: np.ndarray | None, max_input_code: int) -> float:
         """As a share of its power, which is what an embedding that shares it would see."""

@@ -16,6 +16,9 @@ from qonnx_core.placement.plan import Plan, PlannedLayer
 _STRENGTHS = (0.25, 0.5, 0.75)
 # Smoothing costs a pass over the input, so it has to lower the error to this share.
 _WORTHWHILE = 0.8
+# Quieter channels are taken to be as loud as one of these quantiles. A neuron that seldom fires
+# is quiet in the sample, and would be clipped later if it were scaled up.
+_FLOORS = (0, 0.5, 0.75, 0.9, 0.97, 0.99)
 
 
 def smooth(calibration: Calibration) -> None:
@@ -29,11 +32,11 @@ def smooth(calibration: Calibration) -> None:
 class _Choice(Observer):
     def __init__(self, plan: Plan, extremes: ChannelExtremes) -> None:
         super().__init__(extremes.found)
-        self._extremes = extremes.found
+        self._extremes = extremes
         self._tied_heads = {layer.tied_to for layer in plan.layers}
 
     def layer(self, layer: PlannedLayer, given: LayerInput) -> None:
-        if (extremes := self._extremes.pop(layer, None)) is None:
+        if (extremes := self._extremes.found.pop(layer, None)) is None:
             return
         trial = LayerTrial(layer, given)
         code = layer.dynamic_code or 2 ** layer.planned_sources[0].bits - 1
@@ -44,8 +47,35 @@ class _Choice(Observer):
             shared = trial.weight_error(factors, code) if layer in self._tied_heads else 0
             return trial.error(factors, grid) + shared
 
-        sizes = np.abs(extremes).max(0), column_sizes(given)
-        choices = [balancing_factors(*sizes, strength) for strength in _STRENGTHS]
-        errors, ones = [error(factors) for factors in choices], np.ones_like(choices[0])
-        is_worthwhile = min(errors) < _WORTHWHILE * error(ones)
-        layer.smoothing = choices[errors.index(min(errors))] if is_worthwhile else ones
+        weights, (*_, largest) = column_sizes(given), (peaks := self._extremes.peaks[layer])
+        unseen = _UnseenData(peaks, self._extremes.counts[layer], given, code)
+        choices = [np.ones_like(largest)]
+        errors = [error(choices[0]) + unseen.clipping(choices[0]) / trial.variance]
+        for strength in _STRENGTHS:
+            floors = np.quantile(largest, _FLOORS)
+            tried = [balancing_factors(peaks[0].clip(min=f), weights, strength) for f in floors]
+            best = int(np.argmin([unseen.clipping(f) + unseen.rounding(f) for f in tried]))
+            choices.append(balancing_factors(largest.clip(min=floors[best]), weights, strength))
+            clipping = unseen.clipping(tried[best]) / trial.variance
+            errors.append((error(choices[-1]) + clipping) / _WORTHWHILE)
+        layer.smoothing = choices[int(np.argmin(errors))]
+
+
+class _UnseenData:
+    """Estimates of a result's squared error on new data, for factors from the second peaks.
+
+    The highest peaks then stand for what a batch outside the sample brings.
+    """
+
+    def __init__(self, peaks: np.ndarray, rows: int, given: LayerInput, code: int) -> None:
+        self._known, self._new, self._rows, self._code = peaks[0], peaks[-1], rows, code
+        squares = np.square(given.matrix[0]).mean(0)
+        self._gains = squares.reshape(len(self._new), -1).sum(1, np.float64)
+
+    def clipping(self, factors: np.ndarray) -> float:
+        excess = (self._new - (self._known * factors).max() / factors).clip(min=0)
+        return float(np.square(excess) @ self._gains) / self._rows
+
+    def rounding(self, factors: np.ndarray) -> float:
+        step = (self._known * factors).max() / self._code
+        return float(np.square(step / factors) @ self._gains) / 12

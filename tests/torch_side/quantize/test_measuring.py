@@ -53,6 +53,14 @@ def test_a_ruined_model_is_rescued_by_rules_that_can_be_reused(capsys):
     assert torch.equal(calibrated(model, x, rules=rules)(x), qmodel(x))
 
 
+def test_a_model_that_is_nearly_ruined_is_rescued_too():
+    model = nn.Sequential(nn.Linear(8, 8, bias=False), nn.Linear(8, 8, bias=False))
+    model[0].weight.data -= model[0].weight.data.mean(1, keepdim=True)
+    x = 80 + torch.randn(256, 8)
+    assert 15 < decibels(calibrated(model, x, min_sqnr=0)(x), model(x)) < 20
+    assert decibels(calibrated(model, x)(x), model(x)) > 25
+
+
 @pytest.mark.parametrize("returns", [True, False])
 def test_a_ruined_model_that_a_rule_holds_gets_a_warning(returns):
     model, x = barometer()
