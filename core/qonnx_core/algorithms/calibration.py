@@ -140,4 +140,4 @@ class _Counter(Observer):
     def activation(self, activation: PlannedActivation, x: np.ndarray) -> None:
         if activation not in self.histograms:
             self.histograms[activation] = Histogram()
-        self.histograms[activation].add(x.clip(min=0) if activation.positive_only else x)
+        self.histograms[activation].add(activation.live_part(x))

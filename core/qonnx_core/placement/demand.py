@@ -7,7 +7,7 @@ on codes. A convolution also has its output quantized, since onnxruntime's fast 
 from collections import defaultdict
 from collections.abc import Hashable
 
-from qonnx_core.placement.graph import LAYERS, Kind, Node, before_a_layer
+from qonnx_core.placement.graph import ANY_VALUE, LAYERS, Kind, Node, before_a_layer
 from qonnx_core.placement.plan import PlannedActivation, Source
 from qonnx_core.placement.rules import Rule
 
@@ -38,6 +38,11 @@ class Demand:
             if node.kind in LAYERS and rule.mode in ("static", "precise"):
                 self._place_input(node, rule)
                 self._place_output(node)
+        calls: dict[Hashable, list[Node]] = defaultdict(list)
+        for node in nodes:
+            calls[node.key].append(node)
+        for key, activation in self.outputs.items():
+            activation.live_range = _live_range(calls[key])
 
     def _has_codes(self, layer: Node) -> bool:
         """Whether an integer kernel can run it, from codes to codes."""
@@ -140,6 +145,14 @@ def _readers(node: Node) -> list[Node]:
     """The nodes that compute with its values, wherever those were moved."""
     moves = dict.fromkeys(_moves(node))
     return [user for move in moves for user in move.users if user not in moves]
+
+
+def _live_range(calls: list[Node]) -> tuple[float, float]:
+    """The part of their results that any reader tells apart."""
+    ranges = [reader.live_range for call in calls for reader in _readers(call)]
+    if not ranges or any(move.is_output for call in calls for move in _moves(call)):
+        return ANY_VALUE
+    return min(low for low, _ in ranges), max(high for _, high in ranges)
 
 
 def _only_feeds(node: Node, kind: Kind) -> bool:

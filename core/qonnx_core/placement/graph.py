@@ -1,6 +1,7 @@
 """A float model as placement sees it. A reader of PyTorch calls or of an ONNX file builds this."""
 
 import enum
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
@@ -34,6 +35,18 @@ _KINDS = {
     **dict.fromkeys(("Relu", "Clip"), Kind.CLAMP),
     **dict.fromkeys((*_ELEMENTWISE, "Concat", "ReduceMean", "AveragePool"), Kind.INTEGER),
     **dict.fromkeys(("Identity", "Resize"), Kind.MOVE),
+}
+
+ANY_VALUE = (-math.inf, math.inf)
+# Beyond these inputs, an activation function is constant to within 1e-4. The hard ones have a
+# margin, since a grid's end moves by up to half a step to make zero a level.
+LIVE_RANGES = {
+    "HardSigmoid": (-3.1, 3.1),
+    "HardSwish": (-3.1, math.inf),
+    "Gelu": (-4.2, math.inf),
+    "Swish": (-12.0, math.inf),
+    "Sigmoid": (-9.5, 9.5),
+    "Tanh": (-5.0, 5.0),
 }
 
 
@@ -83,6 +96,8 @@ class Node:
     weight: Weight | None = None
     # For a QUANTIZER.
     max_code: int = 0
+    # It treats an input beyond one of these bounds as it does that bound.
+    live_range: tuple[float, float] = ANY_VALUE
 
     @property
     def is_elementwise(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from qonnx_core.placement.graph import ANY_VALUE
 from qonnx_core.placement.grids import activation_grid
 from qonnx_core.scheme.grid import Grid
 
@@ -30,6 +31,8 @@ class PlannedActivation:
     reduced_code: int | None = None
     # For each channel, shaped to broadcast against the tensor.
     factors: np.ndarray | None = None
+    # Its readers are flat beyond these bounds, so no level is spent there.
+    live_range: tuple[float, float] = ANY_VALUE
 
     @classmethod
     def for_input(cls, bits: int, bounds: tuple[float, float] | None) -> "PlannedActivation":
@@ -40,6 +43,11 @@ class PlannedActivation:
     @property
     def max_code(self) -> int:
         return self.reduced_code or 2**self.bits - 1
+
+    def live_part(self, x: np.ndarray) -> np.ndarray:
+        """`x`, clipped as far as no reader can tell."""
+        bounds = (0, np.inf) if self.positive_only else self.live_range
+        return x if bounds == ANY_VALUE else x.clip(*bounds)
 
     def grid(self, bounds: np.ndarray, max_code: int) -> Grid:
         return activation_grid(bounds, max_code, self.is_symmetric)

@@ -8,7 +8,8 @@ import onnx_ir as ir
 from qonnx_core.graph.edits import constant, is_op, operand, scalar
 from qonnx_core.graph.layers import FLOAT_LAYERS
 from qonnx_core.graph.traits import Trait, has_trait
-from qonnx_core.placement.graph import Kind, Node, kind_of
+from qonnx_core.placement.graph import LIVE_RANGES, Kind, Node, kind_of
+from qonnx_runtime._quantize.live_ranges import live_range
 from qonnx_runtime._quantize.sites import LayerSite, sites_at, why_float
 from qonnx_runtime._stock import run_exposing
 
@@ -32,6 +33,8 @@ class FloatGraph:
         self._nodes: dict[Node, None] = dict.fromkeys(self._makers.values())
         # Each pointwise node with one operand, and how many nodes of the file read its result.
         self._pointwise: dict[Node, int] = {}
+        # The nodes of the file that each such step stands for.
+        self._spelling: dict[Node, list[ir.Node]] = {}
         for node in graph:
             if node.outputs[0] not in self._makers:
                 self._read(node)
@@ -75,7 +78,10 @@ class FloatGraph:
         if node.inputs and constant(node.inputs[0]) is not None and step.kind is not Kind.INTEGER:
             step.kind = Kind.OTHER
         if has_trait(node, Trait.POINTWISE) and result in self._shapes:
+            self._spelling[step] = [node]
             self._join_branches(step)
+            if operator in LIVE_RANGES or len(self._spelling[step]) > 1:
+                step.live_range = live_range(self.model, self._spelling[step])
             if len(step.inputs) == 1:
                 self._pointwise[step] = len(result.uses()) + result.is_graph_output()
         if not step.inputs:
@@ -99,6 +105,8 @@ class FloatGraph:
         )
         step.operator, step.kind = ("Swish", Kind.INTEGER) if is_on_codes else ("", Kind.OTHER)
         step.inputs = [source]
+        in_order = [node for node in self._spelling if node in inner]
+        self._spelling[step][:0] = [each for node in in_order for each in self._spelling[node]]
         for node in inner:
             del self._nodes[node]
 

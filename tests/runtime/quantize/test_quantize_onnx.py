@@ -16,7 +16,7 @@ from float_files import (
     paddle_net,
     with_a_branch,
 )
-from helpers import optimized_operators, run_stock
+from helpers import optimized_operators, run_as_written, run_stock
 from qdq import mobile_net, noise
 from qonnx_runtime import QonnxError, Rule, quantize_onnx
 from qonnx_runtime._cli.main import main
@@ -39,8 +39,8 @@ def tokens(seed, length=40):
     return np.random.default_rng(seed).integers(2000, size=(8, length))
 
 
-def sqnr(proto, original, x):
-    (actual,), (expected,) = run_stock(proto, x), run_stock(original, x)
+def sqnr(proto, original, x, run=run_stock):
+    (actual,), (expected,) = run(proto, x), run_stock(original, x)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     actual, expected = actual.astype(float), expected.astype(float)
     return 10 * np.log10((expected**2).sum() / ((actual - expected) ** 2).sum())
@@ -49,6 +49,25 @@ def sqnr(proto, original, x):
 def interface(proto):
     session = ort.InferenceSession(proto.SerializeToString())
     return [(side.name, side.type) for side in (*session.get_inputs(), *session.get_outputs())]
+
+
+@pytest.mark.parametrize(
+    ("function", "is_flat"),
+    [
+        (FloatGraph.hard_swish, True),
+        (lambda g, x: g.op("Mul", x, g.op("Add", g.op("Erf", g.op("Div", x, 2**0.5)), 1)), True),
+        (lambda g, x: g.op("HardSigmoid", x, alpha=0.4), True),
+        (lambda g, x: g.op("HardSigmoid", x, alpha=0.001), False),
+        (lambda g, x: g.op("Mul", x, g.op("Sigmoid", g.op("Mul", x, -1))), False),
+    ],
+)
+def test_a_range_ends_where_the_next_function_turns_flat_and_no_sooner(function, is_flat):
+    g = FloatGraph()
+    bias = np.float32([-400, *[0] * 7])
+    x = function(g, g.op("Conv", g.input("n", 3, "h", "w"), g.weight(8, 3, 1, 1), bias))
+    model = g.at_opset(17, g.op("Conv", x, g.weight(4, 8, 1, 1)))
+    result = quantized(model, photos(), min_sqnr=0, rounding="nearest")
+    assert sqnr(result.model, model, photos(1, seed=9)[0]) > (25 if is_flat else 30)
 
 
 def test_a_paddle_file_runs_in_integers_and_keeps_its_names_and_metadata():
@@ -142,7 +161,8 @@ def test_outlier_channels_are_equalized_into_the_weights():
 def test_other_targets(target, tmp_path):
     proto = quantized(paddle_net(), photos(), path := tmp_path / "q.onnx", target=target).model
     assert main(["inspect", str(path), "--target", target]) == 0
-    assert sqnr(proto, paddle_net(), photos(1, seed=9)[0]) > 25
+    # A file for a GPU uses all 8 bits, and onnxruntime's kernels saturate on it without VNNI.
+    assert sqnr(proto, paddle_net(), photos(1, seed=9)[0], run_as_written) > 25
 
 
 def test_a_budget_is_met_and_its_rules_can_be_reused():

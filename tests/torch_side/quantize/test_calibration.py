@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from helpers import SmallResNet, calibrated, images, relative_error
+from helpers import Lambda, SmallResNet, calibrated, images, relative_error
 from qonnx_runtime import QonnxError
 from qonnx_torch import Rule, calibrate, quantize
 
@@ -54,6 +54,34 @@ def test_smoothing_saves_a_layer_with_outlier_channels():
         relative_error(calibrated(model, x, smoothing=on)(x), model(x)) for on in (True, False)
     )
     assert smoothed < plain / 10
+
+
+@pytest.mark.parametrize("batch_count", [1, 4])
+def test_smoothing_leaves_room_for_neurons_that_the_sample_never_fired(batch_count):
+    def activations(rows):
+        x = 0.05 * torch.rand(rows, 1024) + 5 * (torch.rand(rows, 1024) < 0.003)
+        x[:, 3] = 20 * torch.rand(rows)
+        return x
+
+    model, unseen = nn.Linear(1024, 16, bias=False), activations(500)
+    model.weight.data[:, 3] /= 20
+    batches = activations(120).chunk(batch_count)
+    qmodel = quantize(model, batches, rounding="nearest", min_sqnr=0, verbose=False)
+    assert relative_error(qmodel(unseen), model(unseen)) < 0.1
+
+
+@pytest.mark.parametrize("function", [nn.GELU, nn.Hardswish, nn.SiLU, nn.Hardsigmoid, nn.Tanh])
+@pytest.mark.parametrize("is_returned", [False, True])
+def test_no_level_is_spent_where_the_next_function_is_flat(function, is_returned):
+    def forward(m, x):
+        return m.c(m.b(y := m.a(x))), y if is_returned else None
+
+    model = Lambda(forward, a=nn.Conv1d(4, 8, 1), b=function(), c=nn.Conv1d(8, 4, 1))
+    model.a.bias.data[0], x = -400, torch.randn(32, 4, 16)
+    qmodel = calibrated(model, x, min_sqnr=0)
+    calibrate(qmodel, [x], verbose=False)
+    judged = int(is_returned)
+    assert relative_error(qmodel(x)[judged], model(x)[judged]) < 0.04
 
 
 def test_memory_does_not_grow_with_the_batches():

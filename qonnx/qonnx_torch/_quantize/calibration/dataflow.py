@@ -7,7 +7,15 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
-from qonnx_core.placement.graph import LAYERS, WITH_WEIGHT, Kind, Node, Weight
+from qonnx_core.placement.graph import (
+    ANY_VALUE,
+    LAYERS,
+    LIVE_RANGES,
+    WITH_WEIGHT,
+    Kind,
+    Node,
+    Weight,
+)
 from qonnx_torch._quantize.interception.layer_call import RECURRENT, LayerCall, recurrent_weights
 from qonnx_torch._quantize.interception.operators import ONNX_OPERATORS, classify, has_site
 from qonnx_torch._quantize.interception.sites import Handler, Site, current_site, running_modules
@@ -39,6 +47,7 @@ class Dataflow(Handler):
         operator, kind = classify(func, kwargs)
         inputs = [self._maker(t) for t in _tensors((args, kwargs)) if not self._is_constant(t)]
         node, site = Node(ONNX_OPERATORS.get(operator, ""), kind, inputs=inputs), None
+        node.live_range = LIVE_RANGES.get(node.operator, ANY_VALUE)
         if has_site(kind):
             self.sites.append(site := current_site(operator))
             node.key, node.scope = site.identity, self._paths.get(id(site.module), "")

@@ -3,10 +3,12 @@
 from collections import Counter
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from qonnx_core.errors import QonnxError
+from qonnx_core.placement.graph import ANY_VALUE
 from qonnx_core.placement.plan import PlannedActivation, PlannedLayer
 from qonnx_core.placement.planner import Placement, PlacementOptions
 from qonnx_torch._layers.pact import PACT
@@ -91,6 +93,9 @@ class _RecipeWriter:
             is_symmetric=activation.is_symmetric,
         )
         self._addresses[activation] = [path, name]
+        if activation.live_range != ANY_VALUE:
+            # JSON has no infinity.
+            entry["live_range"] = np.nan_to_num(np.float32(activation.live_range)).tolist()
         if activation in self._groups:
             entry["channel_group"] = self._groups[activation]
         _add_tensors(module, name, device, activation_numbers(activation))

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from qonnx_core.placement.graph import ANY_VALUE
 from qonnx_core.placement.plan import ChannelGroup, Plan, PlannedActivation, PlannedLayer, Quantizer
 from qonnx_torch._quantize.checkpoints import state
 from qonnx_torch._quantize.training.weights import FittedRounding
@@ -36,6 +37,7 @@ class StoredPlan:
         self.plan = Plan([*self.activations.values()], [*self.layers.values()], groups)
 
     def _read_activation(self, module: nn.Module, name: str, entry: state.ActivationEntry) -> None:
+        low, high = entry.get("live_range", ANY_VALUE)
         activation = PlannedActivation(
             entry["bits"],
             entry["positive_only"],
@@ -44,6 +46,7 @@ class StoredPlan:
             to_numpy(state.get_range(module, name)).copy(),
             _code(module, name, "top"),
             _array(module, name, "equalization"),
+            (low, high),
         )
         self.activations[id(module), name], self.places[activation] = activation, (module, name)
         if "channel_group" in entry:

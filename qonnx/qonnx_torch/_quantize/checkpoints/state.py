@@ -52,6 +52,8 @@ class ActivationEntry(TypedDict):
     is_symmetric: NotRequired[bool]
     # Entries with the same number are equalized together.
     channel_group: NotRequired[int]
+    # The bounds beyond which its readers are flat, if there are any.
+    live_range: NotRequired[list[float]]
 
 
 class LayerEntry(TypedDict):

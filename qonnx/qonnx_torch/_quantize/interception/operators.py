@@ -26,6 +26,7 @@ _COMPUTING = {
     "Sigmoid": "sigmoid",
     "Swish": "silu",
     "Tanh": "tanh",
+    "Gelu": "gelu",
     "ReduceMean": "mean",
     "AveragePool": " ".join(f"avg_pool{n}d adaptive_avg_pool{n}d" for n in (1, 2, 3)),
     "Resize": "interpolate",
