@@ -19,6 +19,8 @@ _STYLE = """
 .qonnx-report svg text { font-size: 11px; fill: currentColor; }
 """
 _WIDTH, _HEIGHT, _MARGIN, _DECADES = 1000, 180, 60, 6
+# For the names under the bars, which slant: their least distance, and their most letters.
+_NAME_PITCH, _NAME_LETTERS = 15, 32
 
 
 def escape(text: str) -> str:
@@ -64,15 +66,39 @@ def _error_by_depth(rows: list[Report]) -> str:
         )
     step = (_WIDTH - _MARGIN) / max(len(rows), 1)
     for index, row in enumerate(rows):
-        share = row["differing"] or (0 if row["verdict"] == "pass" else 1)
-        tall = max(height(share), 1)
+        tall = max(height(_share(row)), 1)
         parts.append(
             f'<rect x="{_MARGIN + index * step:.1f}" y="{10 + _HEIGHT - tall:.1f}" '
             f'width="{0.8 * step:.1f}" height="{tall:.1f}" fill="{_COLOURS[row["verdict"]]}">'
             f"<title>{escape(row['name'])}: {percent(row['differing'])}</title></rect>"
         )
-    box = f"0 0 {_WIDTH} {_HEIGHT + 20}"
+    names = _names_that_fit(rows, step)
+    left = 0.0
+    for index, name in names.items():
+        x = _MARGIN + (index + 0.4) * step
+        left = min(left, x - 3.5 * len(name))
+        parts.append(
+            f'<text transform="translate({x:.1f} {_HEIGHT + 20})rotate(-60)" text-anchor="end">'
+            f"{escape(name)}</text>"
+        )
+    below = 6 * max(map(len, names.values()), default=0)
+    box = f"{left:.0f} 0 {_WIDTH - left:.0f} {_HEIGHT + 26 + below}"
     return f'<svg viewBox="{box}" role="img" aria-label="Error by depth">{"".join(parts)}</svg>'
+
+
+def _share(row: Report) -> float:
+    return row["differing"] or (0 if row["verdict"] == "pass" else 1)
+
+
+def _names_that_fit(rows: list[Report], step: float) -> dict[int, str]:
+    """Where bars crowd, those that fail are named first, and then the tallest."""
+    names: dict[int, str] = {}
+    ranks = [(row["verdict"] == "pass", -_share(row)) for row in rows]
+    for index in sorted(range(len(rows)), key=ranks.__getitem__):
+        if all(abs(index - other) * step >= _NAME_PITCH for other in names):
+            name = rows[index]["name"]
+            names[index] = name if len(name) <= _NAME_LETTERS else f"…{name[1 - _NAME_LETTERS :]}"
+    return names
 
 
 def _table_row(row: Report) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from qonnx_core.formats.saving import check_destination, save
 from qonnx_core.parity.page import as_fragment, as_page
-from qonnx_core.text import as_table, percent, printable
+from qonnx_core.text import as_table, percent, printable, wrapped
 
 
 class Verdict(enum.StrEnum):
@@ -35,6 +35,7 @@ class Cause(enum.StrEnum):
     TRAINING = "training mode"
     SESSION = "Session differs"
     NAN = "NaN"
+    EARLIER = "earlier failure"
     UNEXPLAINED = "unexplained"
 
 
@@ -65,6 +66,7 @@ _REMEDIES = {
     Cause.TRAINING: "Call model.eval(): a file computes what the model does in eval mode.",
     Cause.SESSION: "Use a plain onnxruntime session, and report this fault of ours.",
     Cause.NAN: "Check the inputs and the weights for NaN and infinity.",
+    Cause.EARLIER: "Mend the row that it follows from, and check again.",
     Cause.UNEXPLAINED: "Check that the file is this model's, and look at the steps before it.",
 }
 
@@ -185,12 +187,19 @@ class ParityReport:
             (
                 *(row.name, row.kind, percent(row.differing)),
                 *("" if row.max_steps is None else str(row.max_steps), percent(row.clipped)),
-                *(row.verdict, row.explanation),
+                *(row.verdict, row.cause),
             )
             for row in self.layers
         ]
         table = [as_table(header, rows)] if rows else []
-        return "\n".join([f"Parity: {self.headline()}", *table, *self._remarks()])
+        details = [
+            printable(f"{row.name}: {row.explanation}")
+            for row in self.layers
+            if row.detail and not row.ok
+        ]
+        return wrapped(
+            "\n".join([f"Parity: {self.headline()}", *table, *details, *self._remarks()])
+        )
 
     def _remarks(self) -> list[str]:
         lines = [f"{verdict}: {finding}" for verdict, finding in self.findings]

@@ -17,6 +17,7 @@ from qonnx_core.formats.external_data import weight_bytes
 from qonnx_core.formats.reference_file import to_bytes
 from qonnx_core.parity.report import ParityReport
 from qonnx_core.targets.registry import target_named
+from qonnx_core.text import wrapped
 from qonnx_torch._export.capture.decoder import has_encoder
 from qonnx_torch._export.capture.reference import Exportable, Reference, plain_settings
 from qonnx_torch._export.capture.signature import has_cache
@@ -39,7 +40,7 @@ class ExportResult:
     encoder: "ExportResult | None" = None
 
     def __str__(self) -> str:
-        return self.summary
+        return wrapped(self.summary)
 
 
 @dataclass(frozen=True)
@@ -164,7 +165,7 @@ def export_quantized(
         for (to, each, parity), summary in zip(checked, summaries, strict=True)
     )
     if verbose:
-        print(*summaries, sep="\n")
+        print(wrapped("\n".join(summaries)))
     return replace(result, encoder=encoder[0]) if encoder else result
 
 

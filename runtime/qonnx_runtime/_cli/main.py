@@ -15,7 +15,7 @@ import onnxruntime as ort
 
 from qonnx_core.errors import QonnxError, brief
 from qonnx_core.targets.registry import DEFAULT, TARGETS
-from qonnx_core.text import printable
+from qonnx_core.text import printable, wrapped
 from qonnx_runtime._cli import commands, quantize
 
 _INPUTS = "an .npy file, or an .npz with an array for each input"
@@ -99,8 +99,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             )
         for message in dict.fromkeys(str(each.message) for each in caught):
             _say(f"warning: {message}")
-        text = json.dumps(result.data) if args.json else printable(result.text, keep_lines=True)
-        print(text, flush=True)
+        text = wrapped(printable(result.text, keep_lines=True))
+        print(json.dumps(result.data) if args.json else text, flush=True)
     except QonnxError as error:
         _say(str(error))
     except (OSError, MemoryError) as error:

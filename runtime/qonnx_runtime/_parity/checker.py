@@ -14,6 +14,7 @@ from qonnx_core.parity.compare import compare_codes, compare_output, largest_err
 from qonnx_core.parity.report import Cause, LayerParity, Mismatch, ParityReport, Verdict
 from qonnx_core.targets.saturation import saturation_warnings
 from qonnx_runtime._backends.cpu.signed_weights import cpu_hazards
+from qonnx_runtime._parity.consequences import Rows, with_consequences
 from qonnx_runtime._parity.cuts import CutGraph
 from qonnx_runtime._parity.layer_rows import LayerRows
 from qonnx_runtime._parity.links import Links, by_manifest
@@ -68,7 +69,8 @@ class Checker:
             recorded = record.activations
             if not (wrong := [n for n in free if free[n].shape != recorded[n].codes.shape]):
                 raise
-            return ParityReport(tuple(compare_codes(n, free[n], recorded[n], 0) for n in wrong))
+            rows = [(self._tensors[n], compare_codes(n, free[n], recorded[n], 0)) for n in wrong]
+            return ParityReport(with_consequences(self._in_order(rows), (), {}))
         rows = [
             (value, self._with_static_faults(value, row)) for value, row in rows + links.weights
         ]
@@ -80,9 +82,12 @@ class Checker:
             rows = [
                 (v, row.failed(cause) if row.name == name and row.ok else row) for v, row in rows
             ]
-        layers = tuple(row for _, row in sorted(rows, key=lambda pair: self._order.get(pair[0], 0)))
+        layers = with_consequences(self._in_order(rows), set(self._tensors.values()), links.edited)
         warnings = (*self._warnings, *filter(None, (row.warning for row in layers)))
         return ParityReport(layers, findings, largest_error(plain, record.outputs), warnings)
+
+    def _in_order(self, rows: Rows) -> Rows:
+        return sorted(rows, key=lambda pair: self._order.get(pair[0], 0))
 
     def _outputs_on(self, inputs: Arrays) -> list[np.ndarray]:
         """Those of the file itself, running freely."""

@@ -12,12 +12,11 @@ from qonnx_core.parity.jitter import spread_of_one_step
 from qonnx_core.parity.rankings import Ranking
 from qonnx_core.parity.report import Cause, LayerParity, Verdict
 from qonnx_runtime._backends.cpu.signed_weights import cpu_hazards
+from qonnx_runtime._parity.consequences import Rows
 from qonnx_runtime._parity.cuts import CutGraph, bias_slack
 from qonnx_runtime._parity.links import Links
 from qonnx_runtime._parity.noise import measure_spreads
 from qonnx_runtime._parity.runners import Arrays, Runner
-
-Rows = list[tuple[ir.Value, LayerParity]]
 
 
 class LayerRows:

@@ -38,6 +38,8 @@ class Links:
     weights: list[tuple[ir.Value, LayerParity]] = field(default_factory=list)
     # For a row's name or its tensor, what has changed since export.
     edits: dict[str | ir.Value, tuple[Cause, str]] = field(default_factory=dict)
+    # For each constant that has changed, its key above.
+    edited: dict[ir.Value, str | ir.Value] = field(default_factory=dict)
     findings: list[tuple[Verdict, str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     # Otherwise a row may span a quantizer that is not fed, so its failure proves nothing.
@@ -107,3 +109,4 @@ def _find_edits(model: ir.Model, manifest: Manifest, links: Links) -> None:
         row = owner if owner in names else value if value in judged else graph.outputs[0]
         edit = Cause.SCALE if is_scale else Cause.WEIGHTS, f"{name} was changed after export"
         links.edits.setdefault(row, edit)
+        links.edited[reached[0]] = row

@@ -23,6 +23,7 @@ from qonnx_core.placement.plan import WeightRounding
 from qonnx_core.placement.planner import Placement, PlacementOptions
 from qonnx_core.placement.rules import Rule, default_rule
 from qonnx_core.targets.registry import target_named
+from qonnx_core.text import wrapped
 from qonnx_runtime._quantize.batches import read_batches
 from qonnx_runtime._quantize.outcome import QuantizeResult, measure, summarize
 from qonnx_runtime._quantize.preparation import prepare
@@ -115,7 +116,7 @@ def quantize_onnx(
     summary = summarize(chosen, outcome, count, in_float, warnings, path)
     proto = _saved(quantized, path, external_data)
     if verbose:
-        print(summary)
+        print(wrapped(summary))
     for text in warnings:
         warn(text, stacklevel=2)
     sqnr = {name: error.sqnr for name, error in outcome.errors.items()}

@@ -16,7 +16,7 @@ from qonnx_core.formats.external_data import file_bytes
 from qonnx_core.parity.report import ParityReport
 from qonnx_core.placement.matched_rules import as_rules
 from qonnx_core.placement.rules import Rule
-from qonnx_core.text import listed, printable
+from qonnx_core.text import listed, printable, wrapped
 from qonnx_core.timing import median_times
 from qonnx_runtime._quantize.batches import Feeds
 from qonnx_runtime._quantize.runner import float_outputs
@@ -63,7 +63,7 @@ class QuantizeResult:
     summary: str = field(repr=False)
 
     def __str__(self) -> str:
-        return self.summary
+        return wrapped(self.summary)
 
 
 def measure(original: ir.Model, quantized: ir.Model, batches: Sequence[Feeds]) -> Outcome:

@@ -21,7 +21,7 @@ def test_result_file_and_summary(tmp_path, capfd):
     assert onnx.load(result.path) == result.model
     assert result.parity.ok
     printed, progress = capfd.readouterr()
-    assert printed == f"{result.summary}\n"
+    assert printed == f"{result}\n"
     # Only a slow machine shows any.
     assert all(line.startswith("Export,") for line in progress.splitlines())
     assert "parity     pass" in result.summary

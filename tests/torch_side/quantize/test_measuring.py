@@ -48,7 +48,7 @@ def test_a_ruined_model_is_rescued_by_rules_that_can_be_reused(capsys):
     model, x = barometer()
     qmodel = quantize(model, [x])
     assert decibels(qmodel(x), model(x)) > 20
-    rules = eval(re.search("rules=(.*)", capsys.readouterr().out)[1])
+    rules = eval(re.search("(?s)rules=({.*?})", capsys.readouterr().out)[1])
     assert list(rules) == ["0"]
     assert torch.equal(calibrated(model, x, rules=rules)(x), qmodel(x))
 

@@ -7,7 +7,7 @@ from torch import nn
 from qonnx_core.algorithms.report import report_lines
 from qonnx_core.algorithms.search import Attempt
 from qonnx_core.placement.matched_rules import as_rules
-from qonnx_core.text import listed, printable
+from qonnx_core.text import listed, printable, wrapped
 from qonnx_torch._quantize.checkpoints import state
 
 _WITH_MATRICES = (
@@ -30,7 +30,7 @@ def summarize(attempt: Attempt[nn.Module], batches: int, warnings: list[str]) ->
     if left := list(_in_float(model)):
         lines.append(f"  In float, or not run in eval mode: {listed(left, 4)}.")
     lines += (f"  warning      {text}" for text in warnings)
-    return printable("\n".join(lines), keep_lines=True)
+    return wrapped(printable("\n".join(lines), keep_lines=True))
 
 
 def _in_float(model: nn.Module) -> Iterator[str]:

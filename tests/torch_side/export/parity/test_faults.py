@@ -61,7 +61,8 @@ def case(request):
 def first(report):
     assert report.verdict == "fail"
     row = next(row for row in report.layers if not row.ok)
-    assert row.remedy in str(report)
+    assert row.remedy in " ".join(str(report).split())
+    assert "unexplained" not in [row.cause for row in report.layers]
     return row.name, row.cause
 
 

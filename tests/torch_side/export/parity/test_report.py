@@ -1,6 +1,7 @@
 import collections
 import copy
 import html.parser
+import re
 
 import numpy as np
 import onnx
@@ -10,9 +11,10 @@ from torch import nn
 
 from helpers import SmallResNet, calibrated, constants, export, images, with_constant
 from qonnx_core.formats.manifest import Manifest
+from qonnx_core.parity.report import Cause, LayerParity, ParityReport, Verdict
 from qonnx_runtime import QonnxError
 from qonnx_runtime._parity.engine import judge
-from qonnx_torch import PACT, validate_parity
+from qonnx_torch import PACT, export_quantized, quantize, validate_parity
 from qonnx_torch._export.capture.reference import Reference, plain_settings
 from qonnx_torch._export.pipeline import trace
 
@@ -174,3 +176,49 @@ def test_the_page_keeps_names_as_text(tmp_path):
         assert name in page.text
         assert page.tags.count("svg") == 3
         assert not {"img", "script"} & set(page.tags)
+
+
+def test_the_bars_name_their_layers_and_a_crowd_names_the_one_that_fails():
+    rows = [LayerParity(f"layer{n}", "activation", Verdict.PASS, differing=0.0) for n in range(400)]
+    rows[201] = rows[201].failed(Cause.UNEXPLAINED)
+
+    def named(rows):
+        return re.findall(r"rotate[^>]*>(\w+)<", ParityReport(tuple(rows))._repr_html_())
+
+    assert set(named(rows[:40])) == {row.name for row in rows[:40]}
+    assert "layer201" in named(rows)
+    assert 30 < len(named(rows)) < 70
+
+
+@pytest.mark.parametrize(
+    ("constant", "change", "source"),
+    [
+        ("0.block.conv1.weight.codes", np.negative, "0.block.conv1.weight"),
+        ("0.block.conv1.weight.scale", lambda s: s * 2, "0.block.conv1.weight"),
+        ("0.stem.2.relu.scale", lambda s: s * 2, "0.stem.2.relu"),
+    ],
+)
+def test_a_row_that_fails_because_of_an_earlier_one(exported, record, constant, change, source):
+    report = judge(with_constant(exported[1], constant, change), record)
+    first, *later = (row for row in report.layers if not row.ok)
+    assert first.name == source
+    assert {row.explanation for row in later} == {f"earlier failure: it follows from {source}"}
+
+
+def test_a_fault_of_its_own_is_not_blamed_on_an_earlier_row(exported, record):
+    edited = with_constant(exported[1], "0.stem.0.weight.codes", np.negative)
+    next(node for node in edited.graph.node if node.op_type == "Add").op_type = "Sub"
+    causes = [row.cause for row in judge(edited, record).layers if not row.ok]
+    assert causes == ["changed weights", "earlier failure", "unexplained"]
+
+
+def test_what_is_printed_fits_100_columns(capsys):
+    name = "a_block_with_a_long_name" * 2
+    model = nn.Sequential(collections.OrderedDict({name: SmallResNet(), "last": nn.Linear(5, 2)}))
+    model = quantize(model.eval(), [images()], rules={"last": "float"})
+    result = export_quantized(model, (images(),))
+    assert max(map(len, result.summary.splitlines())) > 100
+    edited = with_constant(result.model, f"{name}.head.weight.codes", np.negative)
+    printed = f"{capsys.readouterr().out}{validate_parity(model, edited, (images(),))}"
+    assert max(map(len, printed.splitlines())) <= 100
+    assert str(result).split() == result.summary.split()
