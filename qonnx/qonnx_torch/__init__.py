@@ -1,5 +1,10 @@
 """Quantize PyTorch models, export them to standard QDQ ONNX, and check the file against them."""
 
+# ruff: noqa: E402
+from qonnx_torch._support.torch_release import warn_if_untested
+
+warn_if_untested()  # First, since a name that has moved can fail the imports below.
+
 from qonnx_core.placement.rules import Rule
 from qonnx_torch._deployed.api import as_deployed
 from qonnx_torch._export.api import export_quantized

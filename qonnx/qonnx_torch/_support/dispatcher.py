@@ -71,11 +71,14 @@ def ask_wrapper(
 
 @contextmanager
 def compiler_flag(name: str, value: object) -> Iterator[None]:
-    """Let the function `torch.compiler.<name>` return `value`."""
-    attribute = f"_{name}_flag"
-    before = getattr(torch.compiler, attribute)
-    setattr(torch.compiler, attribute, value)
+    """Let the function `torch.compiler.<name>` return `value`, under any name it is imported as.
+
+    Its body is replaced, since releases of PyTorch keep the flag itself in different places.
+    """
+    function = getattr(torch.compiler, name)
+    before = function.__code__, function.__defaults__
+    function.__code__, function.__defaults__ = (lambda answer: answer).__code__, (value,)
     try:
         yield
     finally:
-        setattr(torch.compiler, attribute, before)
+        function.__code__, function.__defaults__ = before

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 import torch.fx.traceback
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode, redispatch_function
+from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from qonnx_core.errors import QonnxError
@@ -37,6 +37,7 @@ from qonnx_torch._support.dispatcher import (
     python_kernel,
 )
 from qonnx_torch._support.module_scope import ModuleScope, current_line
+from qonnx_torch._support.redispatch import redispatch_function
 from qonnx_torch._support.stack import is_users
 from qonnx_torch._support.torch_internals import (
     SET_GRAD_ENABLED,

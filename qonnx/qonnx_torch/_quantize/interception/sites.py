@@ -15,10 +15,11 @@ from types import FrameType
 from typing import Any
 
 from torch import nn
-from torch.overrides import TorchFunctionMode, redispatch_function
+from torch.overrides import TorchFunctionMode
 
 from qonnx_torch._quantize.checkpoints.state import PREFIX
 from qonnx_torch._quantize.interception.positions import is_checkpoint, position
+from qonnx_torch._support.redispatch import redispatch_function
 from qonnx_torch._support.stack import frames_below
 
 
