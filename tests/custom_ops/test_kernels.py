@@ -5,14 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 import pytest
 import torch
-from onnx import helper
 
+from bare_kernel import bare_kernel
 from helpers import INSTRUCTION_SETS, export, force_instruction_set, run_stock
 from kernel_cases import ALL, SIZES, SPECIAL, Case, cases_of
-from qonnx_runtime import QonnxError, Session, library_path
+from qonnx_runtime import QonnxError, Session
 from qonnx_runtime._backends.library import cpu_support
 from qonnx_torch import PACT, HardSigmoid, HardSwish
 
@@ -66,26 +65,6 @@ def test_hard_sigmoid_on_codes_from_another_tool(source, target):
     for size in SIZES:
         x = np.random.default_rng(size).integers(0, 256, size, np.uint8).view(source)
         np.testing.assert_array_equal(session.run(x)[0], run_stock(proto, x)[0], strict=True)
-
-
-def bare_kernel(case):
-    """One node of our domain, in a plain session that has only been given the library."""
-    names = [f"x{place}" for place in range(len(case.inputs))]
-    kinds = [helper.np_dtype_to_tensor_dtype(x.dtype) for x in (case.inputs[0], case.expected)]
-    graph = helper.make_graph(
-        [helper.make_node(case.op, names, ["y"], domain="qonnx_kernels", **case.attributes)],
-        "g",
-        [helper.make_tensor_value_info("x0", kinds[0], None)],
-        [helper.make_tensor_value_info("y", kinds[1], None)],
-        list(map(onnx.numpy_helper.from_array, case.inputs[1:], names[1:])),
-    )
-    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("qonnx_kernels", 1)]
-    options = ort.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 2
-    options.register_custom_ops_library(library_path())
-    proto = helper.make_model(graph, opset_imports=opsets, ir_version=10)
-    session = ort.InferenceSession(proto.SerializeToString(), options, enable_fallback=False)
-    return session.run(None, {"x0": case.inputs[0]})[0]
 
 
 cached_cases = functools.cache(cases_of)

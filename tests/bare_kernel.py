@@ -1,0 +1,27 @@
+"""Run a case of kernel_cases.py in onnxruntime. It needs no PyTorch."""
+
+import onnx
+import onnxruntime as ort
+from onnx import helper
+
+from qonnx_runtime import library_path
+
+
+def bare_kernel(case):
+    """One node of our domain, in a plain session that has only been given the library."""
+    names = [f"x{place}" for place in range(len(case.inputs))]
+    kinds = [helper.np_dtype_to_tensor_dtype(x.dtype) for x in (case.inputs[0], case.expected)]
+    graph = helper.make_graph(
+        [helper.make_node(case.op, names, ["y"], domain="qonnx_kernels", **case.attributes)],
+        "g",
+        [helper.make_tensor_value_info("x0", kinds[0], None)],
+        [helper.make_tensor_value_info("y", kinds[1], None)],
+        list(map(onnx.numpy_helper.from_array, case.inputs[1:], names[1:])),
+    )
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("qonnx_kernels", 1)]
+    options = ort.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 2
+    options.register_custom_ops_library(library_path())
+    proto = helper.make_model(graph, opset_imports=opsets, ir_version=10)
+    session = ort.InferenceSession(proto.SerializeToString(), options, enable_fallback=False)
+    return session.run(None, {"x0": case.inputs[0]})[0]
