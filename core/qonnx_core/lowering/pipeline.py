@@ -11,6 +11,7 @@ from qonnx_core.errors import QonnxError
 from qonnx_core.formats.manifest import ActivationEntry, Manifest
 from qonnx_core.graph.functions import CODES, inline_functions
 from qonnx_core.lowering.interface import name_interface, strip_notes
+from qonnx_core.lowering.opsets import FIRST_OPSET_WITH_4_BITS
 from qonnx_core.lowering.passes.absorb_clamps import AbsorbClamps
 from qonnx_core.lowering.passes.attach_functions import AttachFunctions, Bodies
 from qonnx_core.lowering.passes.choose_level_forms import ChooseLevelForms
@@ -40,8 +41,6 @@ from qonnx_core.lowering.placeholders import (
 from qonnx_core.lowering.weight_store import WeightStore
 from qonnx_core.lowering.writer import Writer
 from qonnx_core.scheme.quantizers import EncodedWeight, Float8Quantizer, WeightQuantizer
-
-FIRST_OPSET_WITH_4_BITS = 21
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +102,7 @@ def lower(
         ChooseLevelForms(exact),
         *(() if exact else for_integer_kernels),
         LowerIntegerProducts(store),
-        LowerWeights(store, exact),
+        LowerWeights(store, options.opset, exact),
         encoded,
         GatherCodes(writer),
         activations,

@@ -46,6 +46,13 @@ class TensorRt(StandardQdq):
                 "bits, or 8 if it is signed."
             )
 
+    def require_grid(self, name: str, grid: Grid) -> None:
+        if grid.block:
+            raise self._cannot_have(
+                f"weights in groups, as {name} has. Give it one scale for each output channel, "
+                "as a rule without group_size does"
+            )
+
     def write_quantizer(
         self,
         builder: Builder,

@@ -6,7 +6,8 @@ from typing import Any
 
 from qonnx_core.arguments import check_integer
 from qonnx_core.errors import QonnxError
-from qonnx_core.lowering.pipeline import FIRST_OPSET_WITH_4_BITS, LoweringOptions
+from qonnx_core.lowering.opsets import FIRST_OPSET_WITH_4_BITS
+from qonnx_core.lowering.pipeline import LoweringOptions
 from qonnx_core.targets.registry import DEFAULT
 from qonnx_core.targets.target import Target
 

@@ -129,6 +129,16 @@ def test_cuda_gets_a_dq_in_blocks_only_for_4_bits(bits, blocked):
     np.testing.assert_allclose(run_stock(proto, x)[0], eager(model, x), atol=1e-6)
 
 
+def test_weights_in_groups_before_opset_21_and_for_tensorrt():
+    rule, x = Rule(weight_bits=4, group_size=16), torch.randn(3, 40)
+    model = calibrated(nn.Sequential(nn.Linear(40, 8)), x, rules={"0": rule})
+    proto = export(model, x, opset_version=19).model
+    assert (40 * 8) in [weight.size for weight in integer_weights(proto)]
+    np.testing.assert_allclose(run_stock(proto, x)[0], eager(model, x), atol=1e-6)
+    with pytest.raises(QonnxError, match=r"weights in groups, as 0\.weight has"):
+        export(model, x, target="tensorrt")
+
+
 def test_cuda_gets_float_biases_and_no_integer_layer():
     model, x = calibrated(SmallResNet(), images(16), rules={"block.conv2": "precise"}), images()
     proto = export(model, x, target="cuda").model

@@ -7,8 +7,8 @@ import onnx_ir as ir
 
 from qonnx_core.formats.manifest import EncodedEntry
 from qonnx_core.graph.edits import Builder, first_input, replace
+from qonnx_core.lowering.opsets import FIRST_OPSET_WITH_4_BITS, FIRST_OPSET_WITH_FLOAT8
 from qonnx_core.lowering.passes.base import LoweringPass
-from qonnx_core.lowering.passes.lower_float8 import FIRST_OPSET_WITH_FLOAT8
 from qonnx_core.lowering.placeholders import placeholders
 from qonnx_core.lowering.writer import Writer
 from qonnx_core.scheme.decoding import (
@@ -22,8 +22,6 @@ from qonnx_core.scheme.decoding import (
     without_dequantize,
 )
 from qonnx_core.scheme.quantizers import EncodedWeight
-
-_FIRST_WITH_BLOCKS = 21
 
 
 class LowerEncodedWeights(LoweringPass):
@@ -54,7 +52,7 @@ class LowerEncodedWeights(LoweringPass):
         """In the operators and types that this target has at this opset."""
         steps = [part for part in parts(decoding) if isinstance(part, Step)]
         has_blocks = any("block_size" in each.attributes for each in steps)
-        needed = _FIRST_WITH_BLOCKS if has_blocks else FIRST_OPSET_WITH_FLOAT8
+        needed = FIRST_OPSET_WITH_4_BITS if has_blocks else FIRST_OPSET_WITH_FLOAT8
         if self._opset < needed or not self._writer.dequantizes_any_weight():
             decoding = without_dequantize(decoding)
         return rewritten(decoding, self._in_known_types)
@@ -63,7 +61,7 @@ class LowerEncodedWeights(LoweringPass):
         if not isinstance(part, Stored):
             return part
         dtype = part.array.dtype
-        if dtype == UINT4 and self._opset < _FIRST_WITH_BLOCKS:
+        if dtype == UINT4 and self._opset < FIRST_OPSET_WITH_4_BITS:
             return Stored(part.role, part.array.astype(np.uint8))
         if dtype.name.startswith("float8") and self._opset < FIRST_OPSET_WITH_FLOAT8:
             table = np.arange(256, dtype=np.uint8).view(dtype).astype(np.float32)

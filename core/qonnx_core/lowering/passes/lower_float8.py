@@ -5,12 +5,11 @@ import onnx_ir as ir
 
 from qonnx_core.errors import QonnxError
 from qonnx_core.graph.edits import Builder, first_input, producer, replace
+from qonnx_core.lowering.opsets import FIRST_OPSET_WITH_FLOAT8
 from qonnx_core.lowering.passes.base import LoweringPass
 from qonnx_core.lowering.placeholders import placeholders
 from qonnx_core.lowering.writer import Writer
 from qonnx_core.scheme.quantizers import Float8Quantizer
-
-FIRST_OPSET_WITH_FLOAT8 = 19
 
 
 class LowerFloat8(LoweringPass):

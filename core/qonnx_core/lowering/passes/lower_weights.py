@@ -11,6 +11,7 @@ import onnx_ir as ir
 from qonnx_core.graph.edits import Builder, is_op, replace
 from qonnx_core.graph.layers import FLOAT_LAYERS
 from qonnx_core.lowering.integer_weight import IntegerWeight
+from qonnx_core.lowering.opsets import FIRST_OPSET_WITH_4_BITS
 from qonnx_core.lowering.passes.base import LoweringPass
 from qonnx_core.lowering.placeholders import placeholders
 from qonnx_core.lowering.weight_store import Form, WeightStore
@@ -18,19 +19,21 @@ from qonnx_core.scheme.quantizers import WeightQuantizer
 
 
 class LowerWeights(LoweringPass):
-    def __init__(self, store: WeightStore, exact: bool) -> None:
-        self._store, self._exact = store, exact
+    def __init__(self, store: WeightStore, opset: int, exact: bool) -> None:
+        self._store, self._opset, self._exact = store, opset, exact
 
     def apply(self, graph: ir.Graph) -> None:
         for node, quantizer in placeholders(graph, WeightQuantizer):
             builder = Builder(node, quantizer.name)
-            result = _as_dequantized(builder, quantizer, self._store) or _as_scaled(
-                node, quantizer, self._store, self._exact or not _only_feeds_layers(node)
-            )
-            readers = node.outputs[0].consumers()
-            if quantizer.grid.block and any(is_op(r, "MatMul", "Gemm") for r in readers):
-                # onnxruntime would fuse the two into MatMulNBits, which quantizes the float input.
-                result = builder.node("Sum", "Sum", [result])
+            if quantizer.grid.block:
+                result = _in_blocks(builder, quantizer, self._store, self._opset)
+                if any(is_op(r, "MatMul", "Gemm") for r in node.outputs[0].consumers()):
+                    # onnxruntime would fuse the two into MatMulNBits, which quantizes the input.
+                    result = builder.node("Sum", "Sum", [result])
+            else:
+                result = _as_dequantized(builder, quantizer, self._store) or _as_scaled(
+                    node, quantizer, self._store, self._exact or not _only_feeds_layers(node)
+                )
             replace(node.outputs[0], result)
 
     def ensures(self, model: ir.Model) -> None:
@@ -44,17 +47,6 @@ def _as_dequantized(
     grid = quantizer.grid
     if grid.code_offset is None:
         return None
-    if grid.block and grid.max_code >= 16 and not store.writer.dequantizes_blocks_of_bytes():
-        return _blocks_as_arithmetic(builder, quantizer, store)
-    if grid.block:
-        narrow = (ir.DataType.UINT4 if grid.max_code < 16 else ir.DataType.UINT8).numpy()
-        inputs = [
-            store.add_codes(builder, quantizer, narrow),
-            builder.constant("scale", grid.level_scale),
-            builder.constant("zero_point", grid.code_offset.astype(np.uint8).astype(narrow)),
-        ]
-        op_type = "DequantizeLinear"
-        return builder.node(op_type, op_type, inputs, axis=grid.axis, block_size=grid.block)
     # Some of PyTorch's operators compute this in float64.
     for dtype in (np.float32, np.float64):
         scale, zero_point = (
@@ -70,6 +62,25 @@ def _as_dequantized(
             result = builder.node("Mul", "Mul", [result, builder.constant("scale", scale)])
             return builder.node("Cast", "Cast", [result], to=ir.DataType.FLOAT)
     return None
+
+
+def _in_blocks(
+    builder: Builder, quantizer: WeightQuantizer, store: WeightStore, opset: int
+) -> ir.Value:
+    grid, writer = quantizer.grid, store.writer
+    assert grid.code_offset is not None
+    writer.require_grid(quantizer.name, grid)
+    has_bytes = grid.max_code >= 16
+    if opset < FIRST_OPSET_WITH_4_BITS or (has_bytes and not writer.dequantizes_blocks_of_bytes()):
+        return _blocks_as_arithmetic(builder, quantizer, store)
+    narrow = (ir.DataType.UINT8 if has_bytes else ir.DataType.UINT4).numpy()
+    inputs = [
+        store.add_codes(builder, quantizer, narrow),
+        builder.constant("scale", grid.level_scale),
+        builder.constant("zero_point", grid.code_offset.astype(np.uint8).astype(narrow)),
+    ]
+    op_type = "DequantizeLinear"
+    return builder.node(op_type, op_type, inputs, axis=grid.axis, block_size=grid.block)
 
 
 def _blocks_as_arithmetic(
