@@ -3,10 +3,12 @@
 import glob
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from types import UnionType
+from typing import Any, cast
 
+from qonnx_core.errors import QonnxError
 from qonnx_core.placement.planner import Placement
-from qonnx_core.placement.rules import Rule, merged, why_ineffective
+from qonnx_core.placement.rules import Mode, Rule, merged, why_ineffective
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,22 @@ class MatchedRule:
     rule: Rule
     # The nodes that it names, or the modules and those within them.
     scopes: frozenset[str]
+
+
+def checked_rules(
+    rules: object, key_type: type | UnionType, keys: str
+) -> Iterator[tuple[Any, Rule]]:
+    """The user's dict, with a `Rule` for each bare mode. `keys` says in words what a key is."""
+    if not isinstance(rules, Mapping | None):
+        raise QonnxError("Expected rules to be a dict, such as {'head': Rule(weight_bits=8)}.")
+    for key, rule in (rules or {}).items():
+        rule = Rule(mode=cast(Mode, rule)) if isinstance(rule, str) else rule
+        if not isinstance(rule, Rule) or not isinstance(key, key_type):
+            raise QonnxError(
+                f"Expected each rule to go from {keys} to a Rule or a mode, but got "
+                f"{key!r}: {rule!r}."
+            )
+        yield key, rule
 
 
 def by_scope(rules: list[MatchedRule], earlier: Mapping[str, Rule]) -> dict[str, Rule]:

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 import onnx_ir as ir
 
 from qonnx_core.errors import QonnxError
-from qonnx_core.placement.matched_rules import MatchedRule
+from qonnx_core.placement.matched_rules import MatchedRule, checked_rules
 from qonnx_core.placement.rules import Mode, Rule
 from qonnx_runtime._quantize.folding import WRITTEN_AS
 
@@ -14,16 +14,8 @@ Rules = Mapping[str, Rule | Mode]
 
 
 def match_rules(graph: ir.Graph, rules: Rules | None) -> list[MatchedRule]:
-    if not isinstance(rules, Mapping | None):
-        raise QonnxError("Expected rules to be a dict, such as {'Gemm': Rule(weight_bits=8)}.")
     found = []
-    for key, rule in (rules or {}).items():
-        rule = Rule(mode=rule) if isinstance(rule, str) else rule
-        if not isinstance(rule, Rule) or not isinstance(key, str):
-            raise QonnxError(
-                "Expected each rule to go from a node's name, a glob or an operator to a Rule or a "
-                f"mode, but got {key!r}: {rule!r}."
-            )
+    for key, rule in checked_rules(rules, str, "a node's name, a glob or an operator"):
         if not (scopes := frozenset(str(node.name) for node in graph if _matches(node, key))):
             raise QonnxError(
                 f"The rule for {key!r} matches no node. `qonnx inspect` lists the layers' names."

@@ -11,7 +11,7 @@ from qonnx_core.errors import QonnxError
 from qonnx_core.placement.graph import Kind
 from qonnx_torch._quantize.checkpoints import state
 from qonnx_torch._quantize.interception.layer_call import RECURRENT, LayerCall, recurrent_weights
-from qonnx_torch._quantize.interception.operators import classify, has_site, is_in_place
+from qonnx_torch._quantize.interception.operators import classify, has_site
 from qonnx_torch._quantize.interception.sites import Handler, Site, current_site
 from qonnx_torch._quantize.training.activations import (
     quantize_activation,
@@ -19,6 +19,7 @@ from qonnx_torch._quantize.training.activations import (
 )
 from qonnx_torch._quantize.training.weight_cache import reused
 from qonnx_torch._quantize.training.weights import FittedRounding, quantize_weight
+from qonnx_torch._support.torch_internals import is_in_place
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Quantizers(Handler):
             return func(*args[:index], rounded, *args[index + 1 :], **kwargs)
         if "layer" in steps:
             result = self.layer(module, steps, LayerCall(call.operator, func, args, kwargs))
-        elif is_in_place(func, kwargs):
+        elif is_in_place(func) or kwargs.get("inplace"):
             # Autograd needs the unrounded result, and every alias must see the rounded one.
             if kwargs.get("inplace"):
                 result = func(*args, **kwargs | {"inplace": False})

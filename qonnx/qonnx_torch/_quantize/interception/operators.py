@@ -55,11 +55,3 @@ def classify(func: Callable[..., Any], kwargs: Mapping[str, Any]) -> tuple[str, 
 def has_site(kind: Kind) -> bool:
     """Whether a quantizer can stand at such a call."""
     return kind not in (Kind.OTHER, Kind.MOVE, Kind.QUANTIZER)
-
-
-def is_in_place(func: Callable[..., Any], kwargs: Mapping[str, Any]) -> bool:
-    name = func.__name__
-    by_name = name in ("__iadd__", "__isub__", "__imul__") or (
-        name.endswith("_") and name[0] != "_"
-    )
-    return by_name or bool(kwargs.get("inplace"))
