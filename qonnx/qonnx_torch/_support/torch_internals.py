@@ -2,10 +2,11 @@
 
 import operator
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
 from types import MethodType
 from typing import Any
+from unittest.mock import patch
 
 import onnx_ir as ir
 import torch
@@ -17,7 +18,7 @@ from torch.fx.experimental.proxy_tensor import (
     get_proxy_mode,
 )
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-from torch.onnx._internal.exporter import _core, _decomp
+from torch.onnx._internal.exporter import _core, _decomp, _fx_passes
 from torch.onnx._internal.exporter._registration import ONNXRegistry
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
@@ -190,12 +191,12 @@ class OnnxTranslator:
 
     def __call__(self, program: ExportedProgram) -> ir.Model:
         targets = {node.target for node in program.graph.nodes if node.op == "call_function"}
-        if all(map(self.knows, targets)):
-            program.run_decompositions = lambda _: program
+        skipped = patch.object(_fx_passes, "decompose_with_registry", lambda *_: program)
         options: dict[str, Any] = {"optimize": False, "verbose": False}
-        return _core.export(
-            program, registry=self._registry, opset_version=self._opset, **options
-        ).model
+        with skipped if all(map(self.knows, targets)) else nullcontext():
+            return _core.export(
+                program, registry=self._registry, opset_version=self._opset, **options
+            ).model
 
 
 def is_higher_order(target: Any) -> bool:

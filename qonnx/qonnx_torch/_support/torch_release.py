@@ -25,6 +25,7 @@ _OF_OBJECTS = (
     "torch.onnx._internal.exporter._core.export",
     "torch.onnx._internal.exporter._decomp.create_onnx_friendly_decomposition_table",
     "torch.onnx._internal.exporter._decomp.get_onnx_implemented_overloads",
+    "torch.onnx._internal.exporter._fx_passes.decompose_with_registry",
 )
 
 
