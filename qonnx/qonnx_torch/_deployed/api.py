@@ -12,10 +12,12 @@ from torch.utils._pytree import tree_leaves
 from qonnx_core.errors import QonnxError
 from qonnx_torch._deployed.module import Graph
 from qonnx_torch._export.capture.reference import Exportable, Reference, plain_settings
-from qonnx_torch._export.capture.signature import by_name, is_cache
+from qonnx_torch._export.capture.signature import by_name
 from qonnx_torch._export.pipeline import check, translate_and_lower
 from qonnx_torch._export.settings import Settings
+from qonnx_torch._support.conventions import is_cache
 from qonnx_torch._support.exclusive import one_thread_at_a_time
+from qonnx_torch._support.trees import as_dicts
 
 
 def as_deployed(
@@ -58,7 +60,10 @@ class _Deployed(nn.Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         given = by_name(self._signature, args, kwargs)
         tensors = [
-            x for name in self._names for x in tree_leaves(given.get(name)) if isinstance(x, Tensor)
+            x
+            for name in self._names
+            for x in tree_leaves(as_dicts(given.get(name)))
+            if isinstance(x, Tensor)
         ]
         if set(given) != set(self._names) or [(x.dtype, x.ndim) for x in tensors] != self._types:
             raise QonnxError(

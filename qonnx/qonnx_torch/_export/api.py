@@ -18,13 +18,13 @@ from qonnx_core.formats.reference_file import to_bytes
 from qonnx_core.parity.report import ParityReport
 from qonnx_core.targets.registry import target_named
 from qonnx_core.text import wrapped
-from qonnx_torch._export.capture.decoder import has_encoder
 from qonnx_torch._export.capture.reference import Exportable, Reference, plain_settings
 from qonnx_torch._export.capture.signature import has_cache
 from qonnx_torch._export.capture.steps import Part
 from qonnx_torch._export.pipeline import Draft, check, translate_and_lower
 from qonnx_torch._export.progress import Progress
 from qonnx_torch._export.settings import Settings, refuse_options, require_defaults
+from qonnx_torch._support.conventions import has_encoder
 from qonnx_torch._support.copying import borrowed_weights
 from qonnx_torch._support.exclusive import one_thread_at_a_time
 from qonnx_torch._support.torch_internals import unwrapped

@@ -21,6 +21,8 @@ from qonnx_torch._export.pipeline import best_attempt, trace
 from qonnx_torch._export.recognize.findings import Findings
 from qonnx_torch._export.record.recorder import record
 from qonnx_torch._export.record.unsteadiness import own_noise, training_rows
+from qonnx_torch._support.conventions import TARGETS
+from qonnx_torch._support.trees import as_dicts, tensors_in
 
 Arguments = tuple[Any, Mapping[str, Any] | None]
 
@@ -59,7 +61,7 @@ def validate_parity(
     declared, manifest = describe_inputs(exported), Manifest.read(exported) or Manifest()
     part = part_of([info.name for info in declared], [str(y.name) for y in exported.graph.outputs])
     del exported
-    calls = _calls(args, kwargs, batches)
+    calls = (_unlabelled(call, declared) for call in _calls(args, kwargs, batches))
     if (first := next(calls, None)) is None:
         raise QonnxError("batches is empty. Pass at least one batch of inputs.")
     with plain_settings():
@@ -93,6 +95,18 @@ def _calls(args: Any, kwargs: Any, batches: Iterable[Any] | None) -> Iterator[Ar
         else (tuple(batch) if isinstance(batch, list) else batch, None)
         for batch in batches
     )
+
+
+def _unlabelled(call: Arguments, declared: tuple[TensorInfo, ...]) -> Arguments:
+    """So that the batches of calibration also serve for a file that takes no labels."""
+    args, kwargs = call
+    if not isinstance(kwargs, Mapping) or (args is None and not kwargs):
+        return call
+    # A file's inputs may have other names, so their number counts too.
+    names = {info.name for info in declared}
+    if len(list(tensors_in(as_dicts(call)))) <= len(names):
+        return call
+    return args, {k: v for k, v in kwargs.items() if k in names or k not in TARGETS}
 
 
 def _axes(declared: tuple[TensorInfo, ...]) -> list[Axis]:

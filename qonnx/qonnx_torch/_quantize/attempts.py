@@ -18,7 +18,6 @@ from qonnx_torch._quantize.checkpoint import make_root
 from qonnx_torch._quantize.checkpoints import state
 from qonnx_torch._quantize.interception.methods import MethodFinder
 from qonnx_torch._quantize.wrapper import float_copy, wrap_method
-from qonnx_torch._support.example_inputs import remember_inputs
 
 
 @dataclass(frozen=True)
@@ -43,17 +42,16 @@ class Attempts:
         placement = place_quantizers(qmodel, self.batches, options, self.learn_ranges)
         calibration = Calibration(ModelRunner(qmodel, self.batches), self.calibration)
         run_algorithms(calibration)
+        self.batches.calls.remember_in(qmodel)
         make_root(qmodel)
         return Attempt(qmodel, placement, calibration, raised)
 
     def _wrap_other_methods(self, model: nn.Module) -> None:
         methods = MethodFinder(model)
-        with model.register_forward_pre_hook(remember_inputs, with_kwargs=True):
-            self.batches.run(model, self.batches.sample[0], methods)
-        for module, name in methods.found.values():
-            if name != "forward":
-                wrap_method(module, name)
-                vars(module)[state.RECIPE]["methods"].append(name)
+        self.batches.run(model, self.batches.sample[0], methods)
+        for module, name in methods.to_wrap():
+            wrap_method(module, name)
+            vars(module)[state.RECIPE]["methods"].append(name)
 
 
 def _is_within(scope: str, outer: str) -> bool:

@@ -1,27 +1,55 @@
 """Remember what a model's inputs look like, without keeping any of the user's data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import keystr, tree_leaves, tree_map, tree_map_only, tree_map_with_path
 
 from qonnx_core.errors import QonnxError
+from qonnx_torch._support.conventions import IGNORED_LABEL, has_encoder
 
 _ATTRIBUTE = "_qonnx_inputs"
 _TENSOR = "qonnx tensor"
-# The arguments from which a model computes its loss, as transformers names them.
-TARGETS = ("labels", "start_positions", "end_positions", "next_sentence_label")
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-def remember_inputs(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """A forward pre-hook."""
+def describe_inputs(call: Arguments) -> Any:
+    """As plain data, or None if an argument is no such thing."""
     known = Tensor | bool | int | float | str | None
-    if all(isinstance(leaf, known) for leaf in tree_leaves((args, kwargs))):
-        vars(model)[_ATTRIBUTE] = tree_map_only(Tensor, _describe, (args, kwargs))
+    is_plain = all(isinstance(leaf, known) for leaf in tree_leaves(call))
+    return tree_map_only(Tensor, _describe, call) if is_plain else None
+
+
+def remember_inputs(
+    model: nn.Module, described: Any, calls: Sequence[Mapping[str, tuple[int, ...]]]
+) -> None:
+    """`calls` has the shape of each tensor, by its place among the arguments.
+
+    Each axis that varied gets a number. Tensors share one if they always had the same size there.
+    """
+    groups: dict[Any, int] = {}
+
+    def with_axes(path: Any, leaf: Any) -> Any:
+        if not _is_description(leaf):
+            return leaf
+        rank, seen = len(leaf[_TENSOR]), [call.get(keystr(path), ()) for call in calls]
+        histories = zip(*(shape for shape in seen if len(shape) == rank), strict=True)
+        varied = [
+            groups.setdefault((axis, sizes), len(groups)) if len(set(sizes)) > 1 else None
+            for axis, sizes in enumerate(histories)
+        ]
+        return leaf | {"varied": varied}
+
+    vars(model)[_ATTRIBUTE] = tree_map_with_path(with_axes, described, is_leaf=_is_description)
+
+
+def varied_axes(model: nn.Module) -> list[list[int | None]]:
+    """For each tensor of `example_inputs`, those numbers. Empty if calibration did not say."""
+    leaves = tree_leaves(_described(model), _is_description)
+    return [leaf.get("varied", []) for leaf in leaves if _is_description(leaf)]
 
 
 def remembered_inputs(model: nn.Module) -> Any:
@@ -37,7 +65,7 @@ def restore_inputs(model: nn.Module, described: Any) -> None:
 def example_inputs(model: nn.Module) -> Arguments:
     """Seeded inputs of the shape that the model says it takes."""
     generator = torch.Generator().manual_seed(0)
-    if (described := vars(model).get(_ATTRIBUTE)) is not None:
+    if (described := _described(model)) is not None:
         return tree_map(
             lambda leaf: _draw(leaf, generator) if _is_description(leaf) else leaf,
             described,
@@ -58,6 +86,16 @@ def example_inputs(model: nn.Module) -> Arguments:
     )
 
 
+def _described(model: nn.Module) -> Any:
+    """An encoder-decoder makes its decoder's input from the labels, which a file does not get."""
+    described = remembered_inputs(model)
+    if described is None or not has_encoder(model) or "labels" not in (kwargs := described[1]):
+        return described
+    return described[0], kwargs | {
+        "decoder_input_ids": kwargs.get("decoder_input_ids") or kwargs["labels"]
+    }
+
+
 def _describe(x: Tensor) -> dict[str, Any]:
     finite = x[x.isfinite()].double()
     bounds = [float(bound) for bound in finite.aminmax()] if finite.numel() else [0.0, 0.0]
@@ -73,4 +111,6 @@ def _draw(description: dict[str, Any], generator: torch.Generator) -> Tensor:
     dtype = getattr(torch, description["dtype"])
     if dtype.is_floating_point:
         return (low + (high - low) * torch.rand(shape, generator=generator)).to(dtype)
+    if low == IGNORED_LABEL:
+        low, high = 0, max(high, 0)
     return torch.randint(int(low), int(high) + 1, shape, generator=generator).to(dtype)

@@ -1,11 +1,32 @@
 """Look at the tensors among a call's arguments, faster than PyTorch's general pytrees do."""
 
+import copy
+from collections import UserDict
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch import Tensor
+from torch.utils._pytree import tree_map, tree_map_only
 
 from qonnx_torch._support.torch_internals import is_traced
+
+
+def as_dicts(tree: Any) -> Any:
+    """A tokenizer's batch is a `UserDict`, into which PyTorch's pytrees do not look."""
+    return tree_map_only(UserDict, lambda batch: as_dicts(dict(batch)), tree)
+
+
+def in_classes_of(original: Any, tree: Any) -> Any:
+    """Undo `as_dicts(original)`, with the leaves of `tree`."""
+
+    def restored(old: Any, new: Any) -> Any:
+        if not isinstance(old, UserDict):
+            return new
+        batch = copy.copy(old)
+        batch.data = in_classes_of(dict(old), new)
+        return batch
+
+    return tree_map(restored, original, tree)
 
 
 def any_traced(tree: Any) -> bool:

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from qonnx_core.errors import QonnxError
 from qonnx_torch._export.capture.signature import Inputs
+from qonnx_torch._support.trees import as_dicts
 
 BATCH, SEQUENCE, PAST_AXIS = "batch", "sequence", "past"
 
@@ -142,14 +143,28 @@ def example_to_trace(tensors: Sequence[Tensor], axes: Sequence[Axis]) -> list[Te
     return resized(tensors, axes, {axis.name: max(axis.size(tensors), 2) for axis in axes})
 
 
-def requested_axes(inputs: Inputs, dynamic_shapes: Any) -> list[Axis]:
-    """`dynamic_shapes` is as for `torch.onnx.export`. None asks for a dynamic batch."""
-    tensors = inputs.tensors
-    batch = next((len(x) for x in tensors if x.ndim), 0)
-    if dynamic_shapes is None:
-        leading = [(i, 0) for i, x in enumerate(tensors) if x.ndim and len(x) == batch > 0]
-        return [Axis(BATCH, leading)] if leading else []
+def default_axes(inputs: Inputs, varied: Mapping[str, Sequence[int | None]]) -> list[Axis]:
+    """The batch, and each axis that has a number in `varied`, by its input's name."""
+    tensors, batch = inputs.tensors, _batch_size(inputs)
+    leading = [(i, 0) for i, x in enumerate(tensors) if x.ndim and len(x) == batch > 0]
+    axes: dict[tuple[int, int], Axis] = {}
+    for index, (name, x) in enumerate(zip(inputs.names, tensors, strict=True)):
+        groups = varied.get(name, ())
+        for number, group in enumerate(groups if len(groups) == x.ndim else ()):
+            if group is not None and x.shape[number] and (index, number) not in leading:
+                is_text = not axes and x.ndim == 2 and number == 1 and not x.is_floating_point()
+                new = Axis(SEQUENCE if is_text else f"{name}_{number}")
+                axes.setdefault((group, x.shape[number]), new).dimensions.append((index, number))
+    return [*([Axis(BATCH, leading)] if leading else []), *axes.values()]
 
+
+def _batch_size(inputs: Inputs) -> int:
+    return next((len(x) for x in inputs.tensors if x.ndim), 0)
+
+
+def requested_axes(inputs: Inputs, dynamic_shapes: Any) -> list[Axis]:
+    """`dynamic_shapes` is as for `torch.onnx.export`."""
+    tensors, batch = inputs.tensors, _batch_size(inputs)
     axes: dict[str, Axis] = {}
     for index, shape in enumerate(_per_tensor(inputs, dynamic_shapes)):
         x = tensors[index]
@@ -185,9 +200,10 @@ def requested_axes(inputs: Inputs, dynamic_shapes: Any) -> list[Axis]:
 
 
 def _per_tensor(inputs: Inputs, dynamic_shapes: Any) -> list[Any]:
+    arguments = as_dicts(inputs.arguments)
     if not isinstance(dynamic_shapes, Mapping):
-        return _aligned(tuple(inputs.arguments.values()), dynamic_shapes, "dynamic_shapes")
-    return _aligned(inputs.arguments, dynamic_shapes, "dynamic_shapes")
+        return _aligned(tuple(arguments.values()), dynamic_shapes, "dynamic_shapes")
+    return _aligned(arguments, dynamic_shapes, "dynamic_shapes")
 
 
 def _aligned(value: Any, shapes: Any, path: str) -> list[Any]:

@@ -22,8 +22,9 @@ from qonnx_torch._export.capture.kv_cache import (
     has_dropped_tokens,
     is_pairs,
 )
-from qonnx_torch._export.capture.signature import flatten_result, is_cache
-from qonnx_torch._support.example_inputs import TARGETS
+from qonnx_torch._export.capture.signature import flatten_result
+from qonnx_torch._support.conventions import TARGETS, has_encoder, is_cache
+from qonnx_torch._support.trees import as_dicts
 
 Tensors = dict[str, Tensor]
 
@@ -37,10 +38,6 @@ _IN_THE_FILE = {
     "decoder_inputs_embeds": "inputs_embeds",
     "attention_mask": SOURCE_MASK,
 }
-
-
-def has_encoder(model: Any) -> bool:
-    return getattr(getattr(model, "config", None), "is_encoder_decoder", False) is True
 
 
 @dataclasses.dataclass
@@ -207,7 +204,7 @@ def _parts(result: Any) -> dict[str, Any]:
 
 
 def _holds_tensors(value: Any) -> bool:
-    return any(isinstance(leaf, Tensor) for leaf in tree_leaves(value))
+    return any(isinstance(leaf, Tensor) for leaf in tree_leaves(as_dicts(value)))
 
 
 def _plain(x: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from qonnx_core.errors import QonnxError
-from qonnx_torch._export.capture.signature import is_cache
+from qonnx_torch._support.conventions import is_cache
 
 PAST, PRESENT = "past_key_values.", "present."
 # In an encoder-decoder's names: self-attention, and attention to the encoder's result.

@@ -14,7 +14,7 @@ from torch.export import Dim, ExportedProgram
 from qonnx_core.errors import QonnxError, brief
 from qonnx_core.graph.names import Names
 from qonnx_core.scheme.quantizers import Quantizer
-from qonnx_torch._export.capture.axes import Axis, FixedAxis, example_to_trace, with_totals
+from qonnx_torch._export.capture.axes import BATCH, Axis, FixedAxis, example_to_trace, with_totals
 from qonnx_torch._export.capture.conditions import ConditionLog, Origin, describe_place, symbol_of
 from qonnx_torch._export.capture.mode import CaptureMode
 from qonnx_torch._export.capture.placeholder import PLACEHOLDER
@@ -124,7 +124,7 @@ def capture_example(reference: Reference, axes: Sequence[Axis]) -> Capture:
 
 def least_wanted(axes: Sequence[Axis]) -> Axis:
     """The one to give up first, where it is not known which is to blame."""
-    return min(axes, key=lambda axis: axis.required)
+    return min(axes, key=lambda axis: (axis.required, axis.name == BATCH))
 
 
 def capture(reference: Reference, tensors: Sequence[Tensor], axes: Sequence[Axis] = ()) -> Capture:

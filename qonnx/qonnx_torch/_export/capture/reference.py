@@ -12,14 +12,17 @@ from torch.export import ExportedProgram
 from torch.overrides import TorchFunctionMode
 
 from qonnx_core.errors import QonnxError, brief
-from qonnx_torch._export.capture.axes import Axis, requested_axes
+from qonnx_core.text import listed
+from qonnx_torch._export.capture.axes import Axis, default_axes, requested_axes
 from qonnx_torch._export.capture.exported import as_module, switch_to_eval
-from qonnx_torch._export.capture.signature import Inputs, is_cache, named_arguments, result_parts
+from qonnx_torch._export.capture.signature import Inputs, named_arguments, result_parts
 from qonnx_torch._export.capture.steps import NamedInputs, Part, Steps
 from qonnx_torch._export.frontends.base import Context
 from qonnx_torch._export.frontends.registry import Frontends
+from qonnx_torch._support.conventions import TARGETS, is_cache
 from qonnx_torch._support.copying import moved_to_cpu, private_copy
 from qonnx_torch._support.devices import point_at_the_cpu
+from qonnx_torch._support.example_inputs import varied_axes
 from qonnx_torch._support.exclusive import one_thread_at_a_time
 from qonnx_torch._support.module_scope import ModuleScope, current_line, raising_line
 from qonnx_torch._support.notices import collected_notices
@@ -80,20 +83,27 @@ class Reference:
         self.frontends.prepare()
         if self._steps:
             self.inputs = self._steps.example(self._run_on)
+        elif args is None and not kwargs:
+            self._leave_out_labels()
         self.outputs = self.run(self.inputs.tensors, check=True)
         if any(map(is_cache, result_parts(self.inputs.first_result))):
             self.notes.append("The file takes and gives no key-value cache. See use_cache.")
         self._require_same_answer_twice()
 
     def axes(self, dynamic_shapes: Any) -> list[Axis]:
-        if not isinstance(self.inputs, NamedInputs):
-            return requested_axes(self.inputs, dynamic_shapes)
+        if isinstance(self.inputs, NamedInputs):
+            if dynamic_shapes is not None:
+                raise QonnxError(
+                    "With a cache, the batch and the lengths are dynamic already. Leave "
+                    "dynamic_shapes out."
+                )
+            return self.inputs.axes
         if dynamic_shapes is not None:
-            raise QonnxError(
-                "With a cache, the batch and the lengths are dynamic already. Leave "
-                "dynamic_shapes out."
-            )
-        return self.inputs.axes
+            return requested_axes(self.inputs, dynamic_shapes)
+        varied = varied_axes(self.model)
+        has_varied = any(group is not None for groups in varied for group in groups)
+        names = Inputs(self.model, None, None).names if has_varied else []
+        return default_axes(self.inputs, dict(zip(names, varied, strict=False)))
 
     def inputs_of(self, args: Any, kwargs: Mapping[str, Any] | None) -> Inputs:
         """Those of another call."""
@@ -127,6 +137,24 @@ class Reference:
                 f"PyTorch itself fails on the example inputs ({given}), in "
                 f"{self.scope.module}{raising_line(error)}: {brief(error)} {remedy}"
             ) from error
+
+    def _leave_out_labels(self) -> None:
+        """Only if the loss is all that they change: a generator may take labels too."""
+        arguments = self.inputs.arguments
+        rest = {name: value for name, value in arguments.items() if name not in TARGETS}
+        if len(rest) == len(arguments) or not rest:
+            return
+        known = len(self.warnings)
+        with contextlib.suppress(QonnxError):
+            labelled = self._run_on(self.inputs).values()
+            plain = set(map(_digest, self._run_on(inputs := Inputs(self.model, (), rest)).values()))
+            lost = [y for y in labelled if _digest(y) not in plain]
+            if not any(y.ndim for y in lost):
+                self.inputs = inputs
+                unused = listed([name for name in arguments if name not in rest])
+                self.notes.append(f"The file gives no loss, and so does not take {unused}.")
+        # The call that is exported repeats those that are true of it.
+        del self.warnings[known:]
 
     def _run_on(self, inputs: Inputs) -> dict[str, Tensor]:
         return self.run(inputs.tensors, inputs=inputs)

@@ -13,7 +13,9 @@ from torch.utils._pytree import tree_flatten, tree_flatten_with_path, tree_unfla
 
 from qonnx_core.errors import QonnxError, brief
 from qonnx_torch._export.frontends.converted.formats import Format
+from qonnx_torch._support.conventions import is_cache
 from qonnx_torch._support.example_inputs import Arguments, example_inputs
+from qonnx_torch._support.trees import as_dicts, in_classes_of
 
 
 class Inputs:
@@ -26,13 +28,14 @@ class Inputs:
         self._take(args, kwargs)
         self.names = [
             _identifier("_".join(str(key) for key in path))
-            for path, leaf in tree_flatten_with_path(self.arguments)[0]
+            for path, leaf in tree_flatten_with_path(as_dicts(self.arguments))[0]
             if isinstance(leaf, Tensor)
         ]
 
     def _take(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.first_result: Any = None
-        self._leaves, self._structure = tree_flatten((args, kwargs))
+        self._call = args, kwargs
+        self._leaves, self._structure = tree_flatten(as_dicts(self._call))
         if any(isinstance(leaf, np.ndarray) for leaf in self._leaves):
             raise QonnxError(
                 "Expected tensors as example inputs, but got a NumPy array. Convert it with "
@@ -49,7 +52,8 @@ class Inputs:
         """The model's outputs by name, with `tensors` in place of the example's."""
         clones = map(_as_the_model_takes_it, tensors, self._formats, self._is_half)
         leaves = [next(clones) if isinstance(leaf, Tensor) else leaf for leaf in self._leaves]
-        outputs = self._outputs(model, *tree_unflatten(leaves, self._structure))
+        args, kwargs = in_classes_of(self._call, tree_unflatten(leaves, self._structure))
+        outputs = self._outputs(model, args, kwargs)
         if not outputs:
             raise QonnxError(f"Expected {type(model).__name__} to return at least one tensor.")
         if any(self._is_half):
@@ -67,7 +71,14 @@ def as_arguments(model: nn.Module, args: Any, kwargs: Mapping[str, Any] | None) 
         raise QonnxError(f"Expected kwargs to be a dict, not a {type(kwargs).__name__}.")
     if args is None and not kwargs:
         return example_inputs(model)
+    if isinstance(args, Mapping) and _has_keywords(model, args):
+        return (), {**args, **(kwargs or {})}
     return () if args is None else args if isinstance(args, tuple) else (args,), dict(kwargs or {})
+
+
+def _has_keywords(model: nn.Module, batch: Mapping[str, Any]) -> bool:
+    """As a tokenizer's batch has. Any other mapping is the model's first argument."""
+    return "input_ids" in batch and "input_ids" in inspect.signature(model.forward).parameters
 
 
 def named_arguments(model: nn.Module, args: Any, kwargs: Any) -> dict[str, Any]:
@@ -107,14 +118,6 @@ def by_name(
         elif len(named) < len(args):
             named[name] = value
     return named | kwargs
-
-
-def is_cache(value: Any) -> bool:
-    """transformers' decoders return one by default."""
-    kinds = type(value).__mro__
-    return any(
-        (kind.__module__, kind.__name__) == ("transformers.cache_utils", "Cache") for kind in kinds
-    )
 
 
 def result_parts(result: Any) -> list[Any]:

@@ -271,6 +271,13 @@ class _Audit:
         axes = [axis for axis in self._axes if symbol_of(axis.name) in holds.free_symbols]
         if any(axis.has_range or axis.is_for_cache or not axis.required for axis in axes):
             return
+        # A mask is as long as the past and the new tokens together, which no range can say.
+        if (
+            len(axes) > 2
+            and holds.is_Relational
+            and at(self._example).of(holds.lhs - holds.rhs) == (0, 0)
+        ):
+            return
         ranges = [(axis, self._range_within(holds, axis.name)) for axis in axes]
         axis, ends = max(ranges, key=lambda pair: bool(pair[1]))
         remedy = (

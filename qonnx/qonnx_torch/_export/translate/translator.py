@@ -19,7 +19,14 @@ from qonnx_core.scheme.quantizers import ActivationQuantizer
 from qonnx_torch._export.capture.axes import Axis, FixedAxis
 from qonnx_torch._export.capture.expansion import decomposed, inline
 from qonnx_torch._export.capture.placeholder import PLACEHOLDER
-from qonnx_torch._export.capture.program import OPAQUE_REMEDY, Capture, module_of, place_of, quiet
+from qonnx_torch._export.capture.program import (
+    OPAQUE_REMEDY,
+    Capture,
+    least_wanted,
+    module_of,
+    place_of,
+    quiet,
+)
 from qonnx_torch._export.recognize.findings import HAND_MADE, Findings, RecognizedQuantizer
 from qonnx_torch._export.translate import attention, recurrent, size_arithmetic
 from qonnx_torch._export.translate.dynamic_forms import dynamic_form
@@ -69,9 +76,9 @@ def translate(capture: Capture, findings: Findings, axes: Sequence[Axis], opset:
         with quiet(), _no_exporter_logs(), capture.log.resumed():
             model = _translator(opset, _libraries(capture))(capture.program)
     except Exception as error:
-        if optional := [axis for axis in axes if not axis.required]:
+        if not all(axis.required for axis in axes):
             # If the axis is not to blame, the next attempt raises the same error.
-            raise FixedAxis(optional[0], _explain(error)) from error
+            raise FixedAxis(least_wanted(axes), _explain(error)) from error
         fewer_axes = " Or leave an axis out of dynamic_shapes." if axes else ""
         raise QonnxError(f"{_explain(error)} {OPAQUE_REMEDY}{fewer_axes}") from error
     model.opset_imports[placeholders.DOMAIN] = 1

@@ -12,7 +12,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from qonnx_core.algorithms.calibration_data import CalibrationData
 from qonnx_core.errors import QonnxError, brief
+from qonnx_torch._quantize.calibration.calls import CallLog
 from qonnx_torch._quantize.interception.sites import Handler, handled_by
+from qonnx_torch._support.trees import as_dicts, in_classes_of
 
 Forward = Callable[[Any, Any], object]
 # A batch, after its index.
@@ -34,6 +36,7 @@ def in_eval_mode(model: nn.Module) -> Iterator[None]:
 class Batches(CalibrationData[Any]):
     def __init__(self, batches: Iterable[Any], forward: Forward | None, verbose: bool) -> None:
         self._forward = forward or _call
+        self.calls = CallLog()
         # Iterating over a tensor would strip its batch axis.
         if isinstance(batches, torch.Tensor | Mapping):
             batches = [batches]
@@ -45,12 +48,28 @@ class Batches(CalibrationData[Any]):
         super().__init__(batches, _cloned, _size, verbose)
 
     def run(self, model: nn.Module, batch: Batch, handler: Handler) -> dict[str, Tensor]:
-        """The float tensors that `forward` returns, by name."""
-        index, data = batch
+        """The float tensors that `forward` returns, by name.
+
+        If there are none, as from `generate`, those of the model's first call. Later calls get
+        other tokens once a single one differs, and so cannot be compared.
+        """
+        (index, data), first = batch, list[Any]()
+
+        def keep_first(_: nn.Module, args: Any, result: Any) -> None:
+            if not first:
+                first.append(result)
+
         try:
-            with in_eval_mode(model), torch.no_grad(), handled_by(handler):
+            with (
+                in_eval_mode(model),
+                torch.no_grad(),
+                handled_by(handler),
+                self.calls.watching(model),
+                model.register_forward_hook(keep_first),
+            ):
                 # A forward that works in place must not change the user's data.
-                return dict(floats_in(self._forward(model, _cloned(data))))
+                result = self._forward(model, _cloned(data))
+            return dict(floats_in(result)) or dict(floats_in(first.pop() if first else None))
         except QonnxError as error:
             raise QonnxError(f"On batch {index}, {error}") from error
         except Exception as error:
@@ -78,7 +97,7 @@ def floats_in(result: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
 
 
 def _size(batch: Any) -> int:
-    return sum(x.nbytes for x in tree_leaves(batch) if isinstance(x, torch.Tensor))
+    return sum(x.nbytes for x in tree_leaves(as_dicts(batch)) if isinstance(x, torch.Tensor))
 
 
 def _call(model: nn.Module, batch: Any) -> object:
@@ -88,4 +107,4 @@ def _call(model: nn.Module, batch: Any) -> object:
 
 
 def _cloned(batch: Any) -> Any:
-    return tree_map_only(torch.Tensor, torch.clone, batch)
+    return in_classes_of(batch, tree_map_only(torch.Tensor, torch.clone, as_dicts(batch)))
