@@ -15,6 +15,7 @@ struct Floats {
   __m256 lanes;
 
   Floats(__m256 vector) : lanes(vector) {}
+  Floats() = default;
   explicit Floats(float value) : lanes(_mm256_set1_ps(value)) {}
 };
 
@@ -94,6 +95,11 @@ struct Avx2 : PartialAccess {
     } else {
       return AddPairs(sums, _mm256_maddubs_epi16(codes, weights), _mm256_set1_epi16(1));
     }
+  }
+  // Where quads saturate: to each 16-bit lane, the products of its two unsigned and signed bytes.
+  static QONNX_INLINE I AddBytePairs(I sums, I unsigned_bytes, I signed_bytes) {
+    asm("vpaddw %1, %0, %0" : "+x"(sums) : "x"(_mm256_maddubs_epi16(unsigned_bytes, signed_bytes)));
+    return sums;
   }
   template <int kShift>
   static QONNX_INLINE I Widen(const uint8_t* from) {

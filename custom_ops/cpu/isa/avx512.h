@@ -14,6 +14,7 @@ struct Floats {
   __m512 lanes;
 
   Floats(__m512 vector) : lanes(vector) {}
+  Floats() = default;
   explicit Floats(float value) : lanes(_mm512_set1_ps(value)) {}
 };
 
@@ -95,6 +96,11 @@ struct Avx512 {
     } else {
       return AddPairs(sums, _mm512_maddubs_epi16(codes, weights), _mm512_set1_epi16(1));
     }
+  }
+  // Where quads saturate: to each 16-bit lane, the products of its two unsigned and signed bytes.
+  static QONNX_INLINE I AddBytePairs(I sums, I unsigned_bytes, I signed_bytes) {
+    asm("vpaddw %1, %0, %0" : "+v"(sums) : "v"(_mm512_maddubs_epi16(unsigned_bytes, signed_bytes)));
+    return sums;
   }
   template <int kShift>
   static QONNX_INLINE I Widen(const uint8_t* from) {

@@ -15,6 +15,7 @@ struct Floats {
   float32x4_t lanes;
 
   Floats(float32x4_t vector) : lanes(vector) {}
+  Floats() = default;
   explicit Floats(float value) : lanes(vdupq_n_f32(value)) {}
 };
 
