@@ -1,7 +1,7 @@
 """Find the activations whose channels can be rescaled by changing weights alone.
 
-ReLU, sums and pooling commute with a positive factor for each channel. So in a region that is
-made of them, with convolutions before it and layers after it, the factors fold into those.
+ReLU, sums, pooling and gating commute with a positive factor for each channel. So in a region that
+is made of them, with convolutions before it and layers after it, the factors fold into those.
 """
 
 from collections import Counter
@@ -16,7 +16,10 @@ _COMMUTING = {
     **dict.fromkeys(("Identity", "Flatten", "Reshape", "Squeeze", "Resize"), 1),
     "Add": 2,
     "Sub": 2,
+    "Mul": 2,
 }
+# As in squeeze-and-excite. A product hands its factors on to the other operand.
+_GATES = ("Sigmoid", "HardSigmoid")
 
 
 def find_channel_groups(
@@ -53,19 +56,27 @@ def _region_around(start: Node) -> dict[Node, None]:
     region, pending = {start: None}, [start]
     while pending:
         node = pending.pop()
-        neighbours = [*filter(_commutes, node.users), *(node.inputs if _commutes(node) else ())]
+        neighbours = [user for user in node.users if _commutes(user) and node in _scaled(user)]
+        neighbours += _scaled(node) if _commutes(node) else []
         pending += [other for other in neighbours if other not in region]
         region.update(dict.fromkeys(neighbours))
     return region
 
 
+def _scaled(node: Node) -> list[Node]:
+    """The inputs that have to carry the factors of its result."""
+    return [each for each in node.inputs if node.operator != "Mul" or each.operator not in _GATES]
+
+
 def _commutes(node: Node) -> bool:
     if node.kind is Kind.OTHER or len(node.inputs) != _COMMUTING.get(node.operator):
+        return False
+    if node.operator == "Mul" and len(_scaled(node)) != 1:
         return False
     ranks = {len(maker.shape) for maker in node.inputs}
     return len(node.shape) > 1 == len(ranks) and all(
         maker.shape[1:2] == node.shape[1:2] and (len(node.inputs) > 1 or _same_batch(maker, node))
-        for maker in node.inputs
+        for maker in _scaled(node)
     )
 
 

@@ -7,7 +7,7 @@ moved all the way, its Mul stays.
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import Builder, constant, first_input, is_op, producer, replace
+from qonnx_core.graph.edits import Builder, constant, first_input, is_op, replace
 from qonnx_core.lowering.passes.base import LoweringPass
 from qonnx_core.lowering.placeholders import ActivationPlaceholder, get_placeholder
 
@@ -63,11 +63,22 @@ def _can_absorb(value: ir.Value, factors: np.ndarray) -> bool:
         return False
     if (own := _factors_of(node)) is not None:
         return bool((own * factors == 1).all())
+    if is_op(node, "Mul"):
+        return _gated(node, factors) is not None
     if is_op(node, "BatchNormalization"):
         return len(node.outputs) == 1 and all(constant(v) is not None for v in node.inputs[1:3])
     if is_op(node, *_COMMUTING) and _keeps_channels(node):
         return all(_can_absorb(operand, factors) for operand in _operands(node))
     return is_op(node, "Conv")
+
+
+def _gated(product: ir.Node, factors: np.ndarray) -> int | None:
+    """Which operand can take the factors. One is enough."""
+    rank = len(product.outputs[0].shape or ())
+    for place, value in enumerate(product.inputs):
+        if value is not None and len(value.shape or ()) == rank and _can_absorb(value, factors):
+            return place
+    return None
 
 
 def _keeps_channels(node: ir.Node) -> bool:
@@ -101,7 +112,7 @@ class _Mover:
     def _build(self, value: ir.Value, factors: np.ndarray) -> ir.Value:
         node = value.producer()
         assert node is not None
-        if producer(value, "Mul"):
+        if _factors_of(node) is not None:
             return first_input(node)
         builder, inputs = Builder(node, str(node.name)), list(node.inputs)
         op_type, attributes = node.op_type, list(node.attributes.values())
@@ -114,6 +125,10 @@ class _Mover:
         elif is_op(node, "BatchNormalization"):
             for index, role in ((1, "gain"), (2, "shift")):
                 inputs[index] = builder.constant(role, factors * constant(inputs[index]))
+        elif is_op(node, "Mul"):
+            place = _gated(node, factors)
+            assert place is not None
+            inputs[place] = self.scaled(node.inputs[place], factors)  # type: ignore[arg-type]
         else:
             operands = [self.scaled(operand, factors) for operand in _operands(node)]
             inputs[: len(operands)] = operands
