@@ -7,7 +7,11 @@
 #include "ops/nan_to_zero.h"
 #include "ops/scaled_codes.h"
 
+#ifdef _WIN32
+#define QONNX_EXPORT extern "C" __declspec(dllexport)
+#else
 #define QONNX_EXPORT extern "C" __attribute__((visibility("default")))
+#endif
 
 namespace qonnx {
 namespace {

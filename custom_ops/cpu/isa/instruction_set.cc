@@ -4,32 +4,16 @@
 #include <stdexcept>
 #include <string>
 
-#ifdef QONNX_TARGET_AVXVNNI
-#include <cpuid.h>
+#ifdef QONNX_TARGET_AVX2
+#include "cpu/isa/x86_features.h"
 #endif
 
 namespace qonnx::cpu {
-namespace {
-
-#ifdef QONNX_TARGET_AVXVNNI
-// __builtin_cpu_supports knows it only in recent compilers. CPUID is slow in a virtual machine, so
-// ask once.
-bool HasAvxVnni() {
-  static const bool has = [] {
-    unsigned eax, ebx, ecx, edx;
-    return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax >> 4 & 1);
-  }();
-  return has;
-}
-#endif
-
-}  // namespace
 
 void PortableTable(const uint8_t* x, uint8_t* y, size_t count, const uint8_t* table) {
   for (size_t i = 0; i < count; ++i) y[i] = table[x[i]];
 }
 
-// The builtin also checks that the operating system saves the registers.
 std::vector<InstructionSet> RunnableInstructionSets() {
   // Plain C++ loses to onnxruntime's assembly, and NEON has never been timed against it.
   std::vector<InstructionSet> sets{{"portable", Target::kPortable, PortableTable, false}};
@@ -37,22 +21,23 @@ std::vector<InstructionSet> RunnableInstructionSets() {
   sets.push_back({"neon", Target::kNeon, NeonTable, false});
 #endif
 #ifdef QONNX_TARGET_AVX2
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+  // CPUID is slow in a virtual machine, so ask once.
+  static const X86Features x86 = ReadX86Features();
+  if (x86.avx2) {
     sets.push_back({"avx2", Target::kAvx2, Avx2Table, true});
 #ifdef QONNX_TARGET_AVXVNNI
-    if (HasAvxVnni()) sets.push_back({"avxvnni", Target::kAvxVnni, Avx2Table, true});
+    if (x86.avx_vnni) sets.push_back({"avxvnni", Target::kAvxVnni, Avx2Table, true});
 #endif
   }
 #endif
 #ifdef QONNX_TARGET_AVX512
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512vl")) {
+  if (x86.avx512) {
     sets.push_back({"avx512", Target::kAvx512, Avx512Table, true});
-    if (__builtin_cpu_supports("avx512vnni")) {
+    if (x86.avx512_vnni) {
       sets.push_back({"avx512vnni", Target::kAvx512Vnni, Avx512Table, true});
     }
     // It speeds up the table alone.
-    if (__builtin_cpu_supports("avx512vbmi")) {
+    if (x86.avx512_vbmi) {
       sets.push_back({"avx512vbmi", sets.back().target, Avx512VbmiTable, true});
     }
   }

@@ -123,7 +123,12 @@ def test_it_runs_without_importing_torch(mixed, tmp_path):
 
 def test_the_runtimes_requirements_are_the_projects_less_torch():
     root = Path(__file__).parents[3]
-    everything = tomllib.loads((root / "pyproject.toml").read_text())["project"]["dependencies"]
-    runtime = (root / "runtime" / "requirements.txt").read_text().split()
+    whole, runtime = (
+        tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+        for folder in (root, root / "runtime")
+    )
     for_torch = ("torch", "onnxscript", "sympy")
-    assert runtime == [line for line in everything if not line.startswith(for_torch)]
+    wanted = [line for line in whole["dependencies"] if not line.startswith(for_torch)]
+    assert runtime["dependencies"] == wanted
+    assert (root / "runtime" / "requirements.txt").read_text().split() == wanted
+    assert runtime["version"] == whole["version"] + "+runtime"
