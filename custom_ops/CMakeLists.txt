@@ -3,7 +3,7 @@ project(qonnx_kernels LANGUAGES CXX)
 
 # A kernel family is a folder of cpu/. Its microkernels.cc is compiled once for each target below,
 # and its other sources once.
-set(QONNX_FAMILIES gemm conv pointwise)
+set(QONNX_FAMILIES gemm conv pointwise linear attention norm)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)

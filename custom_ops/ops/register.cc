@@ -6,6 +6,7 @@
 #include "ops/every_device.h"
 #include "ops/nan_to_zero.h"
 #include "ops/scaled_codes.h"
+#include "ops/transformer.h"
 
 #ifdef _WIN32
 #define QONNX_EXPORT extern "C" __declspec(dllexport)
@@ -19,6 +20,7 @@ namespace {
 Ops AllOps() {
   Ops ops;
   AddDeviceOps<cpu::Device>(ops);
+  AddTransformerOps(ops);
   cuda::AddOps(ops);
   ops.Add<NanToZero>("NanToZero", {abi::kFloat}, abi::kFloat);
   ops.Add<ScaledCodes>("ScaledCodes", {abi::kFloat, abi::kFloat, abi::kUint8}, abi::kUint8);

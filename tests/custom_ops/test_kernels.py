@@ -14,6 +14,7 @@ from kernel_cases import ALL, SIZES, SPECIAL, Case, cases_of
 from qonnx_runtime import QonnxError, Session
 from qonnx_runtime._backends.library import cpu_support
 from qonnx_torch import PACT, HardSigmoid, HardSwish
+from transformer_cases import TRANSFORMER
 
 
 @pytest.fixture(autouse=True, params=INSTRUCTION_SETS)
@@ -70,7 +71,7 @@ def test_hard_sigmoid_on_codes_from_another_tool(source, target):
 cached_cases = functools.cache(cases_of)
 
 
-@pytest.mark.parametrize("family", ALL, ids=lambda family: family.__name__)
+@pytest.mark.parametrize("family", ALL + TRANSFORMER, ids=lambda family: family.__name__)
 def test_kernels_equal_the_reference(family):
     for case in cached_cases(family):
         case.check(bare_kernel(case))
@@ -95,10 +96,16 @@ def test_kernels_equal_the_reference(family):
         ("IntegerConv", {2: np.ones(1, np.float32)}, "one value for each channel"),
         ("ImageMean", {0: np.zeros(3, np.uint8)}, "4 axes"),
         ("ScaledCodes", {1: np.ones(36, np.float32)}, "one factor for each place"),
+        ("Linear", {"widths": [63]}, "add up to the channels"),
+        ("Linear", {0: np.zeros((2, 36), np.uint8)}, "does not match the weights"),
+        ("Linear", {9: np.zeros(63, np.float32)}, "a value for each channel"),
+        ("Normalize", {0: np.zeros(36, np.float32)}, "one gain for each place"),
+        ("Attention", {"k_axes": [0, 1, 3, 2]}, "and then 3"),
+        ("Attention", {"repeats": 5}, "do not broadcast"),
     ],
 )
 def test_a_malformed_node_is_an_error_and_no_crash(op, change, message):
-    cases = (case for family in ALL for case in cached_cases(family) if case.op == op)
+    cases = (case for family in ALL + TRANSFORMER for case in cached_cases(family) if case.op == op)
     case = next(case for case in cases if case.inputs[0].ndim > 2 and case.inputs[0].shape[-1] > 8)
     inputs = [change.get(place, x) for place, x in enumerate(case.inputs)]
     changed = (case.attributes | change).items()

@@ -15,6 +15,7 @@ import torchvision
 import kernel_host
 from helpers import INSTRUCTION_SETS, force_instruction_set
 from kernel_cases import ALL, DENSE, ON_CUDA, POINTWISE, cases_of, mutated
+from transformer_cases import TRANSFORMER
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("native")]
 ARCHITECTURES = (75, 80, 86, 89, 90, 100, 120)
@@ -27,7 +28,7 @@ def needs(*programs):
 
 @pytest.fixture(scope="module")
 def cases():
-    return cases_of(*ALL)
+    return cases_of(*ALL, *TRANSFORMER)
 
 
 @pytest.fixture(scope="module")

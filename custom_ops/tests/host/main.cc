@@ -49,8 +49,10 @@ void Check(Status* status) {
 const CustomOp& Find(const Domain& domain, const std::string& name, const std::string& provider,
                      const KernelInfo& node) {
   for (const CustomOp* op : domain.ops) {
-    bool fits = op->GetName(op) == name && op->GetExecutionProviderType(op) == provider &&
-                op->GetInputTypeCount(op) == node.inputs.size();
+    const size_t count = op->GetInputTypeCount(op), given = node.inputs.size();
+    bool fits =
+        op->GetName(op) == name && op->GetExecutionProviderType(op) == provider &&
+        (given == count || (given < count && op->GetInputCharacteristic(op, given) == kOptional));
     for (size_t i = 0; fits && i < node.inputs.size(); ++i)
       fits = op->GetInputType(op, i) == node.inputs[i].type;
     if (fits) return *op;

@@ -179,6 +179,10 @@ class _Opener:
         if self._given is not None:
             require_rewritable(model, options)
         if self._gpu is None:
+            # The order of a float sum can depend on it.
+            options.intra_op_num_threads = self._settings.get(
+                "intra_op_num_threads", options.intra_op_num_threads
+            )
             rewritten = rewrite_for_cpu(
                 model, options, with_kernels=not self._no_library, same_bits=self._same_bits
             )

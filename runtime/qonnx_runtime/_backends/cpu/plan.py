@@ -6,6 +6,7 @@ import onnxruntime as ort
 from qonnx_core.scheme.saturation import Hazard
 from qonnx_runtime._backends.cpu import signed_weights
 from qonnx_runtime._backends.cpu.convolutions import substitute_convolutions
+from qonnx_runtime._backends.cpu.dequantized import dequantize_once
 from qonnx_runtime._backends.cpu.means import substitute_means
 from qonnx_runtime._backends.cpu.transformers import substitute_transformer_steps
 from qonnx_runtime._backends.library import cpu_support
@@ -42,6 +43,8 @@ def rewrite_for_cpu(
         substitute_code_arithmetic(model, must_match=True)
         substitute_convolutions(model.graph, has_vnni=support.has_vnni)
         substitute_means(model.graph)
-        substitute_transformer_steps(model.graph)
+        substitute_transformer_steps(model.graph, same_bits, options.intra_op_num_threads)
+    # A compiled file stays small, and onnxruntime would optimize it again.
+    floats = 0 if any_cpu else dequantize_once(model.graph)
     kernels = finish(model)
-    return Rewritten(model, kernels, corrected, bool(kernels or corrected or signed))
+    return Rewritten(model, kernels, corrected, bool(kernels or corrected or signed or floats))

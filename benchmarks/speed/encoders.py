@@ -1,0 +1,91 @@
+"""Encoders in `Session`, beside `quantize_dynamic`'s file in onnxruntime and OpenVINO's int8.
+
+python -m benchmarks.speed.encoders [--folder KEEPS_THE_FILES] [--threads N ...] [MODEL ...]
+"""
+
+import argparse
+import functools
+import os
+import tempfile
+from pathlib import Path
+
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = os.environ["NNCF_CI"] = "1"
+
+import numpy as np
+import onnxruntime as ort
+import openvino as ov
+
+from benchmarks.accuracy.sqnr import sqnr
+from benchmarks.speed.encoder_files import ENCODERS, Feeds, files
+from benchmarks.speed.runtimes import quiet_options
+from benchmarks.targets import Targets
+from qonnx_core.timing import median_times
+from qonnx_runtime import Session
+from qonnx_runtime._backends.library import cpu_support
+
+MODES = {"default": True, "same_bits=False": False}
+# Against `quantize_dynamic`, without VNNI and with it.
+GOALS = {"default": (1.1, 1.4), "same_bits=False": (1.3, 1.8)}
+
+
+def on_openvino(path: Path, feeds: Feeds, threads: int):
+    """Compiled for these very sizes, which is its fastest form."""
+    core = ov.Core()
+    model = core.read_model(path)
+    model.reshape({name: list(x.shape) for name, x in feeds.items()})
+    settings = {
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",
+        "ENABLE_CPU_PINNING": False,
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return functools.partial(request.infer, feeds, share_inputs=True, share_outputs=True)
+
+
+def measure(targets: Targets, name: str, paths: dict[str, Path], threads: int, seconds: float):
+    stock, dynamic = (
+        ort.InferenceSession(paths[kind], quiet_options(threads)) for kind in ("ours", "dynamic")
+    )
+    ours = {
+        mode: Session(paths["ours"], session_options=quiet_options(threads), same_bits=same_bits)
+        for mode, same_bits in MODES.items()
+    }
+    share = 1 if threads == 1 else 0.85
+    for batch, length in ENCODERS[name].sizes:
+        feeds, label = ENCODERS[name].feeds(batch, length, 9), f"{name} {batch}x{length}, {threads}"
+        runs = {mode: functools.partial(session.run, feeds) for mode, session in ours.items()}
+        expected = stock.run(None, feeds)[0]
+        np.testing.assert_array_equal(runs["default"]()[0], expected)
+        targets.note(f"{label}: dB between the modes", sqnr(runs["same_bits=False"]()[0], expected))
+        runs["quantize_dynamic"] = functools.partial(dynamic.run, None, feeds)
+        runs["OpenVINO"] = on_openvino(paths["nncf"], feeds, threads)
+        times = median_times(runs, seconds)
+        for mode in MODES:
+            targets.note(f"{label}: {mode}, ms", 1e3 * times[mode])
+            goals = {
+                "quantize_dynamic": GOALS[mode][cpu_support().has_vnni] * (name != "vit"),
+                "OpenVINO": 1.05 * (mode != "default"),
+            }
+            for peer, goal in goals.items():
+                row = f"{label}: {mode}, against {peer}", times[peer] / times[mode]
+                targets.at_least(*row, share * goal) if goal else targets.note(*row)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", metavar="MODEL", help=", ".join(ENCODERS))
+    parser.add_argument("--folder", type=Path)
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--seconds", type=float, default=10, help="for each size")
+    options, targets = parser.parse_args(), Targets()
+    print("Each row starts with the model, its batch and length, and the threads.")
+    with tempfile.TemporaryDirectory() as temporary:
+        for name in options.names or ENCODERS:
+            paths = files(name, options.folder or Path(temporary))
+            for threads in options.threads:
+                measure(targets, name, paths, threads, options.seconds)
+    targets.finish()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+// What follows a product, on a tile that is still in the cache.
+#pragma once
+
+#include "cpu/linear/config.h"
+#include "cpu/linear/quantize.h"
+
+namespace qonnx::cpu {
+namespace {
+
+// Minimax fits of log2(1 - gelu(t) / t) from 0 to 6, which leave GELU an error under 3e-7.
+constexpr float kGeluTails[2][9] = {
+    {-2.27599561e-06f, 3.29697685e-05f, -0.00015728878f, -0.000202449349f, 0.00714273313f,
+     -0.0525463918f, -0.459193078f, -1.15110694f, -0.999999959f},
+    {-2.4759246e-05f, 0.000413277707f, -0.0022763332f, 0.00329766986f, 0.00451606395f,
+     -0.0499028331f, -0.459596916f, -1.15107153f, -1.00000045f}};
+
+QONNX_INLINE F Gelu(F x, const float (&tail)[9]) {
+  const F t = Min(Abs(x), F(6.0f));
+  return Max(F(0.0f), x) - t * Exp2(Polynomial(tail, t));
+}
+
+// `products` has a whole panel for each row, and is overwritten. Each step is a loop of its own,
+// since short iterations overlap better.
+__attribute__((noinline)) void Finish(const Epilogue& epilogue, float* products, size_t first,
+                                      size_t rows) {
+  const Epilogue e = epilogue;  // A local copy cannot alias the result.
+  const auto each = [&](auto body) QONNX_LAMBDA {
+    ForVectors(e.channels, [&](size_t c, size_t count) QONNX_LAMBDA {
+      const F bias = Whole<F>(e.bias + c);
+      for (size_t r = 0; r < rows; ++r) {
+        body(products + r * kPanel + c, bias, (first + r) * e.stride + c, c, count);
+      }
+    });
+  };
+  if (e.result == Result::kSums) {
+    return each([&](float* sums, F, size_t at, size_t, size_t count) QONNX_LAMBDA {
+      Isa::StoreBytes(static_cast<uint8_t*>(e.y) + 4 * at, Whole<I>(sums), 4 * count);
+    });
+  }
+  const bool is_activated = e.activation != Activation::kNone;
+  if (e.activation == Activation::kRelu) {
+    each([](float* x, F bias, size_t, size_t, size_t)
+             QONNX_LAMBDA { StoreWhole(x, Max(F(0.0f), Whole<F>(x) + bias)); });
+  } else if (is_activated) {
+    float tail[9];
+    std::memcpy(tail, kGeluTails[e.activation == Activation::kTanhGelu], sizeof tail);
+    each([&](float* x, F bias, size_t, size_t, size_t)
+             QONNX_LAMBDA { StoreWhole(x, Gelu(Whole<F>(x) + bias, tail)); });
+  }
+  const auto value = [&](const float* x, F bias, size_t at, size_t count) QONNX_LAMBDA {
+    const F y = is_activated ? Whole<F>(x) : Whole<F>(x) + bias;
+    return e.residual ? y + Isa::Load(e.residual + at, count) : y;
+  };
+  if (e.result == Result::kFloats) {
+    return each([&](float* x, F bias, size_t at, size_t, size_t count) QONNX_LAMBDA {
+      Isa::Store(static_cast<float*>(e.y) + at, value(x, bias, at, count), count);
+    });
+  }
+  const Quantize quantize(e.quantizer);
+  each([&](float* x, F bias, size_t at, size_t c, size_t count) QONNX_LAMBDA {
+    quantize.Store(static_cast<uint8_t*>(e.y) + at, value(x, bias, at, count), c, count);
+  });
+}
+
+// A panel's rows lie too far apart for the CPU to fetch them ahead by itself.
+QONNX_INLINE void PrefetchRows(const Epilogue& e, size_t first, size_t rows) {
+  const size_t element = e.result == Result::kCodes ? 1 : 4;
+  for (size_t at = first * e.stride; rows > 0; --rows, at += e.stride) {
+    for (size_t c = 0; c < e.channels; c += 64 / element) {
+      __builtin_prefetch(static_cast<char*>(e.y) + (at + c) * element, 1);
+    }
+    for (size_t c = 0; e.residual && c < e.channels; c += 16) {
+      __builtin_prefetch(e.residual + at + c);
+    }
+  }
+}
+
+// How far ahead of a few rows their weights are fetched from memory.
+constexpr size_t kStreamAhead = 4096;
+
+QONNX_INLINE void PrefetchQuads(const uint8_t* weights) {
+  QONNX_UNROLLED for (size_t line = 0; line < 4 * kPanel; line += 64) {
+    __builtin_prefetch(weights + kStreamAhead + line, 0, 2);
+  }
+}
+
+}  // namespace
+}  // namespace qonnx::cpu

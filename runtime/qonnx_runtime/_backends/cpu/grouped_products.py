@@ -1,0 +1,123 @@
+"""Give products of floats with dequantized weights to `GroupedLinear`, which keeps them packed."""
+
+import functools
+import os
+
+import numpy as np
+import onnx.parser
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from qonnx_core.graph.edits import Builder, constant, first_input, operand
+from qonnx_runtime._backends.cpu.dequantized import weights_of
+from qonnx_runtime._backends.cpu.product import Activation, Product, substitute_products
+from qonnx_runtime._backends.library import options_with_kernels
+from qonnx_runtime._stock import NO_OPTIMIZATION, open_session
+
+# What makes each type's codes unsigned.
+_SHIFTS = {"uint4": 0, "int4": 8, "uint8": 0, "int8": 128}
+# The kernel's groups are multiples of the first, up to the second.
+_GROUP_UNIT, _LARGEST_GROUP = 8, 1 << 16
+# onnxruntime shares a product's channels among its threads. One that gets fewer sums in other runs.
+_LEAST_SHARE = 80
+_PROBE = """<ir_version: 10, opset_import: ["" : 21, "qonnx_kernels" : 1]>
+probe (float[n, k] x) => (float[n, c] y) <float scale = {0.3}> {
+    weights = DequantizeLinear (scale, scale)
+    y = Gemm (x, weights, scale)
+}"""
+
+
+def substitute_grouped_products(graph: ir.Graph, same_bits: bool, threads: int) -> None:
+    """With `same_bits`, only those that a session with `threads` sums in an order that we know."""
+    threads = threads or os.cpu_count() or 1
+
+    def read(node: ir.Node) -> Product | None:
+        if (weights := weights_of(node)) is None:
+            return None
+        if same_bits:
+            depth, width = weights.codes.shape
+            is_usual = depth % 4 == 0 and width >= _LEAST_SHARE * threads
+            if node.attributes.get_int("transB") or not is_usual or not _sums_as_we_do(threads):
+                return None
+        return _read(node, in_order=same_bits)
+
+    substitute_products(graph, read, same_bits)
+
+
+def _read(node: ir.Node, in_order: bool) -> Product | None:
+    weights, attributes = weights_of(node), node.attributes
+    if weights is None or any(map(attributes.get_int, ("transA", "transBatchA", "transBatchB"))):
+        return None
+    activation = {None: Activation.NONE, "Relu": Activation.RELU}.get(
+        attributes.get_string("activation")
+    )
+    if activation is None or any(
+        attributes.get_float(name, 1.0) != 1 for name in ("alpha", "beta")
+    ):
+        return None
+    weights = weights.transposed() if attributes.get_int("transB") else weights
+    (depth, width), bias = weights.codes.shape, constant(operand(node, 2))
+    if operand(node, 2) is not None and (bias is None or bias.shape not in ((width,), (1, width))):
+        return None
+    groups, group = len(weights.scale), weights.block[0]
+    if groups == 1:
+        group = depth + -depth % _GROUP_UNIT
+    if weights.scale.shape[1] not in (1, width) or group % _GROUP_UNIT or group > _LARGEST_GROUP:
+        return None
+
+    shift = np.uint8(_SHIFTS[weights.codes.dtype.name])
+    codes, zero = (_as_bytes(x) + shift for x in (weights.codes, weights.zero))
+    bits = 4 if codes.max() < 16 else 8
+    parameters = {
+        "scale": np.broadcast_to(weights.scale, (groups, width)),
+        "zero": np.broadcast_to(zero, (groups, width)),
+        # Adding -0 changes no bit.
+        "start": np.full(width, -0.0, np.float32) if bias is None else bias.ravel(),
+    }
+    return Product(
+        node,
+        "GroupedLinear",
+        first_input(node),
+        _nibbles(codes) if bits == 4 else codes,
+        parameters,
+        (),
+        {"depth": depth, "group": group, "bits": bits, "in_order": int(in_order)},
+        node.outputs[0],
+        activation=activation,
+    )
+
+
+def _as_bytes(codes: np.ndarray) -> np.ndarray:
+    """In two's complement. ml_dtypes' own conversion is slow."""
+    stored = codes.view(np.uint8)
+    if codes.dtype.name == "int4":
+        return ((stored ^ 8) & 15) - np.uint8(8)
+    return stored & 15 if codes.dtype.name == "uint4" else stored
+
+
+def _nibbles(codes: np.ndarray) -> np.ndarray:
+    """Each 8 rows make 4, of which the first four are the lower halves."""
+    if missing := -len(codes) % 8:
+        codes = np.pad(codes, ((0, missing), (0, 0)))
+    halves = codes.reshape(-1, 2, 4, codes.shape[1])
+    return (halves[:, 0] | halves[:, 1] << 4).reshape(-1, codes.shape[1])
+
+
+@functools.cache
+def _sums_as_we_do(threads: int) -> bool:
+    """Whether this onnxruntime, on this CPU, gives the bits of the kernel's `in_order`."""
+    random, depth, width = np.random.default_rng(0), 524, _LEAST_SHARE * threads
+    probe = ir.from_proto(onnx.parser.parse_model(_PROBE))
+    # The scale stands in for the two larger constants.
+    dequantize, product = probe.graph
+    codes = random.integers(-128, 128, (depth, width), np.int8)
+    dequantize.replace_input_with(0, Builder(dequantize, "probe").constant("codes", codes))
+    bias = random.standard_normal(width, np.float32)
+    product.replace_input_with(2, Builder(product, "probe").constant("bias", bias))
+    settings = {"graph_optimization_level": NO_OPTIMIZATION, "intra_op_num_threads": threads}
+    stock = open_session(probe, options_with_kernels(), **settings)
+    substitute_products(probe.graph, functools.partial(_read, in_order=True), same_bits=True)
+    RemoveUnusedNodesPass()(probe)
+    ours = open_session(probe, options_with_kernels(), **settings)
+    calls = ({"x": random.standard_normal((rows, depth), np.float32)} for rows in (1, 2, 19))
+    return all(np.array_equal(stock.run(None, x)[0], ours.run(None, x)[0]) for x in calls)

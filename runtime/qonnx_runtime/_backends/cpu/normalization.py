@@ -1,0 +1,149 @@
+"""Give LayerNorm and RMSNorm, with a quantizer after them, to the `Normalize` kernels."""
+
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from qonnx_core.graph.edits import (
+    Builder,
+    constant,
+    first_input,
+    is_op,
+    only_consumer,
+    operand,
+    producer,
+    replace,
+    scalar,
+)
+from qonnx_core.graph.traits import MICROSOFT
+from qonnx_runtime._backends.cpu.row_quantizer import no_quantizer, read_quantizer
+from qonnx_runtime._backends.cpu.sizes import listed_sizes, sizes_of
+from qonnx_runtime._backends.library import KERNEL_DOMAIN
+from qonnx_runtime._backends.rewrites.substitute import undo
+
+# onnxruntime's fused forms, each with its plain one and the place of the bias of its first input.
+_WITH_SKIP = {
+    "SkipLayerNormalization": ("LayerNormalization", 4),
+    "SkipSimplifiedLayerNormalization": ("SimplifiedLayerNormalization", 3),
+}
+_PLAIN = ("LayerNormalization", "SimplifiedLayerNormalization", "RMSNormalization")
+
+
+class _Norm(NamedTuple):
+    x: ir.Value
+    gain: np.ndarray
+    bias: np.ndarray | None
+    epsilon: float
+    is_centred: bool
+
+
+def split_skips(graph: ir.Graph) -> None:
+    """The sums then go into the product before them."""
+    for node in graph:
+        if node.domain != MICROSOFT or node.op_type not in _WITH_SKIP:
+            continue
+        op_type, place = _WITH_SKIP[node.op_type]
+        x, skip, gain = first_input(node), node.inputs[1], constant(node.inputs[2])
+        if gain is None or gain.dtype != np.float32 or any(map(_is_used, node.outputs[1:3])):
+            continue
+        builder, shape = Builder(node, str(node.name or node.outputs[0].name)), x.shape
+        for role, term in (("bias", operand(node, place)), ("skip", skip)):
+            if term is not None:
+                x = builder.node(role, "Add", [x, term])
+                x.type, x.shape = ir.TensorType(ir.DataType.FLOAT), shape
+        epsilon = node.attributes.get_float("epsilon", 1e-12)
+        y = builder.node("norm", op_type, [x, *node.inputs[2:place]], epsilon=epsilon)
+        for total in filter(_is_used, node.outputs[3:]):
+            replace(total, x)
+        replace(node.outputs[0], y)
+
+
+def substitute_normalizations(graph: ir.Graph) -> None:
+    for node in graph:
+        norm = _read_operator(node) if is_op(node, *_PLAIN) else _read_spelled_out(node)
+        if norm is not None:
+            _write(node, norm)
+
+
+def _is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def _read_operator(node: ir.Node) -> _Norm | None:
+    x, gain, bias = first_input(node), constant(node.inputs[1]), constant(operand(node, 2))
+    if gain is None or gain.dtype != np.float32 or x.dtype != ir.DataType.FLOAT:
+        return None
+    if operand(node, 2) is not None and (bias is None or bias.shape != gain.shape):
+        return None
+    if not _spans_a_row(x, gain, node.attributes.get_int("axis", -1)):
+        return None
+    if any(map(_is_used, node.outputs[1:])) or node.attributes.get_int("stash_type", 1) != 1:
+        return None
+    epsilon = node.attributes.get_float("epsilon", 1e-5)
+    return _Norm(x, gain, bias, epsilon, node.op_type == "LayerNormalization")
+
+
+def _read_spelled_out(node: ir.Node) -> _Norm | None:
+    """x / sqrt(mean(x ** 2) + epsilon) * gain, or the same with a reciprocal."""
+    if not is_op(node, "Mul") or (match := undo(node.outputs[0], "Mul")) is None:
+        return None
+    normal, gain = match
+    if (scaling := producer(normal, "Mul", "Div")) is None or only_consumer(normal) is None:
+        return None
+    x, root = first_input(scaling), scaling.inputs[1]
+    if scaling.op_type == "Mul":
+        inverse = producer(root, "Reciprocal")
+        root = None if inverse is None else inverse.inputs[0]
+    if (sqrt := producer(root, "Sqrt")) is None or (
+        total := undo(first_input(sqrt), "Add")
+    ) is None:
+        return None
+    mean, epsilon = producer(total[0], "ReduceMean"), total[1]
+    if mean is None or epsilon.size != 1 or not mean.attributes.get_int("keepdims", 1):
+        return None
+    square = producer(mean.inputs[0], "Pow", "Mul")
+    if square is None or square.inputs[0] is not x:
+        return None
+    if not (scalar(square.inputs[1]) == 2 if square.op_type == "Pow" else square.inputs[1] is x):
+        return None
+    axes = mean.attributes.get_ints("axes") or listed_sizes(operand(mean, 1)) or ()
+    if len(axes) != 1 or not isinstance(axes[0], int) or not _spans_a_row(x, gain, axes[0]):
+        return None
+    return _Norm(x, gain, None, epsilon.item(), False)
+
+
+def _spans_a_row(x: ir.Value, gain: np.ndarray, axis: int) -> bool:
+    sizes = sizes_of(x)
+    is_last = sizes is not None and axis in (-1, len(sizes) - 1)
+    return sizes is not None and is_last and gain.size > 0 and gain.shape == sizes[-1:]
+
+
+def _write(last: ir.Node, norm: _Norm) -> None:
+    assert last.graph is not None
+    y, width = last.outputs[0], norm.gain.size
+    # Of several quantizers, as before the projections of attention, the kernel takes one.
+    readers = (node for node in y.consumers() if node.graph is last.graph)
+    found = next(filter(None, (read_quantizer(y, node, width) for node in readers)), None)
+    quantizer, results = no_quantizer(width), [y]
+    if found is not None:
+        quantizer, results = found[0], [found[1]] if only_consumer(y) else [y, found[1]]
+    kernel = "Normalize" if results[0] is y else "NormalizeToCodes"
+    name = str(last.name or y.name)
+    builder, bias = (
+        Builder(last, name),
+        np.zeros_like(norm.gain) if norm.bias is None else norm.bias,
+    )
+    constants = {"gain": norm.gain, "bias": bias, "factors": quantizer.factors}
+    node = ir.node(
+        kernel,
+        [norm.x, *(builder.constant(role, array) for role, array in constants.items())],
+        {"epsilon": norm.epsilon, "centred": int(norm.is_centred), **quantizer.attributes},
+        domain=KERNEL_DOMAIN,
+        num_outputs=len(results),
+        name=name,
+    )
+    last.graph.insert_before(last, node)
+    for index in reversed(range(len(results))):
+        node.outputs[index].name = f"{name}.{kernel}_{index}"
+        replace(results[index], node.outputs[index])

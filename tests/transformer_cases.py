@@ -1,0 +1,161 @@
+"""Nodes for the kernels of transformers, each with its result from plain NumPy."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernel_cases import Case, codes, f32, u8
+
+f64 = np.float64
+GRID = {"step": 0.03, "zero": 77, "low": 3, "high": 240}
+
+
+@dataclass
+class Near(Case):
+    """For float sums in another order. `expected` is from float64, and `error` is absolute."""
+
+    error: float = 0.0
+
+    def check(self, actual):
+        assert isinstance(actual, np.ndarray), f"{self}: {actual}"
+        assert (actual.shape, actual.dtype) == (self.expected.shape, self.expected.dtype), self
+        np.testing.assert_allclose(f64(actual), self.expected, 0, self.error, err_msg=str(self))
+
+
+def _steps(y, factors):
+    return y * factors / f32(GRID["step"])
+
+
+def _codes(steps):
+    return (np.rint(steps) + GRID["zero"]).clip(GRID["low"], GRID["high"]).astype(u8)
+
+
+def _one_result(width, activation=0):
+    return {"results": 1, "widths": [width], "activation": activation}
+
+
+def _linear(random, x, weights, x_zero, has_zero_points=False):
+    """The kernel's inputs, its sums, and its floats."""
+    width = weights.shape[1]
+    w_zero = random.integers(-128, 128, width, np.int32) * has_zero_points
+    offset = random.integers(-9000, 9000, width, np.int32)
+    sums = (f64(x) - x_zero) @ (f64(weights) - w_zero) + offset
+    sums = sums.astype(np.int64).astype(np.int32)
+    scale = f32(
+        random.uniform(1, 4, width) / np.sqrt(1 + (f64(sums) ** 2).sum() / (sums.size or 1))
+    )
+    bias, factors = random.standard_normal((2, width), f32)
+    inputs = [x, weights, bias, factors, scale, w_zero, offset, np.array(x_zero, u8), f32([0.7])]
+    return inputs, sums, sums.astype(f32) * (scale * f32(0.7)) + bias
+
+
+def _rows(random, kind, shape):
+    """Codes and their zero point. Without VNNI, each kind takes another way through the kernel."""
+    zero = int(random.integers(60, 200))
+    if kind == "uniform":
+        return codes(random, *shape), zero
+    if kind == "extreme":
+        return np.full(shape, 255 * (zero % 2), u8), 255 * (1 - zero % 2)
+    spread = (
+        random.standard_normal(shape) * 9 if kind == "normal" else random.standard_cauchy(shape)
+    )
+    return (zero + spread).clip(0, 255).astype(u8), zero
+
+
+def linear_cases(random):
+    shapes = [((1,), 1), ((1, 300), 130), ((2, 5, 37), 64), ((31, 256), 71), ((0, 16), 8)]
+    shapes += [((rows, 70), 17) for rows in range(2, 8)] + [((301, 24), 9)]
+    kinds = ("uniform", "normal", "outliers", "extreme")
+    for index, ((shape, width), kind) in enumerate(itertools.product(shapes, kinds)):
+        x, zero = _rows(random, kind, shape)
+        limit = (128, 64, 8)[index % 3]
+        weights = random.integers(-limit, limit, (shape[-1], width), np.int8)
+        # The worst channels for a 16-bit sum.
+        weights[:, 0], weights[:, -1] = limit - 1, -limit
+        inputs, sums, y = _linear(random, x, weights, zero, index % 5 == 0)
+        residual, plain = random.standard_normal(y.shape, f32), _one_result(width)
+        yield Case("LinearToSums", inputs, sums, plain)
+        yield Case("Linear", [*inputs, residual], y + residual, plain)
+        result = _codes(_steps(np.maximum(y, 0), inputs[3]))
+        yield Case("LinearToCodes", inputs, result, _one_result(width, 1) | GRID)
+    # This sum wraps round in int32.
+    inputs, sums, _ = _linear(
+        random, np.full((2, 70_000), 255, u8), np.full((70_000, 1), 127, np.int8), 0
+    )
+    yield Case("LinearToSums", inputs, sums, _one_result(1))
+
+    inputs, _, y = _linear(random, codes(random, 50, 40), codes(random, 40, 90).view(np.int8), 99)
+    y = f64(y)
+    by_tanh = np.tanh(np.sqrt(2 / np.pi) * (y + 0.044715 * y**3))
+    for activation, sign in ((2, np.vectorize(math.erf)(y / np.sqrt(2))), (3, by_tanh)):
+        yield Near("Linear", inputs, f32(y * (1 + sign) / 2), _one_result(90, activation), 1e-6)
+
+
+def grouped_cases(random):
+    layouts = [(1, 8, 3), (37, 8, 5), (36, 16, 70), (256, 32, 64), (300, 304, 17), (264, 24, 130)]
+    for (depth, group, width), bits, rows, in_order in itertools.product(
+        layouts, (4, 8), (0, 1, 2, 13), (0, 1)
+    ):
+        groups, x = -(-depth // group), random.standard_normal((rows, depth), f32)
+        stored, zero = (codes(random, count, width) >> 8 - bits for count in (depth, groups))
+        scale = f32(random.uniform(1, 2, (groups, width)) / 2**bits / np.sqrt(depth))
+        each = np.arange(depth) // group
+        weights = (f32(stored) - zero[each]) * scale[each]
+        if bits == 4:
+            halves = np.pad(stored, ((0, -depth % 8), (0, 0))).reshape(-1, 2, 4, width)
+            stored = (halves[:, 0] + 16 * halves[:, 1]).reshape(-1, width)
+        bias, start = random.standard_normal((2, width), f32)
+        residual = random.standard_normal((rows, width), f32)
+        inputs = [x, stored, bias, np.ones(width, f32), scale, zero, start, residual]
+        attributes = {"depth": depth, "group": group, "bits": bits, "in_order": in_order}
+        if in_order and depth % 4:
+            continue
+        y = f32(f64(x) @ weights + start + bias + residual)
+        yield Near("GroupedLinear", inputs, y, attributes | _one_result(width), 5e-6)
+
+
+def normalize_cases(random):
+    for shape, centred in itertools.product(((1,), (0, 9), (2, 3, 37), (70, 768)), (0, 1)):
+        x = random.standard_normal(shape, f32) + 3
+        gain, bias, factors = random.standard_normal((3, shape[-1]), f32)
+        rest = f64(x) - centred * f64(x).mean(-1, keepdims=True)
+        y = rest / np.sqrt((rest**2).mean(-1, keepdims=True) + 1e-3) * gain + bias
+        inputs, attributes = [x, gain, bias, factors], {"epsilon": 1e-3, "centred": centred, **GRID}
+        yield Near("Normalize", inputs, f32(y), attributes, 5e-6)
+        # Each value lies on a level, so no rounding error can move its code.
+        levels = random.integers(-90, 190, shape[-1])
+        if x.ndim == 3:
+            first = y[0, 0]
+            inputs = [x[:1, :1], gain, bias, f32(levels * GRID["step"] / first)]
+            yield Case("NormalizeToCodes", inputs, _codes(levels)[None, None], attributes)
+
+
+def attention_cases(random):
+    sizes = [(1, 1, 1, 1), (1, 130, 64, 64), (3, 5, 7, 70), (4, 17, 5, 3), (29, 70, 32, 80)]
+    sizes += [(300, 9, 8, 8), (0, 4, 8, 8)]
+    orders = [[0, 1, 2, 3], [0, 2, 1, 3], [2, 0, 1, 3]]
+    for index, ((queries, keys, depth, width), repeats) in enumerate(
+        itertools.product(sizes, (1, 3))
+    ):
+        q = random.standard_normal((2, 2 * repeats, queries, depth), f32)
+        k, v = (random.standard_normal((2, 2, keys, last), f32) for last in (depth, width))
+        scores = f64(q) @ k.repeat(repeats, 1).swapaxes(2, 3) * 0.25
+        masks = [(), (queries, keys), (2, 1, 1, keys), (2 * repeats, queries, 1), scores.shape]
+        mask = random.standard_normal(masks[index % 5], f32)
+        mask[mask < -0.7] = -np.inf
+        added = scores + mask if mask.ndim else scores
+        p = np.exp(added - added.max(-1, keepdims=True))
+        p, guarded = p / p.sum(-1, keepdims=True), index % 2
+        y = f32((np.nan_to_num(p) if guarded else p) @ v.repeat(repeats, 1))
+        axes = {f"{name}_axes": orders[random.integers(3)] for name in "qkvy"}
+        *inputs, y = (
+            np.ascontiguousarray(x.transpose(np.argsort(order)))
+            for x, order in zip((q, k, v, y), axes.values(), strict=True)
+        )
+        attributes = axes | {"repeats": repeats, "scale": 0.25, "nan_to_zero": guarded}
+        yield Near("Attention", inputs + [mask] * bool(mask.ndim), y, attributes, 5e-6)
+
+
+TRANSFORMER = (linear_cases, grouped_cases, normalize_cases, attention_cases)
