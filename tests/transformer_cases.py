@@ -117,13 +117,15 @@ def grouped_cases(random):
 
 
 def normalize_cases(random):
-    for shape, centred in itertools.product(((1,), (0, 9), (2, 3, 37), (70, 768)), (0, 1)):
+    shapes, forms = ((1,), (0, 9), (2, 3, 37), (70, 768)), ((0, 0), (1, 0), (1, 1))
+    for shape, (centred, in_order) in itertools.product(shapes, forms):
         x = random.standard_normal(shape, f32) + 3
         gain, bias, factors = random.standard_normal((3, shape[-1]), f32)
         rest = f64(x) - centred * f64(x).mean(-1, keepdims=True)
         y = rest / np.sqrt((rest**2).mean(-1, keepdims=True) + 1e-3) * gain + bias
         inputs, attributes = [x, gain, bias, factors], {"epsilon": 1e-3, "centred": centred, **GRID}
-        yield Near("Normalize", inputs, f32(y), attributes, 5e-6)
+        attributes["in_order"] = in_order
+        yield Near("Normalize", inputs, f32(y), attributes, 2e-5 if in_order else 5e-6)
         # Each value lies on a level, so no rounding error can move its code.
         levels = random.integers(-90, 190, shape[-1])
         if x.ndim == 3:

@@ -106,7 +106,9 @@ def files(name: str, folder: Path) -> dict[str, Path]:
             external_data=False,
             verbose=False,
         )
-    if not paths["dynamic"].exists():
+    if encoder.wrapper is ImageEncoder:
+        del paths["dynamic"]
+    elif not paths["dynamic"].exists():
         logging.disable(logging.WARNING)
         quantization.quantize_dynamic(paths["float"], paths["dynamic"])
     if not paths["nncf"].exists():
@@ -124,5 +126,7 @@ def _by_nncf(plain: Path, path: Path, samples: list[Feeds]) -> None:
         nncf.Dataset(samples),
         subset_size=len(samples),
         model_type=nncf.ModelType.TRANSFORMER,
+        # It takes long, and leaves the graph as it is.
+        advanced_parameters=nncf.AdvancedQuantizationParameters(disable_bias_correction=True),
     )
     ov.save_model(model, path, compress_to_fp16=False)

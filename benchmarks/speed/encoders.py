@@ -17,7 +17,7 @@ import openvino as ov
 
 from benchmarks.accuracy.sqnr import sqnr
 from benchmarks.speed.encoder_files import ENCODERS, Feeds, files
-from benchmarks.speed.runtimes import quiet_options
+from benchmarks.speed.options import quiet_options
 from benchmarks.targets import Targets
 from qonnx_core.timing import median_times
 from qonnx_runtime import Session
@@ -43,9 +43,8 @@ def on_openvino(path: Path, feeds: Feeds, threads: int):
 
 
 def measure(targets: Targets, name: str, paths: dict[str, Path], threads: int, seconds: float):
-    stock, dynamic = (
-        ort.InferenceSession(paths[kind], quiet_options(threads)) for kind in ("ours", "dynamic")
-    )
+    kinds = [kind for kind in ("ours", "dynamic") if kind in paths]
+    stock, *dynamic = (ort.InferenceSession(paths[kind], quiet_options(threads)) for kind in kinds)
     ours = {
         mode: Session(paths["ours"], session_options=quiet_options(threads), same_bits=same_bits)
         for mode, same_bits in MODES.items()
@@ -57,16 +56,17 @@ def measure(targets: Targets, name: str, paths: dict[str, Path], threads: int, s
         expected = stock.run(None, feeds)[0]
         np.testing.assert_array_equal(runs["default"]()[0], expected)
         targets.note(f"{label}: dB between the modes", sqnr(runs["same_bits=False"]()[0], expected))
-        runs["quantize_dynamic"] = functools.partial(dynamic.run, None, feeds)
+        for session in dynamic:
+            runs["quantize_dynamic"] = functools.partial(session.run, None, feeds)
         runs["OpenVINO"] = on_openvino(paths["nncf"], feeds, threads)
         times = median_times(runs, seconds)
         for mode in MODES:
             targets.note(f"{label}: {mode}, ms", 1e3 * times[mode])
             goals = {
-                "quantize_dynamic": GOALS[mode][cpu_support().has_vnni] * (name != "vit"),
+                "quantize_dynamic": GOALS[mode][cpu_support().has_vnni],
                 "OpenVINO": 1.05 * (mode != "default"),
             }
-            for peer, goal in goals.items():
+            for peer, goal in ((peer, goal) for peer, goal in goals.items() if peer in times):
                 row = f"{label}: {mode}, against {peer}", times[peer] / times[mode]
                 targets.at_least(*row, share * goal) if goal else targets.note(*row)
 

@@ -21,6 +21,7 @@ import onnxruntime as ort
 import openvino as ov
 
 from benchmarks.speed.networks import NETWORKS, files
+from benchmarks.speed.options import quiet_options
 from benchmarks.targets import Targets
 from qonnx_core.text import as_table
 from qonnx_core.timing import median_times
@@ -56,14 +57,6 @@ def multiply_adds(plain: Path, x: np.ndarray) -> int:
         * (taps[node.input[1]] if node.op_type == "Conv" else arrays[node.input[0]].shape[-1])
         for node in layers
     )
-
-
-def quiet_options(threads: int) -> ort.SessionOptions:
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    # An idle session's threads would spin on the cores of the next contender.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    return options
 
 
 def on_stock(path: Path, x: np.ndarray, threads: int):

@@ -2,6 +2,8 @@
 //
 //   Normalize(x, gain, bias, factors) gives floats, and may give their codes as a second output.
 //   NormalizeToCodes gives the codes alone.
+//
+// With `in_order`, a LayerNorm has the bits of onnxruntime's SkipLayerNormalization.
 #pragma once
 
 #include "cpu/device.h"
@@ -24,6 +26,9 @@ class Normalize {
                       attributes.Float("epsilon"),
                       attributes.Int("centred", 0, 1) != 0,
                       ReadQuantizer(attributes, ConstantOfSize<float>(attributes, 3, gain.size))};
+    const auto config = cpu::SelectConfig<cpu::NormConfig>();
+    const bool in_order = attributes.Int("in_order", 0, normalization_.is_centred) != 0;
+    loop_ = in_order ? config.in_order : config.normalize;
   }
 
   void Compute(const Context& context) const {
@@ -35,15 +40,17 @@ class Normalize {
     uint8_t* codes = context.Output<uint8_t>(x.shape, kGivesFloats);
     if (x.size == 0) return;
     constexpr size_t kTaskSize = 16 << 10;
-    context.ForBlocks(x.size / width, kTaskSize / width + 1, [&](size_t begin, size_t end) {
+    // Whole vectors of rows.
+    const size_t rows = (kTaskSize / width / 16 + 1) * 16;
+    context.ForBlocks(x.size / width, rows, [&](size_t begin, size_t end) {
       const size_t at = begin * width;
-      config_.normalize(normalization_, x.data + at, end - begin, y ? y + at : nullptr,
-                        codes ? codes + at : nullptr);
+      loop_(normalization_, x.data + at, end - begin, y ? y + at : nullptr,
+            codes ? codes + at : nullptr);
     });
   }
 
  private:
-  cpu::NormConfig config_ = cpu::SelectConfig<cpu::NormConfig>();
+  cpu::NormConfig::Loop* loop_;
   cpu::Normalization normalization_;
 };
 

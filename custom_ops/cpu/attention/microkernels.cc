@@ -1,4 +1,5 @@
 #include "cpu/attention/config.h"
+#include "cpu/isa/transpose.h"
 #include "cpu/linear/float_microkernel.h"
 
 namespace qonnx::cpu {
@@ -87,25 +88,13 @@ void AttendOne(const Head h, size_t query, float* scores) {
 
 // To [panels, depth, kPanel]. The last key fills its vector.
 void PackKeys(const Head h, float* packed) {
-  typedef float Four __attribute__((vector_size(16)));
   constexpr size_t kStep = kWidth > 4 ? kWidth : 4;
   for (size_t key = 0; key < (h.keys + kStep - 1) / kStep * kStep; key += 4) {
     const float* rows[4];
     for (size_t j = 0; j < 4; ++j) rows[j] = h.k[Least(key + j, h.keys - 1)];
     float* to = packed + key / kPanel * kPanel * h.depth + key % kPanel;
-    size_t d = 0;
-    for (; d + 4 <= h.depth; d += 4) {
-      const Four a = Whole<Four>(rows[0] + d), b = Whole<Four>(rows[1] + d);
-      const Four c = Whole<Four>(rows[2] + d), e = Whole<Four>(rows[3] + d);
-      const Four ab01{a[0], b[0], a[1], b[1]}, ab23{a[2], b[2], a[3], b[3]};
-      const Four ce01{c[0], e[0], c[1], e[1]}, ce23{c[2], e[2], c[3], e[3]};
-      StoreWhole(to + d * kPanel, Four{ab01[0], ab01[1], ce01[0], ce01[1]});
-      StoreWhole(to + (d + 1) * kPanel, Four{ab01[2], ab01[3], ce01[2], ce01[3]});
-      StoreWhole(to + (d + 2) * kPanel, Four{ab23[0], ab23[1], ce23[0], ce23[1]});
-      StoreWhole(to + (d + 3) * kPanel, Four{ab23[2], ab23[3], ce23[2], ce23[3]});
-    }
-    for (; d < h.depth; ++d) {
-      StoreWhole(to + d * kPanel, Four{rows[0][d], rows[1][d], rows[2][d], rows[3][d]});
+    for (size_t d = 0; d < h.depth; d += 4) {
+      TransposeFour(rows, d, Least(4, h.depth - d), to + d * kPanel, kPanel);
     }
   }
 }

@@ -18,7 +18,9 @@ struct Normalization {
 
 struct NormConfig {
   // Either result may be null.
-  void (*normalize)(const Normalization&, const float* x, size_t rows, float* y, uint8_t* codes);
+  using Loop = void(const Normalization&, const float* x, size_t rows, float* y, uint8_t* codes);
+  // The second is for LayerNorm, with the bits of onnxruntime's SkipLayerNormalization.
+  Loop *normalize, *in_order;
 };
 
 }  // namespace qonnx::cpu

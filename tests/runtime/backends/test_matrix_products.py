@@ -8,7 +8,7 @@ import pytest
 from helpers import INSTRUCTION_SETS, force_instruction_set, needs_tuned_kernels
 from qdq import Qdq, noise
 from qonnx_runtime import Session
-from qonnx_runtime._backends.cpu import grouped_products
+from qonnx_runtime._backends.cpu import grouped_products, normalization
 from stock_comparison import compared
 
 pytestmark = needs_tuned_kernels
@@ -103,6 +103,17 @@ def test_a_result_that_others_read_is_kept():
     assert compared(proto, batches(16)) == {"Linear": 1}
 
 
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_a_layer_norm_after_a_shortcut_keeps_its_bits(has_bias):
+    g = Qdq()
+    x = g.input("b", "n", 43)
+    y = g.op("Sin", x) if has_bias else g.layer("MatMul", g.quantized(x), 43, 43)
+    y = g.op("Add", g.op("Add", y, noise(43, seed=2)) if has_bias else y, x)
+    y = g.op("LayerNormalization", y, noise(43), noise(43, seed=1))
+    kernels = compared(g.model(y, g.quantized(y)), [*batches(43)[:3], [noise(2, 500, 43)]], 2)
+    assert kernels["Normalize"] == normalization._sums_as_we_do()
+
+
 def dequantized(g, dtype, depth, width, group):
     """The Sum keeps onnxruntime from quantizing the input too, as in our own files."""
     info, shape = ml_dtypes.iinfo(dtype), (-(-depth // group), width) if group else (width,)
@@ -145,7 +156,8 @@ def test_a_gemm_whose_order_is_unknown_needs_the_option(width, options, keeps_bi
 
 
 def test_this_onnxruntime_sums_in_the_order_that_we_know():
-    """If this fails, the default stays right, but takes the memory and the time of floats."""
+    """If this fails, the default stays right, but is slower."""
+    assert normalization._sums_as_we_do()
     assert grouped_products._sums_as_we_do(1)
 
 

@@ -81,7 +81,6 @@ def test_a_norm_after_a_shortcut(norm):
     proto = g.model(norm(g, total), total)
     inputs = [[noise(2, n, 40), 1 + noise(2, n, 40, seed=1)] for n in (1, 500)]
     assert compared(proto, inputs, 2, same_bits=False) == {"Normalize": 1}
-    assert not compared(proto, inputs)
 
 
 def test_a_norm_over_two_axes_is_left_alone():

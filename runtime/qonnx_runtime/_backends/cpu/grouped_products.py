@@ -4,15 +4,12 @@ import functools
 import os
 
 import numpy as np
-import onnx.parser
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from qonnx_core.graph.edits import Builder, constant, first_input, operand
+from qonnx_core.graph.edits import constant, first_input, operand
 from qonnx_runtime._backends.cpu.dequantized import weights_of
+from qonnx_runtime._backends.cpu.float_order import keeps_bits
 from qonnx_runtime._backends.cpu.product import Activation, Product, substitute_products
-from qonnx_runtime._backends.library import options_with_kernels
-from qonnx_runtime._stock import NO_OPTIMIZATION, open_session
 
 # What makes each type's codes unsigned.
 _SHIFTS = {"uint4": 0, "int4": 8, "uint8": 0, "int8": 128}
@@ -20,10 +17,9 @@ _SHIFTS = {"uint4": 0, "int4": 8, "uint8": 0, "int8": 128}
 _GROUP_UNIT, _LARGEST_GROUP = 8, 1 << 16
 # onnxruntime shares a product's channels among its threads. One that gets fewer sums in other runs.
 _LEAST_SHARE = 80
-_PROBE = """<ir_version: 10, opset_import: ["" : 21, "qonnx_kernels" : 1]>
-probe (float[n, k] x) => (float[n, c] y) <float scale = {0.3}> {
-    weights = DequantizeLinear (scale, scale)
-    y = Gemm (x, weights, scale)
+_PROBE = """probe (float[n, k] x, int8[k, c] codes, float[c] bias) => (float[n, c] y) {
+    weights = DequantizeLinear (codes, bias)
+    y = Gemm (x, weights, bias)
 }"""
 
 
@@ -107,17 +103,11 @@ def _nibbles(codes: np.ndarray) -> np.ndarray:
 def _sums_as_we_do(threads: int) -> bool:
     """Whether this onnxruntime, on this CPU, gives the bits of the kernel's `in_order`."""
     random, depth, width = np.random.default_rng(0), 524, _LEAST_SHARE * threads
-    probe = ir.from_proto(onnx.parser.parse_model(_PROBE))
-    # The scale stands in for the two larger constants.
-    dequantize, product = probe.graph
-    codes = random.integers(-128, 128, (depth, width), np.int8)
-    dequantize.replace_input_with(0, Builder(dequantize, "probe").constant("codes", codes))
-    bias = random.standard_normal(width, np.float32)
-    product.replace_input_with(2, Builder(product, "probe").constant("bias", bias))
-    settings = {"graph_optimization_level": NO_OPTIMIZATION, "intra_op_num_threads": threads}
-    stock = open_session(probe, options_with_kernels(), **settings)
-    substitute_products(probe.graph, functools.partial(_read, in_order=True), same_bits=True)
-    RemoveUnusedNodesPass()(probe)
-    ours = open_session(probe, options_with_kernels(), **settings)
-    calls = ({"x": random.standard_normal((rows, depth), np.float32)} for rows in (1, 2, 19))
-    return all(np.array_equal(stock.run(None, x)[0], ours.run(None, x)[0]) for x in calls)
+    constants = {
+        "codes": random.integers(-128, 128, (depth, width), np.int8),
+        "bias": random.standard_normal(width, np.float32),
+    }
+    inputs = (random.standard_normal((rows, depth), np.float32) for rows in (1, 2, 19))
+    read = functools.partial(_read, in_order=True)
+    rewrite = functools.partial(substitute_products, read=read, same_bits=True)
+    return keeps_bits(rewrite, _PROBE, constants, inputs, threads)

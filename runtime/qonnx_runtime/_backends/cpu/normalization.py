@@ -1,5 +1,7 @@
 """Give LayerNorm and RMSNorm, with a quantizer after them, to the `Normalize` kernels."""
 
+import functools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ from qonnx_core.graph.edits import (
     scalar,
 )
 from qonnx_core.graph.traits import MICROSOFT
+from qonnx_runtime._backends.cpu.float_order import keeps_bits
 from qonnx_runtime._backends.cpu.row_quantizer import no_quantizer, read_quantizer
 from qonnx_runtime._backends.cpu.sizes import listed_sizes, sizes_of
 from qonnx_runtime._backends.library import KERNEL_DOMAIN
@@ -28,6 +31,10 @@ _WITH_SKIP = {
     "SkipSimplifiedLayerNormalization": ("SimplifiedLayerNormalization", 3),
 }
 _PLAIN = ("LayerNormalization", "SimplifiedLayerNormalization", "RMSNormalization")
+_PROBE = f"""probe (float[1, n, 389] x, float[389] gain, float[389] bias) => (float[1, n, 389] y) {{
+    skip = Sin (x)
+    y = {MICROSOFT}.SkipLayerNormalization <epsilon = 0.01> (x, skip, gain, bias, gain)
+}}"""
 
 
 class _Norm(NamedTuple):
@@ -38,32 +45,53 @@ class _Norm(NamedTuple):
     is_centred: bool
 
 
-def split_skips(graph: ir.Graph) -> None:
-    """The sums then go into the product before them."""
-    for node in graph:
-        if node.domain != MICROSOFT or node.op_type not in _WITH_SKIP:
-            continue
-        op_type, place = _WITH_SKIP[node.op_type]
-        x, skip, gain = first_input(node), node.inputs[1], constant(node.inputs[2])
-        if gain is None or gain.dtype != np.float32 or any(map(_is_used, node.outputs[1:3])):
-            continue
-        builder, shape = Builder(node, str(node.name or node.outputs[0].name)), x.shape
-        for role, term in (("bias", operand(node, place)), ("skip", skip)):
-            if term is not None:
-                x = builder.node(role, "Add", [x, term])
-                x.type, x.shape = ir.TensorType(ir.DataType.FLOAT), shape
-        epsilon = node.attributes.get_float("epsilon", 1e-12)
-        y = builder.node("norm", op_type, [x, *node.inputs[2:place]], epsilon=epsilon)
-        for total in filter(_is_used, node.outputs[3:]):
-            replace(total, x)
-        replace(node.outputs[0], y)
+def split_skips(graph: ir.Graph, same_bits: bool) -> list[ir.Node]:
+    """Return the plain norms that are left. The sums can then go into the product before them."""
+    skips = [node for node in graph if node.domain == MICROSOFT and node.op_type in _WITH_SKIP]
+    if same_bits:
+        skips = [n for n in skips if n.op_type == "SkipLayerNormalization" and _sums_as_we_do()]
+    return [norm for node in skips if (norm := _split(node, same_bits)) is not None]
 
 
-def substitute_normalizations(graph: ir.Graph) -> None:
-    for node in graph:
+def substitute_normalizations(nodes: Iterable[ir.Node], in_order: bool) -> None:
+    """`in_order` gives the bits of the SkipLayerNormalization that each node was a part of."""
+    for node in nodes:
         norm = _read_operator(node) if is_op(node, *_PLAIN) else _read_spelled_out(node)
+        assert norm is not None or not in_order
         if norm is not None:
-            _write(node, norm)
+            _write(node, norm, in_order)
+
+
+def _split(node: ir.Node, in_order: bool) -> ir.Node | None:
+    op_type, place = _WITH_SKIP[node.op_type]
+    x, given = first_input(node), [value for value in node.inputs[2:] if value is not None]
+    arrays = [array for array in map(constant, given) if array is not None]
+    if len(arrays) < len(given) or any(map(_is_used, node.outputs[1:3])):
+        return None
+    if any(array.dtype != np.float32 or not _spans_a_row(x, array, -1) for array in arrays):
+        return None
+    builder, shape = Builder(node, str(node.name or node.outputs[0].name)), x.shape
+    terms = [("skip", node.inputs[1]), ("bias", operand(node, place))]
+    # A product's kernel adds its bias first.
+    for role, term in terms if in_order else reversed(terms):
+        if term is not None:
+            x = builder.node(role, "Add", [x, term])
+            x.type, x.shape = ir.TensorType(ir.DataType.FLOAT), shape
+    epsilon = node.attributes.get_float("epsilon", 1e-12)
+    y = builder.node("norm", op_type, [x, *node.inputs[2:place]], epsilon=epsilon)
+    for total in filter(_is_used, node.outputs[3:]):
+        replace(total, x)
+    replace(node.outputs[0], y)
+    return y.producer()
+
+
+@functools.cache
+def _sums_as_we_do() -> bool:
+    def rewrite(graph: ir.Graph) -> None:
+        substitute_normalizations(filter(None, [_split(graph[-1], in_order=True)]), in_order=True)
+
+    x = np.random.default_rng(0).standard_normal((1, 21, 389), np.float32)
+    return keeps_bits(rewrite, _PROBE, {"gain": x[0, 0], "bias": x[0, 1]}, [x, x[:, :1]])
 
 
 def _is_used(value: ir.Value) -> bool:
@@ -119,7 +147,7 @@ def _spans_a_row(x: ir.Value, gain: np.ndarray, axis: int) -> bool:
     return sizes is not None and is_last and gain.size > 0 and gain.shape == sizes[-1:]
 
 
-def _write(last: ir.Node, norm: _Norm) -> None:
+def _write(last: ir.Node, norm: _Norm, in_order: bool) -> None:
     assert last.graph is not None
     y, width = last.outputs[0], norm.gain.size
     # Of several quantizers, as before the projections of attention, the kernel takes one.
@@ -132,13 +160,18 @@ def _write(last: ir.Node, norm: _Norm) -> None:
     name = str(last.name or y.name)
     builder, bias = (
         Builder(last, name),
-        np.zeros_like(norm.gain) if norm.bias is None else norm.bias,
+        np.full_like(norm.gain, -0.0) if norm.bias is None else norm.bias,
     )
     constants = {"gain": norm.gain, "bias": bias, "factors": quantizer.factors}
+    attributes = {
+        "epsilon": norm.epsilon,
+        "centred": int(norm.is_centred),
+        "in_order": int(in_order),
+    }
     node = ir.node(
         kernel,
         [norm.x, *(builder.constant(role, array) for role, array in constants.items())],
-        {"epsilon": norm.epsilon, "centred": int(norm.is_centred), **quantizer.attributes},
+        attributes | quantizer.attributes,
         domain=KERNEL_DOMAIN,
         num_outputs=len(results),
         name=name,

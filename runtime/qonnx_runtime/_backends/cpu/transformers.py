@@ -24,11 +24,10 @@ def substitute_transformer_steps(graph: ir.Graph, same_bits: bool, threads: int)
     split_dynamic_products(graph)
     if not same_bits:
         substitute_attention(graph)
-        split_skips(graph)
+    norms = split_skips(graph, same_bits)
     substitute_grouped_products(graph, same_bits, threads)
     substitute_products(graph, read_integer_product, same_bits)
-    if not same_bits:
-        substitute_normalizations(graph)
+    substitute_normalizations(norms if same_bits else graph, in_order=same_bits)
     for node in graph:
         if is_op(node, "QuantizeLinear"):
             _substitute_smoothing(node)
