@@ -144,6 +144,8 @@ class NarrowTile {
           weights += kQuadBytes;
         }
       } while (x != end);
+      // GCC would keep the totals in registers, which it then has to spill.
+      asm volatile("" ::: "memory");
       QONNX_UNROLLED for (size_t r = 0; r < kRows; ++r) {
         QONNX_UNROLLED for (size_t v = 0; v < kPanelVectors; ++v) {
           uint32_t* total = result + r * kPanel + v * kWidth;
