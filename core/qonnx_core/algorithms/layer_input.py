@@ -15,6 +15,8 @@ class Window:
     dilations: tuple[int, ...]
     # Before and after.
     pads: tuple[tuple[int, int], ...]
+    # Then the strides spread the input, and the pads crop the result, or extend it if negative.
+    is_transposed: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class LayerInput:
             return len(self.x)
         window = self.window
         axes = zip(self.x.shape[2:], self._spans(), window.pads, window.strides, strict=True)
+        if window.is_transposed:
+            return len(self.x) * math.prod((n - 1) * s + span - sum(p) for n, span, p, s in axes)
         return len(self.x) * math.prod((n + sum(p) - span) // s + 1 for n, span, p, s in axes)
 
     def rows(self, most: int, seed: int = 0) -> np.ndarray:
@@ -74,11 +78,27 @@ class LayerInput:
         """A view, as [batch, positions..., channels, kernel...]."""
         if (window := self.window) is None:
             return x
-        if any(map(any, window.pads)):
-            x = np.pad(x, ((0, 0), (0, 0), *window.pads))
+        if window.is_transposed:
+            x = self._spread(x, window)
+            steps = (1,) * x.ndim + tuple(-dilation for dilation in window.dilations)
+        else:
+            x = np.pad(x, ((0, 0), (0, 0), *window.pads)) if any(map(any, window.pads)) else x
+            steps = (1, 1, *window.strides, *window.dilations)
         view = sliding_window_view(x, tuple(self._spans()), tuple(range(2, x.ndim)))
-        steps = (1, 1, *window.strides, *window.dilations)
         return np.moveaxis(view[tuple(slice(None, None, step) for step in steps)], 1, x.ndim - 1)
+
+    def _spread(self, x: np.ndarray, window: Window) -> np.ndarray:
+        """With zeros between and around its values, for a flipped kernel to slide over."""
+        sizes, places, kept = [], [slice(None)] * 2, [slice(None)] * 2
+        axes = zip(x.shape[2:], self._spans(), window.pads, window.strides, strict=True)
+        for n, span, (before, after), stride in axes:
+            end = span + (n - 1) * stride
+            sizes.append(end + span - 1 - min(after, 0))
+            places.append(slice(span - 1, end, stride))
+            kept.append(slice(before, sizes[-1] - max(after, 0)))
+        spread = np.zeros((*x.shape[:2], *sizes), x.dtype)
+        spread[tuple(places)] = x
+        return spread[tuple(kept)]
 
 
 def by_column(factors: np.ndarray | None, groups: int, kernel_size: int) -> np.ndarray:

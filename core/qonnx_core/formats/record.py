@@ -91,7 +91,9 @@ class WeightCodes:
 
     @classmethod
     def of(cls, grid: Grid, codes: np.ndarray) -> "WeightCodes":
-        axes = {0, grid.axis or 0, 1 if codes.ndim == 2 else 0}
+        # A matrix, or a transposed convolution, has its output channels along axis 1.
+        has_two = codes.ndim == 2 or (codes.ndim == 4 and grid.axis is None)
+        axes = {0, grid.axis or 0, int(has_two)}
         return cls(grid, codes.shape, {axis: hash_rows(as_rows(codes, axis)) for axis in axes})
 
     @classmethod

@@ -4,16 +4,20 @@ import numpy as np
 import onnx_ir as ir
 
 from qonnx_core.graph.edits import constant, first_input, is_op, only_consumer, operand, producer
-from qonnx_core.graph.layers import Layer
+from qonnx_core.graph.layers import Layer, has_sub_pixel_form
 
 UNFUSED = "onnxruntime's optimizer does not fuse this pattern"
+_NO_KERNEL = "onnxruntime has no integer kernel for it"
 _BYTES = (np.int8, np.uint8)
 
 
 def why_float(layer: Layer, kernel: str) -> str:
     node = layer.node
-    if is_op(node, "ConvTranspose"):
-        return "onnxruntime has no integer kernel for it"
+    if is_op(node, "ConvTranspose") and not has_sub_pixel_form(node):
+        return (
+            f"{_NO_KERNEL}, and to be written as a Conv it needs 2 axes with one stride, one "
+            "group, no dilation and explicit padding"
+        )
     if kernel == "MatMulNBits":
         return "its input is float; onnxruntime quantizes that by itself, which changes the results"
     origins = _origins(node.inputs[1])
@@ -24,6 +28,8 @@ def why_float(layer: Layer, kernel: str) -> str:
     if layer.weight is None:
         is_decoded = any(is_op(n, "DequantizeLinear", "Cast", "Gather") for n in origins or ())
         return "its weight is stored small, but decoded" if is_decoded else "its weight is float"
+    if is_op(node, "ConvTranspose"):
+        return _NO_KERNEL
     for role, quantizer in (
         ("input", layer.source),
         ("weight", layer.weight),

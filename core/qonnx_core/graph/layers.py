@@ -1,5 +1,6 @@
 """The one matcher for a layer, in any graph: float, QDQ, or as onnxruntime has fused it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,6 +53,8 @@ class Layer:
     @property
     def channel_axis(self) -> int:
         """Where the output channels lie in the weight as it is stored, before any Transpose."""
+        if is_op(self.node, "ConvTranspose") and self.node.attributes.get_int("group", 1) == 1:
+            return 1
         outputs_first = "Conv" in self.node.op_type or bool(self.node.attributes.get_int("transB"))
         return int(outputs_first == (self.transpose is not None))
 
@@ -65,7 +68,8 @@ class Layer:
             codes = None if self.weight is None else _stored_codes(first_input(self.weight))
         if codes is None or codes.ndim < 2:
             return None
-        if self.channel_axis == 0:
+        if self.channel_axis == 0 or is_op(node, "ConvTranspose"):
+            codes = np.moveaxis(codes, self.channel_axis, 0)
             return codes.reshape(len(codes), -1)
         return codes.swapaxes(-1, -2).reshape(-1, codes.shape[-2])
 
@@ -140,13 +144,17 @@ def _repeats(quantize: ir.Node) -> bool:
     return node is not None and _parameters(node) == _parameters(quantize)
 
 
+def _ends_in_a_repeat(move: ir.Node) -> bool:
+    after = only_consumer(move.outputs[0])
+    return after is not None and is_op(after, "QuantizeLinear") and _repeats(after)
+
+
 def _stored_codes(value: ir.Value) -> np.ndarray | None:
     """Also where the file rounds float weights by itself."""
     while (node := producer(value, "Clip", "Cast", "Identity")) is not None:
         value = first_input(node)
-    if (flip := producer(value, "Transpose")) is not None:
-        tied = constant(flip.inputs[0])
-        return None if tied is None else tied.transpose(flip.attributes.get_ints("perm"))
+    if (move := producer(value, "Transpose", "Reshape", "Pad", "Slice")) is not None:
+        return _moved_codes(move)
     if (quantize := producer(value, "QuantizeLinear")) is None:
         return constant(value)
     floats, scale, zero = (constant(operand(quantize, index)) for index in range(3))
@@ -156,6 +164,45 @@ def _stored_codes(value: ir.Value) -> np.ndarray | None:
     limits = np.iinfo(zero.dtype)
     codes = np.rint(floats / scale.reshape(shape)) + zero.reshape(shape)
     return codes.clip(limits.min, limits.max).astype(zero.dtype)
+
+
+def _moved_codes(move: ir.Node) -> np.ndarray | None:
+    """As for a tied weight, or that of a sub-pixel convolution. None for any other form."""
+    codes = _stored_codes(first_input(move))
+    operands = [array for value in move.inputs[1:] if (array := constant(value)) is not None]
+    if codes is None or len(operands) < len(move.inputs) - 1:
+        return None
+    match move.op_type, operands:
+        case "Transpose", []:
+            return codes.transpose(move.attributes.get_ints("perm"))
+        case "Reshape", [shape] if shape.prod() == codes.size:
+            return codes.reshape(shape)
+        case "Pad", [pads, zero] if pads.size == 2 * codes.ndim and pads.min() >= 0:
+            is_constant = move.attributes.get_string("mode", "constant") == "constant"
+            widths = pads.reshape(2, -1).T
+            return np.pad(codes, widths, constant_values=zero.item()) if is_constant else None
+        case "Slice", [starts, ends, axes, steps]:
+            for axis, *bounds in zip(axes, starts, ends, steps, strict=True):
+                codes = codes.take(np.arange(codes.shape[axis])[slice(*bounds)], axis)
+            return codes
+    return None
+
+
+def suits_sub_pixel_form(strides: Sequence[int], dilations: Sequence[int], groups: int) -> bool:
+    """Whether such a transposed convolution can be a Conv and a DepthToSpace."""
+    return len(strides) == 2 and strides[0] == strides[1] and {*dilations, groups} == {1}
+
+
+def has_sub_pixel_form(node: ir.Node) -> bool:
+    """The same for any node."""
+    if not is_op(node, "ConvTranspose") or "output_shape" in node.attributes:
+        return False
+    get, weight = node.attributes, node.inputs[1]
+    assert weight is not None
+    ones = [1] * (len(weight.shape or ()) - 2)
+    return get.get_string("auto_pad", "NOTSET") == "NOTSET" and suits_sub_pixel_form(
+        get.get_ints("strides", ones), get.get_ints("dilations", ones), get.get_int("group", 1)
+    )
 
 
 def find_layers(graph: ir.Graph) -> list[Layer]:
@@ -178,11 +225,14 @@ def match_layer(node: ir.Node) -> Layer | None:
 
 def layer_before(value: ir.Value) -> Layer | None:
     """The layer whose result `value` is, after any steps on that result alone."""
+    is_interleaved = False
     while (node := value.producer()) is not None:
         if (layer := match_layer(node)) is not None:
             return layer
         data = [v for v in node.inputs if v is not None and constant(v) is None]
-        if len(data) != 1 or node.op_type == "DequantizeLinear":
+        if len(data) != 1 or (node.op_type == "DequantizeLinear" and not is_interleaved):
             break
+        # A sub-pixel convolution rounds first, and then moves and crops its codes.
+        is_interleaved = is_op(node, "DepthToSpace", "Slice") and _ends_in_a_repeat(node)
         value = data[0]
     return None

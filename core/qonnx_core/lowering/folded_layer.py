@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from qonnx_core.graph.edits import constant, first_input, is_op, only_consumer, operand
-from qonnx_core.graph.layers import FLOAT_LAYERS, match_layer
+from qonnx_core.graph.layers import FLOAT_LAYERS, has_sub_pixel_form, match_layer
 from qonnx_core.lowering.placeholders import get_placeholder
 from qonnx_core.scheme.quantizers import WeightQuantizer
 
@@ -45,7 +45,8 @@ def results_of_layers(graph: ir.Graph) -> set[ir.Value | None]:
 
 
 def fold_layer(node: ir.Node) -> FoldedLayer | None:
-    if (match := match_layer(node)) is None or not is_op(node, "Conv", "Gemm", "MatMul"):
+    is_convolution = is_op(node, "Conv") or has_sub_pixel_form(node)
+    if not (is_convolution or is_op(node, "Gemm", "MatMul")) or not (match := match_layer(node)):
         return None
     if node.outputs[0].dtype != ir.DataType.FLOAT:
         return None
@@ -60,7 +61,7 @@ def fold_layer(node: ir.Node) -> FoldedLayer | None:
     assert weight is not None
     quantized, floats = get_placeholder(weight.producer(), WeightQuantizer), constant(weight)
     array = floats if quantized is None else quantized.codes
-    if array is None or (node.op_type != "Conv" and array.ndim != 2):
+    if array is None or (not is_convolution and array.ndim != 2):
         return None
     if quantized is not None and quantized.grid.axis not in (None, axis):
         return None
@@ -73,7 +74,7 @@ def fold_layer(node: ir.Node) -> FoldedLayer | None:
         return None
     bias = np.broadcast_to(bias.ravel(), channels).astype(np.float64)
     layer = FoldedLayer(node, node.outputs[0], quantized, floats, axis, transpose is not None, bias)
-    if node.op_type != "MatMul" and axis == 0:
+    if is_convolution or (node.op_type == "Gemm" and axis == 0):
         _take_batch_norm(layer, array.ndim)
     return layer
 

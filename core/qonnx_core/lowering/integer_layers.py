@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import Builder, first_input
+from qonnx_core.graph.edits import Builder, first_input, replace
 from qonnx_core.lowering.folded_layer import FoldedLayer
-from qonnx_core.lowering.fusion import plan_fusion
+from qonnx_core.lowering.fusion import Fusion, plan_fusion
 from qonnx_core.lowering.integer_sums import codes_on_grid, suits_integer_sums, write_integer_sums
 from qonnx_core.lowering.integer_weight import IntegerWeight
 from qonnx_core.lowering.layer_edits import float_bias, rewire, safe_weight
@@ -19,7 +19,8 @@ from qonnx_core.lowering.placeholders import (
     set_placeholder,
 )
 from qonnx_core.lowering.split_weights import as_split_weight, double_rows
-from qonnx_core.lowering.weight_store import WeightStore, squeezed
+from qonnx_core.lowering.sub_pixel import SubPixelForm
+from qonnx_core.lowering.weight_store import Form, WeightStore, squeezed
 
 
 def write_integer_layer(layer: FoldedLayer, weight: IntegerWeight, store: WeightStore) -> bool:
@@ -32,7 +33,7 @@ def write_integer_layer(layer: FoldedLayer, weight: IntegerWeight, store: Weight
         return False
     if _fuse(layer, weight, source, store):
         return True
-    is_conv = node.op_type == "Conv"
+    is_conv = "Conv" in node.op_type
     # Where sizes are fixed, onnxruntime would turn DQ, MatMul and Add into a float Gemm.
     is_at_risk = node.op_type == "MatMul" and (x.shape is None or x.shape.is_static())
     if (is_conv or is_at_risk) and suits_integer_sums(layer, weight):
@@ -59,20 +60,56 @@ def _fuse(
         return False
     (quantizer,) = layer.result.consumers()
     set_placeholder(quantizer, dataclasses.replace(target, fusion_error=fusion.moved))
+    if layer.node.op_type == "ConvTranspose":
+        _write_sub_pixel(layer, fusion, source, target, store)
+        return True
     if narrow.is_split:
         double_rows(layer, source.grid)
     builder = Builder(layer.node, str(layer.node.name))
-    bias = _integer_bias(builder, fusion.bias, fusion.weight, source)
+    bias = _integer_bias(builder, fusion.bias, fusion.weight.scale, source)
     rewire(layer, safe_weight(layer, fusion.weight, source, store), bias)
     return True
 
 
+def _write_sub_pixel(
+    layer: FoldedLayer,
+    fusion: Fusion,
+    source: ActivationPlaceholder,
+    target: ActivationPlaceholder,
+    store: WeightStore,
+) -> None:
+    """The Conv ends in a copy of the target's Q, so the target's codes keep the model's shape."""
+    node, quantizer, weight = layer.node, layer.quantized_weight, fusion.weight
+    assert quantizer is not None
+    phases = SubPixelForm(node, weight.codes.shape)
+    unsigned = store.needs_unsigned(quantizer, weight, source.grid.max_code)
+    stored = store.add(node, quantizer, weight, Form.UNSIGNED if unsigned else Form.CODES)
+    dtype, zero_point = weight.container(unsigned)
+
+    builder, scale = Builder(node, quantizer.name), phases.for_each_phase(weight.scale)
+    inputs = [
+        phases.weight(stored, dtype(zero_point)),
+        builder.constant("scale", squeezed(scale.astype(np.float32))),
+        builder.constant("zero_point", squeezed(np.full(scale.shape, zero_point, dtype))),
+    ]
+    operands = [builder.node("DequantizeLinear", "DequantizeLinear", inputs, axis=0)]
+    builder = Builder(node, str(node.name))
+    if bias := _integer_bias(builder, phases.for_each_phase(fusion.bias), scale, source):
+        operands.append(bias)
+    result = builder.node("Conv", "Conv", [first_input(node), *operands], **phases.attributes)
+    grid = (
+        builder.constant("result.scale", target.grid.scale),
+        builder.constant("result.zero_point", np.uint8(target.input_zero_point)),
+    )
+    replace(layer.result, phases.to_pixels(result, grid))
+
+
 def _integer_bias(
-    builder: Builder, bias: np.ndarray, weight: IntegerWeight, source: ActivationPlaceholder
+    builder: Builder, bias: np.ndarray, weight_scale: np.ndarray, source: ActivationPlaceholder
 ) -> ir.Value | None:
     if not bias.any():
         return None
-    scale = squeezed(weight.scale.astype(np.float32) * source.grid.level_scale)
+    scale = squeezed(weight_scale.astype(np.float32) * source.grid.level_scale)
     codes = builder.constant("bias.codes", np.rint(bias / scale).astype(np.int32))
     zero = builder.constant("bias.zero_point", np.zeros(scale.shape, np.int32))
     inputs = [codes, builder.constant("bias.scale", scale), zero]

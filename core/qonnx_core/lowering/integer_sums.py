@@ -1,6 +1,7 @@
 """Write a layer with integer inputs and weights, but a float result, which needs no quantizer."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -8,6 +9,7 @@ import onnx_ir as ir
 from qonnx_core.graph.edits import Builder, constant, first_input, replace
 from qonnx_core.lowering.folded_layer import FoldedLayer
 from qonnx_core.lowering.integer_weight import IntegerWeight
+from qonnx_core.lowering.sub_pixel import SubPixelForm
 from qonnx_core.lowering.weight_store import Form, WeightStore, squeezed
 from qonnx_core.scheme.grid import Grid
 
@@ -44,17 +46,22 @@ def write_integer_sums(
 ) -> None:
     node, quantizer = layer.node, layer.quantized_weight
     assert quantizer is not None
-    builder, is_conv = Builder(node, str(node.name)), node.op_type == "Conv"
+    builder, is_conv = Builder(node, str(node.name)), "Conv" in node.op_type
     # onnxruntime has no fast ConvInteger for int8 weights.
     unsigned = is_conv or store.needs_unsigned(quantizer, weight, x.max_code)
     form = Form.UNSIGNED if unsigned else Form.CODES
     stored = store.add(node, quantizer, weight, form, transposed=not is_conv and layer.axis == 0)
     dtype, zero_point = weight.container(unsigned)
+    op_type = "ConvInteger" if is_conv else "MatMulInteger"
+    attributes: dict[str, Any] = {**node.attributes} if is_conv else {}
+    phases = SubPixelForm(node, weight.codes.shape) if node.op_type == "ConvTranspose" else None
+    if phases is not None:
+        stored, attributes = phases.weight(stored, dtype(zero_point)), phases.attributes
     inputs = [x.codes, stored, x.zero_point, builder.constant("zero_point", dtype(zero_point))]
-    op_type, attributes = ("ConvInteger", node.attributes) if is_conv else ("MatMulInteger", {})
     sums = builder.node(op_type, op_type, inputs, **attributes)
 
     def per_channel(role: str, array: np.ndarray) -> ir.Value:
+        array = array if phases is None else phases.for_each_phase(array)
         shaped = array.astype(np.float32).reshape(-1, *[1] * (weight.codes.ndim - 2))
         return builder.constant(role, squeezed(shaped))
 
@@ -66,4 +73,4 @@ def write_integer_sums(
     result = builder.node("Mul", "Mul", [result, scale])
     if layer.bias.any():
         result = builder.node("Add", "Add", [result, per_channel("bias", layer.bias)])
-    replace(layer.result, result)
+    replace(layer.result, result if phases is None else phases.to_pixels(result))

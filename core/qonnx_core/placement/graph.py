@@ -9,7 +9,7 @@ from qonnx_core.graph.traits import ONNX_TRAITS, Trait
 
 
 class Kind(enum.Enum):
-    CONV = enum.auto()
+    CONV = enum.auto()  # also a transposed one that has a sub-pixel form
     LINEAR = enum.auto()
     WEIGHT_ONLY = enum.auto()  # has a weight, but no integer kernel
     NORM = enum.auto()  # folds into the layer before it

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from qonnx_core.algorithms.layer_input import LayerInput, Window
 from qonnx_core.graph.edits import constant, first_input, is_op, only_consumer, operand
-from qonnx_core.graph.layers import match_layer
+from qonnx_core.graph.layers import has_sub_pixel_form, match_layer
 from qonnx_core.placement.graph import Weight
 
 _RECURRENT = ("LSTM", "GRU", "RNN")
@@ -69,7 +69,9 @@ class LayerSite:
             total = ((sizes - 1) // strides * strides + spans - sizes).clip(min=0)
             before = total // 2 if padding == "SAME_UPPER" else total - total // 2
             pads = np.stack([before, total - before])
-        return LayerInput(x, weight, Window(strides, dilations, tuple(map(tuple, pads.T.tolist()))))
+        pads[1] -= attributes.get_ints("output_padding", [0] * axes)
+        sides, is_transposed = tuple(map(tuple, pads.T.tolist())), is_op(self.node, "ConvTranspose")
+        return LayerInput(x, weight, Window(strides, dilations, sides, is_transposed))
 
     def along_channels(self, factors: np.ndarray) -> np.ndarray:
         """A factor for each input channel, shaped to broadcast against the input."""
@@ -84,6 +86,8 @@ def sites_at(node: ir.Node) -> Iterator[LayerSite]:
         yield LayerSite(node, "Embedding", 0, 0)
     elif (layer := match_layer(node)) is None or why_float(node):
         return
+    elif has_sub_pixel_form(node):
+        yield LayerSite(node, "Conv", 1, 1, _bias_of(node))
     elif is_op(node, "ConvTranspose"):
         yield LayerSite(node, node.op_type, 1, 1)
     else:

@@ -116,14 +116,16 @@ def test_run(qonnx):
 def test_inspect(qonnx):
     for name in ("ours", "peer"):
         assert [row["integer"] for row in qonnx(f"inspect {name}.onnx")["layers"]] == [True] * 4
-    layers = nn.Conv2d(3, 4, 1), nn.Conv2d(4, 4, 1), nn.Conv2d(4, 4, 1), nn.ConvTranspose2d(4, 4, 1)
+    grouped = nn.ConvTranspose2d(4, 4, 1, groups=2)
+    layers = nn.Conv2d(3, 4, 1), nn.Conv2d(4, 4, 1), nn.Conv2d(4, 4, 1), grouped
     rules = {"0": "float", "1": Rule(activation_bits=12)}
     export(calibrated(nn.Sequential(*layers), images(), rules=rules), images(), f="mixed.onnx")
     assert [row["reason"] for row in qonnx("inspect mixed.onnx")["layers"]] == [
         "its input is float, from the model's input, and not from a DQ",
         "its input is uint16, and the kernels take 8 bits",
         "",
-        "onnxruntime has no integer kernel for it",
+        "onnxruntime has no integer kernel for it, and to be written as a Conv it needs 2 axes "
+        "with one stride, one group, no dilation and explicit padding",
     ]
 
 

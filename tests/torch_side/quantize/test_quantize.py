@@ -104,7 +104,7 @@ def test_every_batch_counts_whatever_the_order():
 
 
 def test_the_summary_gives_effective_bits_and_what_stayed_float(capsys):
-    quantize(nn.Sequential(nn.Conv2d(3, 4, 3), nn.ConvTranspose2d(4, 4, 2)), [images()])
+    quantize(nn.Sequential(nn.Conv2d(3, 4, 3), nn.ConvTranspose2d(4, 4, 2, groups=2)), [images()])
     summary = capsys.readouterr().out
     assert "bits" in summary
     assert "in eval mode: 1." in summary

@@ -22,7 +22,7 @@ def first(m, x):
 
 LARGE = {
     "embedding": lambda: (nn.Embedding(300, 64), torch.randint(300, (2, 5))),
-    "transposed": lambda: (nn.ConvTranspose2d(48, 48, 3), torch.randn(2, 48, 3, 3)),
+    "transposed": lambda: (nn.ConvTranspose2d(48, 48, 3, dilation=2), torch.randn(2, 48, 3, 3)),
     "lstm": lambda: (Lambda(first, a=nn.LSTM(48, 48, bidirectional=True)), torch.randn(3, 2, 48)),
     "gru": lambda: (Lambda(first, a=nn.GRU(64, 64, batch_first=True)), torch.randn(2, 3, 64)),
 }

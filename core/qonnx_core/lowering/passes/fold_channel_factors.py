@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from qonnx_core.graph.edits import Builder, constant, first_input, is_op, replace
+from qonnx_core.graph.layers import FLOAT_LAYERS
 from qonnx_core.lowering.passes.base import LoweringPass
 from qonnx_core.lowering.placeholders import ActivationPlaceholder, get_placeholder
 
@@ -37,7 +38,7 @@ class FoldChannelFactors(LoweringPass):
 
 def _takes_codes(node: ir.Node) -> bool:
     is_quantizer = get_placeholder(node, ActivationPlaceholder) is not None
-    return is_quantizer or is_op(node, "Conv", "Gemm", "MatMul")
+    return is_quantizer or is_op(node, *FLOAT_LAYERS)
 
 
 def _factors_of(node: ir.Node | None) -> np.ndarray | None:
@@ -69,7 +70,7 @@ def _can_absorb(value: ir.Value, factors: np.ndarray) -> bool:
         return len(node.outputs) == 1 and all(constant(v) is not None for v in node.inputs[1:3])
     if is_op(node, *_COMMUTING) and _keeps_channels(node):
         return all(_can_absorb(operand, factors) for operand in _operands(node))
-    return is_op(node, "Conv")
+    return is_op(node, "Conv", "ConvTranspose")
 
 
 def _gated(product: ir.Node, factors: np.ndarray) -> int | None:
@@ -116,7 +117,7 @@ class _Mover:
             return first_input(node)
         builder, inputs = Builder(node, str(node.name)), list(node.inputs)
         op_type, attributes = node.op_type, list(node.attributes.values())
-        if is_op(node, "Conv"):
+        if is_op(node, "Conv", "ConvTranspose"):
             # As a BatchNorm, which lowering folds into the weight's scale.
             roles = {"gain": factors, "shift": 0 * factors, "mean": 0 * factors}
             roles["variance"] = np.ones_like(factors)

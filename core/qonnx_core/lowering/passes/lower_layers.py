@@ -41,7 +41,7 @@ def _fold_into_floats(layer: FoldedLayer) -> None:
     if layer.gain is None or layer.float_weight is None or layer.transposed:
         return
     builder = Builder(layer.node, str(layer.node.name))
-    gain = layer.gain.reshape(-1, *[1] * (layer.float_weight.ndim - 1))
+    gain = layer.gain.reshape(-1, *[1] * (layer.float_weight.ndim - 1 - layer.axis))
     weight = builder.constant("weight", (layer.float_weight * gain).astype(np.float32))
     rewire(layer, weight, builder.constant("bias", layer.bias.astype(np.float32)))
 

@@ -102,6 +102,8 @@ class Dataflow(Handler):
         return self._makers.setdefault(tensor, Node("", Kind.OTHER))
 
     def _describe_weight(self, node: Node, call: LayerCall) -> None:
+        if call.has_sub_pixel_form:
+            node.kind = Kind.CONV
         weight, is_layer = call.weight, node.kind in LAYERS
         is_plain = len(node.inputs) == 1 and not self._is_constant(call.x)
         if node.operator == "Embedding":

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from qonnx_core.algorithms.layer_input import Window
+from qonnx_core.graph.layers import suits_sub_pixel_form
 
 RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
@@ -31,6 +32,9 @@ _LAYOUTS = {
     "matmul": _Layout(("input", "other"), 0, 1, None, 1),
     "mm": _Layout(("input", "mat2"), 0, 1, None, 1),
 }
+# A convolution's arguments after its bias, in order, with their defaults.
+_CONV_OPTIONS = {"stride": 1, "padding": 0, "dilation": 1}
+_TRANSPOSED_OPTIONS = {"stride": 1, "padding": 0, "output_padding": 0, "groups": 1, "dilation": 1}
 
 
 class LayerCall:
@@ -46,6 +50,7 @@ class LayerCall:
         self.axis = layout.axis
         # A scaled addmm would scale a correction too.
         self.takes_bias = layout.bias is not None and not {"alpha", "beta"} & kwargs.keys()
+        self._is_transposed = operator.startswith("conv_transpose")
         self._is_lookup = operator.startswith("embedding")
 
     def run(self, x: Tensor, weight: Tensor, extra_bias: Tensor | None = None) -> Tensor:
@@ -73,24 +78,36 @@ class LayerCall:
         if factors is None:
             return weight
         if self.axis:
-            return (weight / factors[:, None]).to(weight.dtype)
+            return (weight / factors.reshape(-1, *[1] * (weight.ndim - 1))).to(weight.dtype)
         factors = factors.reshape(-1, weight.shape[1], *[1] * (weight.ndim - 2))
         if len(factors) > 1:
             factors = factors.repeat_interleave(len(weight) // len(factors), 0)
         return (weight / factors).to(weight.dtype)
 
+    @property
+    def has_sub_pixel_form(self) -> bool:
+        """Whether it is a transposed convolution that a file can run in integers."""
+        if not self._is_transposed or (window := self.window()) is None:
+            return False
+        return suits_sub_pixel_form(window.strides, window.dilations, self._options()["groups"])
+
+    def _options(self) -> dict[str, Any]:
+        defaults = _TRANSPOSED_OPTIONS if self._is_transposed else _CONV_OPTIONS
+        return defaults | dict(zip(defaults, self._args[3:], strict=False)) | self._kwargs
+
     def window(self) -> Window | None:
         """That of a convolution."""
         if not (rank := self.weight.ndim - 2):
             return None
-        given = dict(zip(("stride", "padding", "dilation"), self._args[3:], strict=False))
-        given = {"stride": 1, "padding": 0, "dilation": 1, **given, **self._kwargs}
+        given = self._options()
         strides, dilations = (_for_each_axis(given[name], rank) for name in ("stride", "dilation"))
         if given["padding"] == "same":
             totals = [d * (n - 1) for d, n in zip(dilations, self.weight.shape[2:], strict=True)]
             return Window(strides, dilations, tuple((n // 2, n - n // 2) for n in totals))
         pads = _for_each_axis(0 if given["padding"] == "valid" else given["padding"], rank)
-        return Window(strides, dilations, tuple((n, n) for n in pads))
+        extra = _for_each_axis(given.get("output_padding", 0), rank)
+        sides = tuple((n, n - more) for n, more in zip(pads, extra, strict=True))
+        return Window(strides, dilations, sides, self._is_transposed)
 
 
 def recurrent_weights(args: tuple[Any, ...]) -> tuple[int, list[Tensor]]:

@@ -60,7 +60,7 @@ for r in (1, 2, 3):
     STATIC[of_rank("ConvTranspose#", r, nnq)] = (
         r,
         lambda r=r: conv(r, "ConvTranspose#", output_padding=1),
-        0,
+        int(r == 2),
     )
     STATIC[of_rank("InstanceNorm#", r, nnq)] = (
         r,
@@ -141,7 +141,7 @@ DYNAMIC = {
 }
 for r in (1, 2, 3):
     DYNAMIC[of_rank("Conv#", r, nnqd)] = r, lambda r=r: conv(r), 1
-    DYNAMIC[of_rank("ConvTranspose#", r, nnqd)] = r, lambda r=r: conv(r, "ConvTranspose#"), 0
+    DYNAMIC[of_rank("ConvTranspose#", r, nnqd)] = r, lambda r=r: conv(r, "ConvTranspose#"), r == 2
 
 
 @pytest.mark.parametrize("kind", DYNAMIC, ids=name_of)
