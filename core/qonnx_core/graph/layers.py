@@ -15,7 +15,7 @@ from qonnx_core.graph.edits import (
     producer,
     scalar,
 )
-from qonnx_core.graph.traits import Trait, origin
+from qonnx_core.graph.traits import Trait, carried_inputs, origin
 from qonnx_core.scheme.saturation import INT16_MAX, Hazard, largest_pairs, overflows_on_arm
 
 FLOAT_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -115,11 +115,11 @@ class Layer:
         )
 
     def _largest_input(self) -> int:
-        codes = origin(first_input(self.source or self.node), Trait.SELECTS, "Cast")
+        codes = _before_moves(first_input(self.source or self.node))
         while (node := _made_by(codes, "QuantizeLinear", "DequantizeLinear")) is not None:
             if node.op_type == "QuantizeLinear" and not _repeats(node):
                 break
-            codes = origin(first_input(node), Trait.SELECTS, "Cast")
+            codes = _before_moves(first_input(node))
         clip = producer(first_input(node) if node else codes, "Clip")
         max_code = None if clip is None else scalar(operand(clip, 2))
         if node is not None:
@@ -138,9 +138,16 @@ def _parameters(node: ir.Node) -> tuple[float | None, float | None]:
     return scalar(node.inputs[1]), 0 if operand(node, 2) is None else scalar(node.inputs[2])
 
 
+def _before_moves(value: ir.Value) -> ir.Value:
+    """Also before any padding with zeros."""
+    while padded := carried_inputs(producer(value := origin(value, Trait.SELECTS, "Cast"), "Pad")):
+        (value,) = padded
+    return value
+
+
 def _repeats(quantize: ir.Node) -> bool:
     """Whether it only gives back the codes of a DQ before it."""
-    node = producer(origin(first_input(quantize), Trait.SELECTS, "Cast"), "DequantizeLinear")
+    node = producer(_before_moves(first_input(quantize)), "DequantizeLinear")
     return node is not None and _parameters(node) == _parameters(quantize)
 
 

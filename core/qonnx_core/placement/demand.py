@@ -30,10 +30,15 @@ class Demand:
         self._tails = {tail_of(node) for node in rules if self._has_codes(node)}
         # The nodes whose inputs can all be codes, so that they can run on them.
         self._on_codes: set[Node] = set()
+        # For those of them that follow a BatchNorm of their own, what that one reads.
+        self._normalized: dict[Node, list[Node]] = {}
         for node in nodes:
             is_pointwise = node.kind in (Kind.CLAMP, Kind.INTEGER)
             if is_pointwise and all(map(self._can_give_codes, node.inputs)):
                 self._on_codes.add(node)
+            elif parts := self._codes_before_norm(node):
+                self._on_codes.add(node)
+                self._normalized[node] = parts
         for node, rule in rules.items():
             if node.kind in LAYERS and rule.mode in ("static", "precise"):
                 self._place_input(node, rule)
@@ -56,6 +61,29 @@ class Demand:
         if node.kind is Kind.QUANTIZER or node in self._tails or node in self._on_codes:
             return True
         return node.kind in (Kind.CLAMP, Kind.INTEGER) and any(map(self._has_codes, _readers(node)))
+
+    def _codes_before_norm(self, activation: Node) -> list[Node]:
+        """As in DenseNet: a BatchNorm and its activation map each channel from codes to codes.
+
+        The parts of a concatenation before them keep their own ranges. A residual sum before them
+        stays in float, so the list is empty for it.
+        """
+        if not activation.is_elementwise or not activation.inputs:
+            return []
+        norm = activation.inputs[0]
+        if norm.operator != "BatchNormalization" or len(norm.inputs) != 1:
+            return []
+        parts, pending = dict[Node, None](), list(norm.inputs)
+        while pending:
+            if (part := self._origin(pending.pop())) in parts:
+                continue
+            parts[part] = None
+            is_pool = part.operator == "AveragePool" and part in self._on_codes
+            if part.operator == "Concat":
+                pending += part.inputs
+            elif not (is_pool or part in self._tails or part.kind is Kind.QUANTIZER):
+                return []
+        return [part for part in parts if part.operator != "Concat"]
 
     def _place_input(self, layer: Node, rule: Rule) -> None:
         bits, origin = rule.activation_bits or 8, self._origin(layer.inputs[0])
@@ -95,10 +123,11 @@ class Demand:
             if node in self._demanded or node in self._tails or node not in self._on_codes:
                 continue
             self._demanded.add(node)
-            for maker in node.inputs:
+            makers = self._normalized.get(node, node.inputs)
+            for maker in makers:
                 if not self._runs_as_one(maker, node):
                     self._source(maker, 8)
-            pending += node.inputs
+            pending += makers
         return source
 
     def _runs_as_one(self, maker: Node, user: Node) -> bool:

@@ -34,7 +34,7 @@ _KINDS = {
     "BatchNormalization": Kind.NORM,
     **dict.fromkeys(("Relu", "Clip"), Kind.CLAMP),
     **dict.fromkeys((*_ELEMENTWISE, "Concat", "ReduceMean", "AveragePool"), Kind.INTEGER),
-    **dict.fromkeys(("Identity", "Resize"), Kind.MOVE),
+    **dict.fromkeys(("Identity", "Resize", "Pad"), Kind.MOVE),
 }
 
 ANY_VALUE = (-math.inf, math.inf)
@@ -51,7 +51,10 @@ LIVE_RANGES = {
 
 
 def kind_of(operator: str) -> Kind:
-    """For an ONNX operator. "Embedding" is a Gather from a constant, and "Resize" a nearest one."""
+    """For an ONNX operator.
+
+    "Embedding" is a Gather from a constant, "Resize" a nearest one, and "Pad" adds only zeros.
+    """
     moves = Trait.SELECTS | Trait.RUNS_ON_CODES in ONNX_TRAITS.get(operator, Trait(0))
     return _KINDS.get(operator, Kind.MOVE if moves else Kind.OTHER)
 

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from qonnx_core.graph.edits import constant, is_op, operand, scalar
 from qonnx_core.graph.layers import FLOAT_LAYERS
-from qonnx_core.graph.traits import Trait, has_trait
+from qonnx_core.graph.traits import Trait, carried_inputs, has_trait
 from qonnx_core.placement.graph import LIVE_RANGES, Kind, Node, kind_of
 from qonnx_runtime._quantize.live_ranges import live_range
 from qonnx_runtime._quantize.sites import LayerSite, sites_at, why_float
@@ -84,7 +84,8 @@ class FloatGraph:
                 step.live_range = live_range(self.model, self._spelling[step])
             if len(step.inputs) == 1:
                 self._pointwise[step] = len(result.uses()) + result.is_graph_output()
-        if not step.inputs:
+        # A BatchNorm that folds into a layer has done so by now.
+        if not step.inputs or step.kind is Kind.NORM:
             step.kind = Kind.OTHER
         self._nodes[step] = None
         self._makers.update(dict.fromkeys(node.outputs, step))
@@ -131,9 +132,11 @@ def values_read(node: ir.Node) -> list[ir.Value]:
 
 def _operator(node: ir.Node) -> str:
     """Placement's name for a step without a weight, or "" if it cannot run on codes."""
-    if node.domain or is_op(node, *FLOAT_LAYERS, "LSTM", "GRU", "RNN", "BatchNormalization"):
+    if node.domain or is_op(node, *FLOAT_LAYERS, "LSTM", "GRU", "RNN"):
         return ""
     if is_op(node, "Resize") and not has_trait(node, Trait.SELECTS):
+        return ""
+    if is_op(node, "Pad") and not carried_inputs(node):
         return ""
     if is_op(node, "Div") and constant(node.inputs[1]) is None:
         return ""

@@ -34,13 +34,13 @@ class RepeatQuantizers(LoweringPass):
             if placeholder is not None and (grid := _with_zero(placeholder.grid)) is not None:
                 on_grid[node.outputs[0]] = grid
             if (inputs := carried_inputs(node)) and (grid := _shared_grid(inputs, on_grid)):
-                on_codes = has_trait(node, Trait.RUNS_ON_CODES) and all(
-                    map(_is_dequantized, inputs)
-                )
+                # onnxruntime pads in float, but whatever follows can then take codes.
+                is_move = has_trait(node, Trait.RUNS_ON_CODES) or is_op(node, "Pad")
+                on_codes = is_move and all(map(_is_dequantized, inputs))
                 for result in node.outputs if is_op(node, "Split") else node.outputs[:1]:
                     on_grid[result] = grid
                     users = list(result.uses())
-                    is_quantized = is_op(node, "Concat") and activation_after(result) is not None
+                    is_quantized = is_op(node, "Concat", "Pad") and activation_after(result)
                     if on_codes and not result.is_graph_output() and not is_quantized:
                         repeated = _repeat(result, grid, f"{result.name}.codes")
                         on_grid[repeated] = grid

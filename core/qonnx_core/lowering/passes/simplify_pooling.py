@@ -46,5 +46,7 @@ def _to_global_pool(node: ir.Node) -> None:
     result = builder.node("GlobalAveragePool", "GlobalAveragePool", [x])
     result.type, result.shape = x.type, ir.Shape([*x.shape[:2], *[1] * (len(x.shape) - 2)])
     if not node.attributes.get_int("keepdims", 1):
-        result = builder.node("Flatten", "Flatten", [result])
+        # onnxruntime moves a Q up across a Squeeze, but not across a Flatten.
+        pooled = builder.constant("axes", np.arange(2, len(x.shape), dtype=np.int64))
+        result = builder.node("Squeeze", "Squeeze", [result, pooled])
     replace(node.outputs[0], result)

@@ -30,6 +30,7 @@ _COMPUTING = {
     "ReduceMean": "mean",
     "AveragePool": " ".join(f"avg_pool{n}d adaptive_avg_pool{n}d" for n in (1, 2, 3)),
     "Resize": "interpolate",
+    "Pad": "pad",
 }
 ONNX_OPERATORS = TORCH_TO_ONNX | {
     name: operator for operator, names in _COMPUTING.items() for name in names.split()
@@ -45,6 +46,8 @@ def classify(func: Callable[..., Any], kwargs: Mapping[str, Any]) -> tuple[str, 
     name = getattr(func, "__name__", "").strip("_")
     name = _SPELLINGS.get(name, name)
     if name == "interpolate" and not kwargs.get("mode", "nearest").startswith("nearest"):
+        return name, Kind.OTHER
+    if name == "pad" and (kwargs.get("mode", "constant") != "constant" or kwargs.get("value")):
         return name, Kind.OTHER
     # These write to the table, or give it a gradient that cannot pass a quantizer.
     if name.startswith("embedding") and (kwargs.get("max_norm") or kwargs.get("sparse")):

@@ -1,0 +1,82 @@
+"""What lies between the convolutions of real networks stays on codes in stock onnxruntime."""
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+import torch
+import torch.nn.functional as F
+import torchvision
+from torch import nn
+
+from float_files import FloatGraph
+from helpers import (
+    Lambda,
+    assert_mostly_same_codes,
+    calibrated,
+    export,
+    optimized_operators,
+    relative_error,
+    run_stock,
+)
+from qdq import noise
+from qonnx_core.targets.saturation import saturation_warnings
+from qonnx_runtime import quantize_onnx
+
+FLOAT_KERNELS = {"Conv", "AveragePool", "GlobalAveragePool", "ReduceMean", "Relu"}
+
+
+def kernels_for(model, x):
+    qmodel = calibrated(model, x, rounding="nearest")
+    assert relative_error(qmodel(x), model(x)) < 0.03
+    proto = export(qmodel, x).model
+    assert relative_error(torch.from_numpy(run_stock(proto, x)[0]), qmodel(x)) < 0.01
+    return optimized_operators(proto)
+
+
+def test_the_pools_of_a_densenet():
+    model = torchvision.models.DenseNet(8, (1, 1), 16, 1, num_classes=8)
+    kernels = kernels_for(model, torch.randn(2, 3, 32, 32))
+    assert kernels["QLinearAveragePool"] == kernels["QLinearGlobalAveragePool"] == 1
+    assert not kernels.keys() & FLOAT_KERNELS
+
+
+def test_a_shortcut_that_pads_its_channels_and_a_mean():
+    def forward(m, x):
+        x = m.stem(x).relu()
+        shortcut = F.pad(x[..., ::2, ::2], (0, 0, 0, 0, 4, 4))
+        return m.head((m.conv(x) + shortcut).relu().mean((2, 3)))
+
+    layers = {"stem": nn.Conv2d(3, 8, 1), "conv": nn.Conv2d(8, 16, 3, 2, 1)}
+    kernels = kernels_for(Lambda(forward, head=nn.Linear(16, 8), **layers), torch.randn(2, 3, 8, 8))
+    assert kernels["QLinearAdd"] == kernels["QLinearGlobalAveragePool"] == 1
+    assert not kernels.keys() & FLOAT_KERNELS
+
+
+@pytest.mark.parametrize(
+    "pad", [nn.ZeroPad2d((0, 1, 0, 1)), nn.ConstantPad2d(1, 9.0), nn.ReflectionPad2d(1)], ids=str
+)
+def test_a_layer_after_any_padding_is_in_integers_and_safe(pad):
+    model = nn.Sequential(nn.Conv2d(3, 16, 1), nn.ReLU(), pad, nn.Conv2d(16, 4, 3))
+    qmodel = calibrated(model, x := torch.randn(2, 3, 6, 6))
+    assert relative_error(qmodel(x), model(x)) < 0.05
+    proto = export(qmodel, x).model
+    assert optimized_operators(proto)["QLinearConv"] == 2
+    assert not saturation_warnings(ir.from_proto(proto).graph)
+    assert_mostly_same_codes(proto, qmodel, x)
+
+
+def test_the_same_from_a_float_file(monkeypatch):
+    monkeypatch.setattr("qonnx_runtime._quantize.outcome._TIMING_SECONDS", 0.01)
+    g = FloatGraph()
+    x = g.op("Relu", g.op("Conv", g.input("n", 3, 8, 8), g.weight(8, 3, 1, 1)))
+    shortcut = g.op("Pad", x, np.int64([0, 4, 0, 0, 0, 4, 0, 0]))
+    x = g.op("Add", g.op("Conv", x, g.weight(16, 8, 1, 1)), shortcut)
+    x = g.op("AveragePool", x, kernel_shape=[2, 2], strides=[2, 2])
+    x = g.op("Relu", g.op("BatchNormalization", x, *(g.numbers(16) for _ in range(4))))
+    model = g.at_opset(13, g.op("Conv", g.op("GlobalAveragePool", x), g.weight(8, 16, 1, 1)))
+    proto = quantize_onnx(model, [x := noise(8, 3, 8, 8)], verbose=False).model
+    kernels = optimized_operators(proto)
+    assert kernels["QLinearAdd"] == kernels["QLinearAveragePool"] == 1
+    assert not kernels.keys() & FLOAT_KERNELS
+    actual, expected = (torch.from_numpy(run_stock(each, x)[0]) for each in (proto, model))
+    assert relative_error(actual, expected) < 0.03
