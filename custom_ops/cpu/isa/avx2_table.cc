@@ -17,11 +17,20 @@ __m256i Row(const uint8_t* entries) {
 
 // Gates and clipped quantizers are constant up to code `first`, and from code `last` on.
 struct Span {
-  int first = 0, last = 255;
+  int first = 0, last = 0;
 
   explicit Span(const uint8_t* table) {
-    while (last > 0 && table[last - 1] == table[255]) --last;
-    while (first < last && table[first + 1] == table[0]) ++first;
+    // A bit for each of 32 entries that is not `value`.
+    const auto others = [&](int at, uint8_t value) {
+      const __m256i entries = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(table + at));
+      return ~static_cast<unsigned>(_mm256_movemask_epi8(_mm256_cmpeq_epi8(entries, Bytes(value))));
+    };
+    int low = 0, high = 224;
+    while (low < 256 && !others(low, table[0])) low += 32;
+    if (low == 256) return;
+    while (!others(high, table[255])) high -= 32;
+    first = low + __builtin_ctz(others(low, table[0])) - 1;
+    last = high + 32 - __builtin_clz(others(high, table[255]));
   }
   int RowPairs() const { return (last - first) / 32 + 1; }
 };
@@ -31,18 +40,17 @@ struct Span {
 // before, so that their XOR is row r. The two halves of the span share one index.
 class RowByRow {
  public:
-  static constexpr int kVectors = 3;  // As many as the 16 registers hold.
-
   RowByRow(const uint8_t* table, Span span) : span_(span), rows_(span.RowPairs()) {
-    uint8_t varying[256] = {};
-    std::memcpy(varying, table + span.first, span.last - span.first + 1);
-    const auto row = [&](int r) { return Row(varying + 16 * r); };
+    // The rows are to end inside the table.
+    if (span_.first > 256 - 32 * rows_) span_.first = 256 - 32 * rows_;
+    const auto row = [&](int r) { return Row(table + span_.first + 16 * r); };
     for (int r = 0; r < rows_; ++r) {
       lower_[r] = r ? row(r) ^ row(r - 1) : row(0);
       upper_[r] = r ? row(rows_ + r) ^ row(rows_ + r - 1) : row(rows_);
     }
   }
 
+  template <int kVectors>
   QONNX_INLINE void LookUp(const __m256i_u* x, __m256i_u* y) const {
     __m256i index[kVectors], is_lower[kVectors], lower[kVectors], upper[kVectors];
     for (int v = 0; v < kVectors; ++v) {
@@ -74,8 +82,6 @@ class RowByRow {
 // inside the span, table[16 * row + column] = by_row[row] + by_column[column] - (0 or 1).
 class Ramp {
  public:
-  static constexpr int kVectors = 1;
-
   // Whether the table has that form, exactly.
   bool Fit(const uint8_t* table, Span span) {
     int by_row[16] = {}, by_column[16];
@@ -111,7 +117,9 @@ class Ramp {
     return true;
   }
 
+  template <int kVectors>
   QONNX_INLINE void LookUp(const __m256i_u* x, __m256i_u* y) const {
+    static_assert(kVectors == 1);
     const __m256i code = *x;
     const __m256i column = code & Bytes(15), row = _mm256_srli_epi16(code, 4) & Bytes(15);
     const __m256i bits =
@@ -128,18 +136,39 @@ class Ramp {
 
  private:
   static constexpr int kRounds = 6;
-  __m256i rows_, columns_, left_, right_, first_, last_, below_, above_;
+  __m256i_u rows_, columns_, left_, right_, first_, last_, below_, above_;
 };
 
-// By value: a local copy cannot alias `y`, and so stays in registers.
-template <typename Method>
-size_t Apply(const Method method, const uint8_t* x, uint8_t* y, size_t count) {
-  constexpr size_t kStep = 32 * Method::kVectors;
-  size_t i = 0;
-  for (; i + kStep <= count; i += kStep) {
-    method.LookUp(reinterpret_cast<const __m256i_u*>(x + i), reinterpret_cast<__m256i_u*>(y + i));
+// Or null. A large tensor comes in many blocks, and trying takes as long as a quarter of one.
+const Ramp* RampOf(const uint8_t* table, Span span) {
+  thread_local struct {
+    uint8_t table[256];
+    Ramp ramp;
+    bool fits;
+  } last;
+  if (std::memcmp(last.table, table, sizeof last.table) != 0) {
+    std::memcpy(last.table, table, sizeof last.table);
+    last.fits = last.ramp.Fit(table, span);
   }
-  return i;
+  return last.fits ? &last.ramp : nullptr;
+}
+
+// By value: a local copy cannot alias `y`, and so stays in registers.
+template <int kVectors, typename Method>
+size_t Apply(const Method method, const uint8_t* x, uint8_t* y, size_t count) {
+  const auto *from = reinterpret_cast<const __m256i_u*>(x), *const end = from + count / 32;
+  auto* to = reinterpret_cast<__m256i_u*>(y);
+  for (; end - from >= kVectors; from += kVectors, to += kVectors) {
+    // The CPU's own prefetcher stops at each page.
+    constexpr uintptr_t kAhead = 1 << 10;
+    for (uintptr_t at = kAhead; at < kAhead + 32 * kVectors; at += 64) {
+      __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + at));
+      __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(to) + at));
+    }
+    method.template LookUp<kVectors>(from, to);
+  }
+  while (from != end) method.template LookUp<1>(from++, to++);
+  return count / 32 * 32;
 }
 
 }  // namespace
@@ -149,10 +178,10 @@ void Avx2Table(const uint8_t* x, uint8_t* y, size_t count, const uint8_t* table)
   constexpr size_t kLeastCount = 32 << 10;
   constexpr int kLeastRowPairs = 3;
   const Span span(table);
-  Ramp ramp;
-  const bool is_ramp =
-      count >= kLeastCount && span.RowPairs() >= kLeastRowPairs && ramp.Fit(table, span);
-  size_t i = is_ramp ? Apply(ramp, x, y, count) : Apply(RowByRow(table, span), x, y, count);
+  const bool is_worth_trying = count >= kLeastCount && span.RowPairs() >= kLeastRowPairs;
+  const Ramp* ramp = is_worth_trying ? RampOf(table, span) : nullptr;
+  // Three vectors are as many as the 16 registers hold.
+  size_t i = ramp ? Apply<1>(*ramp, x, y, count) : Apply<3>(RowByRow(table, span), x, y, count);
   for (; i < count; ++i) y[i] = table[x[i]];
 }
 
