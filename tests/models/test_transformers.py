@@ -1,12 +1,16 @@
 """What is particular to transformers. The benchmarks have the pretrained ones."""
 
+import numpy as np
 import pytest
 import torch
 import transformers
 
-from helpers import calibrated, export, relative_error
+from helpers import calibrated, export, needs_tuned_kernels, relative_error
 from qonnx_runtime import Session
-from qonnx_torch import as_deployed, export_quantized, validate_parity
+from qonnx_runtime._cli.main import main
+from qonnx_torch import Rule, as_deployed, export_quantized, quantize, validate_parity
+from stock_comparison import compared
+from tiny_transformers import mistral, tokenized
 
 
 def test_a_decoder_leaves_its_cache_out():
@@ -21,6 +25,32 @@ def test_a_decoder_leaves_its_cache_out():
     with pytest.warns(UserWarning, match="last bits"):
         assert as_deployed(model, (x,))(x).past_key_values is None
     assert export_quantized(model, verbose=False).parity.ok
+
+
+@needs_tuned_kernels
+def test_a_decoder_with_other_bits(tmp_path, monkeypatch):
+    """Its attention has 8-bit codes around it, and the rest has weights in groups."""
+    monkeypatch.chdir(tmp_path)
+    grouped, prompt = Rule(group_size=16, weight_bits=4), tokenized(2, 9, "left")
+    rules = {"*.mlp.*": grouped, "lm_head": grouped}
+    model = quantize(mistral(), [prompt], rules=rules, min_sqnr=0, verbose=False)
+    files = {"f": "model.onnx", "reference": "reference.npz"}
+    proto = export_quantized(model, kwargs=prompt, use_cache=True, verbose=False, **files).model
+    past = np.random.default_rng(0).standard_normal((2, 2, 2, 5, 8), np.float32)
+    calls = [[np.full((2, n), 7), np.ones((2, 5 + n), np.int64), *past] for n in (1, 6)]
+    assert compared(proto, calls)["Linear"] >= 2
+    kernels = compared(proto, calls, same_bits=False)
+    assert (kernels["Attention"], kernels["GroupedLinear"]) == (1, 3)
+    assert kernels["Normalize"] + kernels["NormalizeToCodes"] == 3
+    assert validate_parity(model, proto, kwargs=tokenized(3, 12, "left"), same_bits=False).ok
+    np.savez("step.npz", *calls[0])
+    for command in (
+        "verify model.onnx reference.npz",
+        "compile model.onnx compiled.onnx --inputs step.npz",
+        "bench model.onnx --seconds 0.01 --inputs step.npz",
+    ):
+        assert main([*command.split(), "--no-same-bits"]) == 0
+    assert b"Attention" in (tmp_path / "compiled.onnx").read_bytes()
 
 
 @pytest.mark.slow

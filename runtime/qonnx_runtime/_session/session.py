@@ -34,9 +34,9 @@ class Session:
         cuda_plan: "integer" runs quantized layers on our CUDA kernels, with the CPU's bits, and
             "float" on onnxruntime's. By default the environment variable QONNX_CUDA_PLAN, or else
             "integer".
-        same_bits: False also fuses attention, normalization and GELU on the CPU, and multiplies
-            floats with quantized weights in their packed form. Sums of floats then run in another
-            order than onnxruntime's, which changes their last bits.
+        same_bits: False also fuses attention, normalization and GELU on the CPU, and has a faster
+            product for weights in groups. Sums of floats then run in another order than
+            onnxruntime's, which changes their last bits.
 
     Attributes:
         inputs: Name, dtype and shape of each input, in the order that `run` takes them.

@@ -74,7 +74,12 @@ def rms_norm(g, x):
     return g.op("Mul", noise(40), g.op("Mul", x, inverse))
 
 
-@pytest.mark.parametrize("norm", [layer_norm, rms_norm])
+def bare_rms_norm(g, x):
+    mean = g.op("GlobalAveragePool", g.op("Mul", x, x))
+    return g.op("Div", x, g.op("Sqrt", g.op("Add", mean, 1e-3)))
+
+
+@pytest.mark.parametrize("norm", [layer_norm, rms_norm, bare_rms_norm])
 def test_a_norm_after_a_shortcut(norm):
     g = Qdq()
     total = g.op("Add", g.input("b", "n", 40), g.input("b", "n", 40))

@@ -16,11 +16,10 @@ from qonnx_core.graph.edits import (
     operand,
     producer,
     replace,
-    scalar,
 )
 from qonnx_core.graph.traits import MICROSOFT
 from qonnx_runtime._backends.cpu.float_order import keeps_bits
-from qonnx_runtime._backends.cpu.row_quantizer import no_quantizer, read_quantizer
+from qonnx_runtime._backends.cpu.row_quantizer import no_quantizer, read_quantizer, step_on_rows
 from qonnx_runtime._backends.cpu.sizes import listed_sizes, sizes_of
 from qonnx_runtime._backends.library import KERNEL_DOMAIN
 from qonnx_runtime._backends.rewrites.substitute import undo
@@ -39,6 +38,7 @@ _PROBE = f"""probe (float[1, n, 389] x, float[389] gain, float[389] bias) => (fl
 
 class _Norm(NamedTuple):
     x: ir.Value
+    y: ir.Value
     gain: np.ndarray
     bias: np.ndarray | None
     epsilon: float
@@ -109,36 +109,40 @@ def _read_operator(node: ir.Node) -> _Norm | None:
     if any(map(_is_used, node.outputs[1:])) or node.attributes.get_int("stash_type", 1) != 1:
         return None
     epsilon = node.attributes.get_float("epsilon", 1e-5)
-    return _Norm(x, gain, bias, epsilon, node.op_type == "LayerNormalization")
+    return _Norm(x, node.outputs[0], gain, bias, epsilon, node.op_type == "LayerNormalization")
 
 
 def _read_spelled_out(node: ir.Node) -> _Norm | None:
-    """x / sqrt(mean(x ** 2) + epsilon) * gain, or the same with a reciprocal."""
-    if not is_op(node, "Mul") or (match := undo(node.outputs[0], "Mul")) is None:
+    """x / sqrt(mean(x ** 2) + epsilon), or the same with a reciprocal, and any gain after it."""
+    if not is_op(node, "Mul", "Div"):
         return None
-    normal, gain = match
-    if (scaling := producer(normal, "Mul", "Div")) is None or only_consumer(normal) is None:
-        return None
-    x, root = first_input(scaling), scaling.inputs[1]
-    if scaling.op_type == "Mul":
+    x, root, y = first_input(node), node.inputs[1], node.outputs[0]
+    if node.op_type == "Mul":
         inverse = producer(root, "Reciprocal")
         root = None if inverse is None else inverse.inputs[0]
-    if (sqrt := producer(root, "Sqrt")) is None or (
-        total := undo(first_input(sqrt), "Add")
-    ) is None:
+    sqrt = producer(root, "Sqrt")
+    if sqrt is None or (total := undo(first_input(sqrt), "Add")) is None or total[1].size != 1:
         return None
-    mean, epsilon = producer(total[0], "ReduceMean"), total[1]
-    if mean is None or epsilon.size != 1 or not mean.attributes.get_int("keepdims", 1):
+    mean, sizes = producer(total[0], "ReduceMean", "GlobalAveragePool"), sizes_of(x)
+    if mean is None or not sizes or not _is_over_rows(mean, len(sizes)):
         return None
-    square = producer(mean.inputs[0], "Pow", "Mul")
-    if square is None or square.inputs[0] is not x:
+    square, width = producer(mean.inputs[0], "Pow", "Mul"), sizes[-1]
+    if square is None or square.inputs[0] is not x or not isinstance(width, int) or not width:
         return None
-    if not (scalar(square.inputs[1]) == 2 if square.op_type == "Pow" else square.inputs[1] is x):
+    is_two = (power := constant(square.inputs[1])) is not None and power.tolist() in (2, [2])
+    if not (is_two if square.op_type == "Pow" else square.inputs[1] is x):
         return None
+    gain, after = np.ones(width, np.float32), only_consumer(y)
+    if after is not None and (found := step_on_rows(y, after, "Mul", width)) is not None:
+        gain, y = found, after.outputs[0]
+    return _Norm(x, y, gain, None, total[1].item(), False)
+
+
+def _is_over_rows(mean: ir.Node, rank: int) -> bool:
+    if mean.op_type == "GlobalAveragePool":
+        return rank == 3
     axes = mean.attributes.get_ints("axes") or listed_sizes(operand(mean, 1)) or ()
-    if len(axes) != 1 or not isinstance(axes[0], int) or not _spans_a_row(x, gain, axes[0]):
-        return None
-    return _Norm(x, gain, None, epsilon.item(), False)
+    return list(axes) in ([-1], [rank - 1]) and bool(mean.attributes.get_int("keepdims", 1))
 
 
 def _spans_a_row(x: ir.Value, gain: np.ndarray, axis: int) -> bool:
@@ -149,7 +153,7 @@ def _spans_a_row(x: ir.Value, gain: np.ndarray, axis: int) -> bool:
 
 def _write(last: ir.Node, norm: _Norm, in_order: bool) -> None:
     assert last.graph is not None
-    y, width = last.outputs[0], norm.gain.size
+    y, width = norm.y, norm.gain.size
     # Of several quantizers, as before the projections of attention, the kernel takes one.
     readers = (node for node in y.consumers() if node.graph is last.graph)
     found = next(filter(None, (read_quantizer(y, node, width) for node in readers)), None)
