@@ -96,7 +96,7 @@ def linear_cases(random):
 def grouped_cases(random):
     layouts = [(1, 8, 3), (37, 8, 5), (36, 16, 70), (256, 32, 64), (300, 304, 17), (264, 24, 130)]
     for (depth, group, width), bits, rows, in_order in itertools.product(
-        layouts, (4, 8), (0, 1, 2, 13), (0, 1)
+        layouts, (4, 8), (0, 1, 2, 13), (0, 1, 2)
     ):
         groups, x = -(-depth // group), random.standard_normal((rows, depth), f32)
         stored, zero = (codes(random, count, width) >> 8 - bits for count in (depth, groups))
@@ -110,7 +110,7 @@ def grouped_cases(random):
         residual = random.standard_normal((rows, width), f32)
         inputs = [x, stored, bias, np.ones(width, f32), scale, zero, start, residual]
         attributes = {"depth": depth, "group": group, "bits": bits, "in_order": in_order}
-        if in_order and depth % 4:
+        if in_order == 1 and depth % 4:
             continue
         y = f32(f64(x) @ weights + start + bias + residual)
         yield Near("GroupedLinear", inputs, y, attributes | _one_result(width), 5e-6)

@@ -6,7 +6,8 @@
 //
 // With 8 `bits`, `codes` is [depth, channels]. With 4, the depth is padded to a multiple of 8, and
 // each 8 rows make 4: the first four are their lower nibbles. With `in_order`, the sums are those
-// of onnxruntime's float GEMM on x86 with FMA.
+// of onnxruntime's float GEMM on x86 with FMA: 1 for weights as they are here, and 2 for weights
+// that it is given transposed.
 #pragma once
 
 #include "cpu/device.h"
@@ -27,12 +28,12 @@ class GroupedLinear {
         group_(static_cast<size_t>(attributes.Int("group", 8, kLargestGroup))),
         groups_(cpu::DivideUp(depth_, group_)),
         bits_(static_cast<size_t>(attributes.Int("bits", 4, 8))),
-        in_order_(attributes.Int("in_order", 0, 1) != 0),
+        in_order_(attributes.Int("in_order", 0, 2)),
         scale_(results_.PerChannel<float>(attributes, 4, groups_)),
         zero_(results_.PerChannel<uint8_t>(attributes, 5, groups_)),
         start_(results_.PerChannel<float>(attributes, 6)) {
     Require(group_ % 8 == 0 && bits_ % 4 == 0, "group must be a multiple of 8, and bits 4 or 8");
-    Require(!in_order_ || depth_ % 4 == 0, "in_order needs a depth that is a multiple of 4");
+    Require(in_order_ != 1 || depth_ % 4 == 0, "in_order 1 needs a depth that is a multiple of 4");
     const size_t rows = bits_ == 4 ? cpu::DivideUp(depth_, 8) * 4 : depth_;
     const uint8_t* codes = ConstantOfSize<uint8_t>(attributes, 1, rows * results_.channels());
     quads_ = cpu::DivideUp(rows, 4);
@@ -46,9 +47,10 @@ class GroupedLinear {
     const cpu::LinearConfig& config = results_.panels().config;
     const bool by_digits = !in_order_ && rows <= config.most_digit_rows;
     const bool by_floats = !by_digits && rows > 1;
-    const auto multiply = (by_digits   ? config.by_digits
-                           : by_floats ? config.by_floats
-                                       : config.one_row_in_order)[bits_ / 8];
+    const auto multiply = (by_digits        ? config.by_digits
+                           : by_floats      ? config.by_floats
+                           : in_order_ == 2 ? config.one_row_in_lanes
+                                            : config.one_row_in_order)[bits_ / 8];
 
     std::vector<cpu::FixedPointRow> fixed(by_digits ? rows : 0);
     const size_t row_digits = 3 * 8 * cpu::DivideUp(depth_, 8);
@@ -82,7 +84,7 @@ class GroupedLinear {
  private:
   LinearResults<float> results_;
   size_t depth_, group_, groups_, bits_, quads_;
-  bool in_order_;
+  int64_t in_order_;
   std::shared_ptr<const float> scale_;
   std::shared_ptr<const uint8_t> zero_, weights_;
   std::shared_ptr<const float> start_;

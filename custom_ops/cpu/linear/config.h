@@ -97,7 +97,7 @@ struct LinearConfig {
 
   // These are for 4 bits, and for 8.
   using Grouped = void (*)(const GroupedBlock&, const Epilogue&);
-  Grouped by_floats[2], by_digits[2], one_row_in_order[2];
+  Grouped by_floats[2], by_digits[2], one_row_in_order[2], one_row_in_lanes[2];
   // Up to this many rows, `by_digits` is the faster.
   size_t most_digit_rows;
   void (*to_fixed_point)(const float* x, size_t depth, size_t group, const FixedPointRow&);

@@ -89,6 +89,30 @@ class GroupedMicrokernel {
     Finish(epilogue, row, 0, 1);
   }
 
+  // As onnxruntime sums one row times a transposed matrix: in eight lanes, which it then adds up.
+  static void OneRowInLanes(const GroupedBlock& block, const Epilogue& epilogue) {
+    alignas(64) float lanes[8][kPanel] = {}, row[kPanel];
+    const float* x = block.x;
+    Dequantize(block, 0, block.depth, [&](size_t k, size_t i, size_t v, F weights) QONNX_LAMBDA {
+      float* sum = lanes[kQuadDepth == 8 ? i : k % 8 + i] + v * kWidth;
+      StoreWhole(sum, Whole<F>(sum) + F(x[k + i]) * weights);
+    });
+    const auto finish = [&](size_t c, auto add_four) QONNX_LAMBDA {
+      row[c] = (add_four(lanes[0][c], lanes[1][c], lanes[2][c], lanes[3][c]) +
+                add_four(lanes[4][c], lanes[5][c], lanes[6][c], lanes[7][c])) +
+               (block.start[c] + 0.0f);
+    };
+    for (size_t c = 0; c < kPanel; ++c) {
+      finish(c, [](float a, float b, float d, float e) { return a + b + d + e; });
+    }
+    // It takes four channels at a time, and adds up a single one that is left in another order.
+    if (epilogue.channels % 4 == 1) {
+      finish(epilogue.channels - 1,
+             [](float a, float b, float d, float e) { return (a + b) + (d + e); });
+    }
+    Finish(epilogue, row, 0, 1);
+  }
+
   // For a few rows. Three integer products of each code still keep up with memory.
   static void ByDigits(const GroupedBlock& block, const Epilogue& epilogue) {
     for (size_t r = 0; r < epilogue.rows; ++r) {

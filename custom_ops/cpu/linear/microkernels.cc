@@ -18,6 +18,7 @@ void AddGrouped(LinearConfig& config) {
   config.by_floats[kBits / 8] = GroupedMicrokernel<kBits>::ByFloats;
   config.by_digits[kBits / 8] = GroupedMicrokernel<kBits>::ByDigits;
   config.one_row_in_order[kBits / 8] = GroupedMicrokernel<kBits>::OneRowInOrder;
+  config.one_row_in_lanes[kBits / 8] = GroupedMicrokernel<kBits>::OneRowInLanes;
 }
 
 }  // namespace

@@ -114,6 +114,20 @@ def test_a_layer_norm_after_a_shortcut_keeps_its_bits(has_bias):
     assert kernels["Normalize"] == normalization._sums_as_we_do()
 
 
+def test_a_step_in_a_branch_stays_there():
+    proto = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 21]>
+        g (uint8[n, 2] x, bool c) => (float[n, 2] y)
+        <int8[2, 2] w = {1, -2, 3, 4}, float[2] a = {0.3, 0.7}> {
+            sums = MatMulInteger(x, w)
+            floats = Cast<to = 1>(sums)
+            y = If(c) <then_branch = t () => (float[n, 2] p) { p = Mul(floats, a) },
+                       else_branch = e () => (float[n, 2] q) { q = Cast<to = 1>(x) }>
+        }""")
+    x = np.arange(12, dtype=np.uint8).reshape(6, 2)
+    assert compared(proto, [[x, np.array(c)] for c in (True, False)]) == {"Linear": 1}
+
+
 def dequantized(g, dtype, depth, width, group):
     """The Sum keeps onnxruntime from quantizing the input too, as in our own files."""
     info, shape = ml_dtypes.iinfo(dtype), (-(-depth // group), width) if group else (width,)
@@ -136,29 +150,33 @@ def test_weights_in_groups_stay_packed(dtype, group, threads, same_bits):
     hidden = g.op("Add", g.op("MatMul", x, dequantized(g, dtype, 300, 172, group)), noise(172))
     y = g.op("MatMul", g.op("Relu", hidden), dequantized(g, dtype, 172, 300, group))
     kernels = compared(g.model(g.op("Add", y, x)), batches(300), threads, same_bits)
-    is_known = not same_bits or grouped_products._sums_as_we_do(threads)
+    is_known = not same_bits or grouped_products._sums_as_we_do(threads, 0)
     assert kernels["GroupedLinear"] == 2 * is_known
 
 
 @pytest.mark.parametrize("same_bits", [True, False])
 @pytest.mark.parametrize(
     ("width", "options", "keeps_bits"),
-    [(200, {}, True), (64, {}, False), (200, {"transB": 1}, False)],
+    [(202, {}, True), (64, {}, False), *((n, {"transB": 1}, n < 202) for n in (200, 201, 202))],
 )
 def test_a_gemm_whose_order_is_unknown_needs_the_option(width, options, keeps_bits, same_bits):
     g = Qdq()
     codes = weights(g, width, 400) if options else weights(g, 400, width)
     matrix = g.op("Sum", g.op("DequantizeLinear", codes, 0.01))
     proto = g.model(g.op("Gemm", g.input("n", 400), matrix, noise(width), **options))
-    kernels = compared(proto, [[noise(rows, 400)] for rows in (1, 300)], same_bits=same_bits)
-    is_known = keeps_bits and grouped_products._sums_as_we_do(1)
+    kernels = compared(
+        proto,
+        [[noise(rows, 400, seed=i)] for i, rows in enumerate([1] * 9 + [300])],
+        same_bits=same_bits,
+    )
+    is_known = keeps_bits and grouped_products._sums_as_we_do(1, len(options))
     assert kernels["GroupedLinear"] == (is_known or not same_bits)
 
 
 def test_this_onnxruntime_sums_in_the_order_that_we_know():
     """If this fails, the default stays right, but is slower."""
     assert normalization._sums_as_we_do()
-    assert grouped_products._sums_as_we_do(1)
+    assert all(grouped_products._sums_as_we_do(1, transposed) for transposed in (0, 1))
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])

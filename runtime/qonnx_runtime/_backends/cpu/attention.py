@@ -11,14 +11,13 @@ from qonnx_core.graph.edits import (
     constant,
     first_input,
     is_op,
-    only_consumer,
     producer,
     scalar,
 )
 from qonnx_core.graph.traits import ONNXRUNTIME_DOMAINS
 from qonnx_runtime._backends.cpu.layouts import untransposed
 from qonnx_runtime._backends.cpu.sizes import listed_sizes, sizes_of
-from qonnx_runtime._backends.rewrites.substitute import substitute, undo
+from qonnx_runtime._backends.rewrites.substitute import next_step, substitute, undo
 
 _IN_ORDER, _SWAPPED = [0, 1, 2, 3], [0, 1, 3, 2]
 # Beside a fill this low, no score leaves a trace in their sum.
@@ -54,7 +53,7 @@ def unguarded(p: ir.Value) -> ir.Value | None:
 
 def _substitute(last: ir.Node) -> None:
     weights, v, y = first_input(last), last.inputs[1], last.outputs[0]
-    if v is None or only_consumer(weights) is None or weights.dtype != ir.DataType.FLOAT:
+    if v is None or next_step(weights) is None or weights.dtype != ir.DataType.FLOAT:
         return
     grouped, shared = _before_regrouping(weights)
     p = unguarded(grouped) or grouped
@@ -73,7 +72,7 @@ def _substitute(last: ir.Node) -> None:
     q, repeats = first_input(first), 1
     if shared or heads:
         # Queries that share their keys are rows of one product.
-        (q, count), after = _before_regrouping(q), only_consumer(y)
+        (q, count), after = _before_regrouping(q), next_step(y)
         y = y if after is None else after.outputs[0]
         if not (shared and heads) or count != shared or _before_regrouping(y)[1] != heads:
             return
@@ -88,7 +87,7 @@ def _substitute(last: ir.Node) -> None:
     scale = scores.scale * q_scale * k_scale * first.attributes.get_float("alpha", 1.0)
     if not math.isfinite(scale):
         return
-    y_axes, after = _IN_ORDER, only_consumer(y)
+    y_axes, after = _IN_ORDER, next_step(y)
     order = list(after.attributes.get_ints("perm") or ()) if after else []
     if after is not None and is_op(after, "Transpose") and order[3:] == [3]:
         y, y_axes = after.outputs[0], np.argsort(order).tolist()
@@ -137,7 +136,7 @@ def _unscaled(x: ir.Value) -> tuple[ir.Value, float]:
 
 
 def _read_scores(x: ir.Value) -> _Scores | None:
-    if only_consumer(x) is None:
+    if next_step(x) is None:
         return None
     if (node := producer(x, "Add", "Where")) is None:
         value, scale = _unscaled(x)

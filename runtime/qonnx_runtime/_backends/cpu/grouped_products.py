@@ -17,9 +17,10 @@ _SHIFTS = {"uint4": 0, "int4": 8, "uint8": 0, "int8": 128}
 _GROUP_UNIT, _LARGEST_GROUP = 8, 1 << 16
 # onnxruntime shares a product's channels among its threads. One that gets fewer sums in other runs.
 _LEAST_SHARE = 80
-_PROBE = """probe (float[n, k] x, int8[k, c] codes, float[c] bias) => (float[n, c] y) {
-    weights = DequantizeLinear (codes, bias)
-    y = Gemm (x, weights, bias)
+_PROBE = """probe (float[n, k] x, int8[a, b] codes, float[c] bias) => (float[n, c] y)
+<float scale = {0.3}> {
+    weights = DequantizeLinear (codes, scale)
+    y = Gemm <transB = %d> (x, weights, bias)
 }"""
 
 
@@ -32,8 +33,12 @@ def substitute_grouped_products(graph: ir.Graph, same_bits: bool, threads: int) 
             return None
         if same_bits:
             depth, width = weights.codes.shape
-            is_usual = depth % 4 == 0 and width >= _LEAST_SHARE * threads
-            if node.attributes.get_int("transB") or not is_usual or not _sums_as_we_do(threads):
+            transposed = node.attributes.get_int("transB", 0)
+            depth, width = (width, depth) if transposed else (depth, width)
+            # The kernel knows no other remainders.
+            is_usual = depth % 8 == 0 and width % 4 < 2 if transposed else depth % 4 == 0
+            is_wide = width >= _LEAST_SHARE * threads
+            if not (is_usual and is_wide and _sums_as_we_do(threads, transposed)):
                 return None
         return _read(node, in_order=same_bits)
 
@@ -64,6 +69,7 @@ def _read(node: ir.Node, in_order: bool) -> Product | None:
     shift = np.uint8(_SHIFTS[weights.codes.dtype.name])
     codes, zero = (_as_bytes(x) + shift for x in (weights.codes, weights.zero))
     bits = 4 if codes.max() < 16 else 8
+    order = 1 + bool(attributes.get_int("transB")) if in_order else 0
     parameters = {
         "scale": np.broadcast_to(weights.scale, (groups, width)),
         "zero": np.broadcast_to(zero, (groups, width)),
@@ -77,7 +83,7 @@ def _read(node: ir.Node, in_order: bool) -> Product | None:
         _nibbles(codes) if bits == 4 else codes,
         parameters,
         (),
-        {"depth": depth, "group": group, "bits": bits, "in_order": int(in_order)},
+        {"depth": depth, "group": group, "bits": bits, "in_order": order},
         node.outputs[0],
         activation=activation,
     )
@@ -100,14 +106,16 @@ def _nibbles(codes: np.ndarray) -> np.ndarray:
 
 
 @functools.cache
-def _sums_as_we_do(threads: int) -> bool:
+def _sums_as_we_do(threads: int, transposed: int) -> bool:
     """Whether this onnxruntime, on this CPU, gives the bits of the kernel's `in_order`."""
-    random, depth, width = np.random.default_rng(0), 524, _LEAST_SHARE * threads
+    random, depth, width = np.random.default_rng(0), 520, _LEAST_SHARE * threads + 1
     constants = {
-        "codes": random.integers(-128, 128, (depth, width), np.int8),
+        "codes": random.integers(
+            -128, 128, (width, depth) if transposed else (depth, width), np.int8
+        ),
         "bias": random.standard_normal(width, np.float32),
     }
-    inputs = (random.standard_normal((rows, depth), np.float32) for rows in (1, 2, 19))
+    inputs = (random.standard_normal((rows, depth), np.float32) for rows in (1,) * 8 + (2, 19))
     read = functools.partial(_read, in_order=True)
     rewrite = functools.partial(substitute_products, read=read, same_bits=True)
-    return keeps_bits(rewrite, _PROBE, constants, inputs, threads)
+    return keeps_bits(rewrite, _PROBE % transposed, constants, inputs, threads)

@@ -11,13 +11,13 @@ from qonnx_core.graph.edits import (
     constant,
     first_input,
     is_op,
-    only_consumer,
     operand,
     producer,
 )
 from qonnx_core.graph.traits import MICROSOFT, ONNXRUNTIME_DOMAINS
 from qonnx_runtime._backends.cpu.product import Product
 from qonnx_runtime._backends.cpu.row_quantizer import RowQuantizer, step_on_rows
+from qonnx_runtime._backends.rewrites.substitute import next_step
 from qonnx_runtime._stock import run_once
 
 # The places of the weights, their zero point, and the input's.
@@ -84,7 +84,7 @@ def read_integer_product(node: ir.Node) -> Product | None:
 
 
 def _read_sums(product: Product) -> bool:
-    cast = only_consumer(product.result)
+    cast = next_step(product.result)
     if (
         cast is None
         or not is_op(cast, "Cast")
@@ -92,7 +92,7 @@ def _read_sums(product: Product) -> bool:
     ):
         product.kernel = "LinearToSums"
         return True
-    after = only_consumer(floats := cast.outputs[0])
+    after = next_step(floats := cast.outputs[0])
     product.result = floats
     if after and (scale := step_on_rows(floats, after, "Mul", product.width)) is not None:
         product.parameters["scale"], product.result = scale, after.outputs[0]

@@ -12,7 +12,6 @@ from qonnx_core.graph.edits import (
     constant,
     first_input,
     is_op,
-    only_consumer,
     operand,
     producer,
     replace,
@@ -22,7 +21,7 @@ from qonnx_runtime._backends.cpu.float_order import keeps_bits
 from qonnx_runtime._backends.cpu.row_quantizer import no_quantizer, read_quantizer, step_on_rows
 from qonnx_runtime._backends.cpu.sizes import listed_sizes, sizes_of
 from qonnx_runtime._backends.library import KERNEL_DOMAIN
-from qonnx_runtime._backends.rewrites.substitute import undo
+from qonnx_runtime._backends.rewrites.substitute import next_step, undo
 
 # onnxruntime's fused forms, each with its plain one and the place of the bias of its first input.
 _WITH_SKIP = {
@@ -132,7 +131,7 @@ def _read_spelled_out(node: ir.Node) -> _Norm | None:
     is_two = (power := constant(square.inputs[1])) is not None and power.tolist() in (2, [2])
     if not (is_two if square.op_type == "Pow" else square.inputs[1] is x):
         return None
-    gain, after = np.ones(width, np.float32), only_consumer(y)
+    gain, after = np.ones(width, np.float32), next_step(y)
     if after is not None and (found := step_on_rows(y, after, "Mul", width)) is not None:
         gain, y = found, after.outputs[0]
     return _Norm(x, y, gain, None, total[1].item(), False)
@@ -159,7 +158,7 @@ def _write(last: ir.Node, norm: _Norm, in_order: bool) -> None:
     found = next(filter(None, (read_quantizer(y, node, width) for node in readers)), None)
     quantizer, results = no_quantizer(width), [y]
     if found is not None:
-        quantizer, results = found[0], [found[1]] if only_consumer(y) else [y, found[1]]
+        quantizer, results = found[0], [found[1]] if next_step(y) else [y, found[1]]
     kernel = "Normalize" if results[0] is y else "NormalizeToCodes"
     name = str(last.name or y.name)
     builder, bias = (

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import Builder, constant, is_op, only_consumer, operand, replace
+from qonnx_core.graph.edits import Builder, constant, is_op, operand, replace
 from qonnx_core.graph.traits import ONNXRUNTIME_DOMAINS
 from qonnx_runtime._backends.cpu.row_quantizer import (
     RowQuantizer,
@@ -18,6 +18,7 @@ from qonnx_runtime._backends.cpu.row_quantizer import (
 )
 from qonnx_runtime._backends.cpu.sizes import have_one_shape
 from qonnx_runtime._backends.library import KERNEL_DOMAIN
+from qonnx_runtime._backends.rewrites.substitute import next_step
 
 _MOST_RESULTS = 8
 
@@ -84,12 +85,12 @@ def substitute_products(graph: ir.Graph, read: Reader, same_bits: bool) -> None:
 
 def _extend(product: Product, same_bits: bool) -> None:
     """Each step rounds as its own node would. Only GELU has other bits."""
-    node, width = only_consumer(product.result), product.width
+    node, width = next_step(product.result), product.width
 
     def take() -> ir.Node | None:
         assert node is not None
         product.result = node.outputs[0]
-        return only_consumer(product.result)
+        return next_step(product.result)
 
     bias = step_on_rows(product.result, node, "Add", width)
     if product.bias is None and bias is not None:

@@ -7,8 +7,8 @@ import numpy as np
 import onnx.parser
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import constant, is_op, only_consumer, operand, scalar
-from qonnx_runtime._backends.rewrites.substitute import IDENTITY, is_kernel, undo
+from qonnx_core.graph.edits import constant, is_op, operand, scalar
+from qonnx_runtime._backends.rewrites.substitute import IDENTITY, is_kernel, next_step, undo
 from qonnx_runtime._stock import run_once
 
 _PROBE = """<ir_version: 10, opset_import: ["" : 21]>
@@ -51,16 +51,16 @@ def read_quantizer(
     """[Mul] -> [Div] -> Q -> [Clip], and its codes, if `node` starts that on `x`."""
     factors, divisor = np.ones(width, np.float32), None
     if node is not None and (found := step_on_rows(x, node, "Mul", width)) is not None:
-        factors, node = found, only_consumer(x := node.outputs[0])
+        factors, node = found, next_step(x := node.outputs[0])
     if node is not None and step_on_rows(x, node, "Div", 1) is not None:
-        divisor, node = scalar(node.inputs[1]), only_consumer(x := node.outputs[0])
+        divisor, node = scalar(node.inputs[1]), next_step(x := node.outputs[0])
     if node is None or (grid := read_grid(node)) is None or node.inputs[0] is not x:
         return None
     (step, zero), codes = grid, node.outputs[0]
     if divisor is not None and step != 1:
         return None
     low, high = 0, 255
-    if is_kernel(after := only_consumer(codes), "Table"):
+    if is_kernel(after := next_step(codes), "Table"):
         table = constant(after.inputs[1])
         assert table is not None
         if table.dtype == np.uint8 and np.array_equal(table, IDENTITY.clip(table[0], table[-1])):

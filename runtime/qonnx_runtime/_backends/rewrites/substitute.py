@@ -6,7 +6,7 @@ from typing import Any, TypeGuard
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import Builder, constant, first_input, producer, replace
+from qonnx_core.graph.edits import Builder, constant, first_input, only_consumer, producer, replace
 from qonnx_runtime._backends.library import KERNEL_DOMAIN
 
 CALLS = "qonnx_calls"
@@ -15,6 +15,12 @@ IDENTITY = np.arange(256, dtype=np.uint8)
 
 def is_kernel(node: ir.Node | None, *kernels: str) -> TypeGuard[ir.Node]:
     return node is not None and node.domain == KERNEL_DOMAIN and node.op_type in kernels
+
+
+def next_step(value: ir.Value) -> ir.Node | None:
+    """The only node that reads `value`, unless it stands in a loop or a branch."""
+    node = only_consumer(value)
+    return node if node is not None and node.graph is value.graph else None
 
 
 def keeps_shape(array: np.ndarray, x: ir.Value) -> bool:
