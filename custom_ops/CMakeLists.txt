@@ -3,7 +3,7 @@ project(qonnx_kernels LANGUAGES CXX)
 
 # A kernel family is a folder of cpu/. Its microkernels.cc is compiled once for each target below,
 # and its other sources once.
-set(QONNX_FAMILIES gemm conv pointwise linear attention norm)
+set(QONNX_FAMILIES gemm conv pointwise pooling layout linear attention norm)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
@@ -15,7 +15,7 @@ include_directories(.)
 set(QONNX_FLAGS -Wall -Wextra -ffp-contract=off -fno-trapping-math)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${QONNX_FLAGS}>")
 
-add_library(qonnx_kernels SHARED cpu/isa/instruction_set.cc cpu/reference.cc ops/register.cc)
+add_library(qonnx_kernels SHARED cpu/isa/instruction_set.cc ops/register.cc)
 foreach(family ${QONNX_FAMILIES})
   file(GLOB sources CONFIGURE_DEPENDS cpu/${family}/*.cc)
   list(FILTER sources EXCLUDE REGEX "/microkernels.cc$")
@@ -27,7 +27,9 @@ endforeach()
 function(add_cpu_target name)
   add_library(microkernels_${name} OBJECT ${microkernels})
   target_compile_definitions(microkernels_${name} PRIVATE QONNX_COMPILE_${name})
-  target_compile_options(microkernels_${name} PRIVATE ${ARGN})
+  # With these passes, GCC copies and spills the sums of a tile at every step.
+  target_compile_options(microkernels_${name} PRIVATE ${ARGN}
+    "$<$<CXX_COMPILER_ID:GNU>:-fno-gcse;-fno-forward-propagate;-fno-predictive-commoning>")
   target_link_libraries(qonnx_kernels PRIVATE microkernels_${name})
   target_compile_definitions(qonnx_kernels PRIVATE QONNX_TARGET_${name})
 endfunction()

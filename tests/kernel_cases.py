@@ -169,7 +169,12 @@ def convolved(x, weights, a):
         starts = tap * dilations
         window = x[(slice(None), *map(slice, starts, starts + (counts - 1) * strides + 1, strides))]
         w = weights[(..., *tap)]
-        sums = sums + (window * w[:, 0] if a["group"] > 1 else window @ w.T)
+        if w.shape == (a["group"], 1):
+            sums = sums + window * w[:, 0]
+        else:  # Doubles are exact here, and their products are much quicker.
+            groups = zip(np.split(window, a["group"], -1), np.split(w, a["group"]), strict=True)
+            products = [np.tensordot(u * 1.0, v * 1.0, (-1, -1)) for u, v in groups]
+            sums = sums + np.concatenate(products, -1).astype(np.int64)
     return sums
 
 
@@ -180,11 +185,12 @@ def convolution(
     axes, channels = len(shape) - 2, shape[-1]
     kernel = np.broadcast_to(kernel, axes)
     x = codes(random, *shape) >> options.pop("spare_bits", 0)
-    limit = options.pop("largest_weight", 128)
-    size = (channels, 1, *kernel) if outputs is None else (outputs, channels, *kernel)
+    limit, group = options.pop("largest_weight", 128), options.pop("group", 1)
+    size = (channels, 1, *kernel) if outputs is None else (outputs, channels // group, *kernel)
     weights = random.integers(-limit, limit, size, np.int8)
+    x, weights = options.pop("x", x), options.pop("weights", weights)
     attributes = {
-        "group": channels if outputs is None else 1,
+        "group": channels if outputs is None else group,
         "strides": np.broadcast_to(stride, axes).tolist(),
         "dilations": np.broadcast_to(dilation, axes).tolist(),
         "pads": pads or (kernel // 2 * dilation).tolist() * 2,
@@ -239,6 +245,37 @@ def dense_cases(random):
         yield convolution(
             random, (2, 23, 19, 12), 71, kernel, to_floats=True, channels_first=channels_first
         )
+
+
+def grouped_cases(random):
+    for inputs, outputs, group in (
+        (32, 32, 2),
+        (48, 24, 3),
+        (6, 12, 6),
+        (40, 4, 4),
+        (160, 160, 10),
+    ):
+        for kernel, stride in ((3, 1), (3, 2), (1, 1)):
+            yield convolution(random, (2, 13, 14, inputs), outputs, kernel, stride, group=group)
+    yield convolution(random, (1, 50, 12), 18, 5, dilation=2, group=3, w_zero=-9)
+    yield convolution(random, (1, 9, 9, 4), 8, 3, group=2, channels_first=1)
+
+
+def narrow_cases(random):
+    """Few bits let a kernel sum in 16 bits, or use Winograd's transform on bytes."""
+    shapes = (((2, 14, 14, 64), 64), ((1, 7, 9, 130), 70), ((1, 29, 31, 32), 24))
+    for (shape, outputs), limit, spare in itertools.product(shapes, (2, 8, 16, 128), (0, 2, 4)):
+        yield convolution(random, shape, outputs, 3, largest_weight=limit, spare_bits=spare)
+    for kernel, stride, limit in itertools.product((1, 3), (1, 2), (8, 16, 32, 64)):
+        yield convolution(random, (1, 12, 12, 96), 48, kernel, stride, largest_weight=limit)
+    # The largest values that each transform and each partial sum can meet.
+    board = np.indices((12, 12)) // np.array([1, 2, 2, 1, 1, 1]).reshape(3, 2, 1, 1)
+    for top, weight, kernel in itertools.product((15, 63, 255), (-128, -16, -8, 7, 127), (1, 3)):
+        images = np.concatenate([board.sum(1) % 2, np.ones((1, 12, 12))])
+        x = np.repeat(top * images[..., None], 160, -1).astype(u8)
+        weights = np.full((16, 160, kernel, kernel), weight, np.int8)
+        weights[::2, :, ::2] = -max(weight, -127)
+        yield convolution(random, x.shape, 16, kernel, x=x, weights=weights)
 
 
 def odd_convolution_cases(random):
@@ -379,7 +416,7 @@ def transformer_cases(random):
 POINTWISE = (activation_cases, pact_cases, table_cases, arithmetic_cases, quantize_cases)
 DENSE = (dense_cases, odd_convolution_cases, wide_weight_cases, residual_cases, matmul_cases)
 ON_CUDA = (*POINTWISE, depthwise_cases, *DENSE, pooling_cases, mean_cases)
-ALL = (*ON_CUDA, transformer_cases)
+ALL = (*ON_CUDA, grouped_cases, narrow_cases, transformer_cases)
 
 
 def cases_of(*families):

@@ -13,7 +13,7 @@ class Qdq:
     def __init__(self, seed=0, exact=False):
         self.random, self.exact = np.random.default_rng(seed), exact
         self._nodes, self._constants, self._inputs = [], [], []
-        self._names, self._scales = (f"v{n}" for n in itertools.count()), {}
+        self._names, self._scales, self._zeros = (f"v{n}" for n in itertools.count()), {}, {}
 
     def input(self, *shape, dtype=np.float32):
         kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
@@ -42,6 +42,14 @@ class Qdq:
         if top is not None:
             codes = self.op("Clip", codes, np.uint8(0), np.uint8(top))
         self._scales[result := self.op("DequantizeLinear", codes, scale, zero)] = scale
+        self._zeros[result] = zero
+        return result
+
+    def like(self, other, x):
+        """`x` on the grid of `other`."""
+        grid = self._scales[other], self._zeros[other]
+        result = self.op("DequantizeLinear", self.op("QuantizeLinear", x, *grid), *grid)
+        self._scales[result], self._zeros[result] = grid
         return result
 
     def layer(self, op_type, x, *shape, largest=64, **attributes):

@@ -60,30 +60,42 @@ class Attributes {
  public:
   Attributes(const abi::Api* api, const abi::KernelInfo* info) : api_(api), info_(info) {}
 
+  // Those of one of several ops in a kernel: their names follow `prefix`, and their inputs are
+  // counted from `first_input`.
+  Attributes Part(std::string prefix, size_t first_input) const {
+    Attributes part = *this;
+    part.prefix_ = std::move(prefix), part.first_input_ = first_input;
+    return part;
+  }
+
   float Float(const std::string& name) const {
     float value;
-    Call(api_, abi::KernelInfoGetAttribute_float, info_, name.c_str(), &value);
+    Call(api_, abi::KernelInfoGetAttribute_float, info_, (prefix_ + name).c_str(), &value);
     return value;
   }
 
   int64_t Int(const std::string& name, int64_t least = INT64_MIN, int64_t most = INT64_MAX) const {
     int64_t value;
-    Call(api_, abi::KernelInfoGetAttribute_int64, info_, name.c_str(), &value);
+    Call(api_, abi::KernelInfoGetAttribute_int64, info_, (prefix_ + name).c_str(), &value);
     CheckRange(name, value, least, most);
     return value;
   }
 
-  std::vector<int64_t> Ints(const std::string& name, size_t count, int64_t least,
-                            int64_t most) const {
-    size_t found = 0;
-    Call(api_, abi::KernelInfoGetAttributeArray_int64, info_, name.c_str(), nullptr, &found);
-    if (found != count) {
-      throw std::invalid_argument(name + " must have " + std::to_string(count) + " values");
-    }
+  std::vector<int64_t> Ints(const std::string& name, int64_t least, int64_t most) const {
+    const std::string whole = prefix_ + name;
+    size_t count = 0;
+    Call(api_, abi::KernelInfoGetAttributeArray_int64, info_, whole.c_str(), nullptr, &count);
     std::vector<int64_t> values(count);
-    Call(api_, abi::KernelInfoGetAttributeArray_int64, info_, name.c_str(), values.data(), &found);
+    Call(api_, abi::KernelInfoGetAttributeArray_int64, info_, whole.c_str(), values.data(), &count);
     for (const int64_t value : values) CheckRange(name, value, least, most);
     return values;
+  }
+
+  std::vector<int64_t> Ints(const std::string& name, size_t count, int64_t least,
+                            int64_t most) const {
+    std::vector<int64_t> values = Ints(name, least, most);
+    if (values.size() == count) return values;
+    throw std::invalid_argument(name + " must have " + std::to_string(count) + " values");
   }
 
   // Its data lives as long as the kernel.
@@ -91,7 +103,8 @@ class Attributes {
   Tensor<T> Constant(size_t index) const {
     int is_constant = 0;
     const abi::Value* value = nullptr;
-    Call(api_, abi::KernelInfoGetConstantInput_tensor, info_, index, &is_constant, &value);
+    Call(api_, abi::KernelInfoGetConstantInput_tensor, info_, first_input_ + index, &is_constant,
+         &value);
     Require(is_constant != 0, "the weights and their parameters must be constants");
     return {api_, value};
   }
@@ -105,6 +118,8 @@ class Attributes {
 
   const abi::Api* api_;
   const abi::KernelInfo* info_;
+  std::string prefix_;
+  size_t first_input_ = 0;
 };
 
 class Context {

@@ -9,17 +9,22 @@ namespace qonnx::cpu {
 
 inline size_t DivideUp(size_t count, size_t step) { return (count + step - 1) / step; }
 
+inline size_t CheckedProduct(std::initializer_list<size_t> extents) {
+  size_t size = 1;
+  for (const size_t extent : extents) {
+    if (__builtin_mul_overflow(size, extent, &size) || size >> 48) throw std::bad_alloc();
+  }
+  return size;
+}
+
 template <typename T>
 class Buffer {
  public:
   Buffer() = default;
 
   // For the product of `extents`, and `slack` more.
-  explicit Buffer(std::initializer_list<size_t> extents, size_t slack = 0) : size_(1) {
-    for (const size_t extent : extents) {
-      if (__builtin_mul_overflow(size_, extent, &size_) || size_ >> 48) throw std::bad_alloc();
-    }
-    size_ += slack;
+  explicit Buffer(std::initializer_list<size_t> extents, size_t slack = 0)
+      : size_(CheckedProduct(extents) + slack) {
     data_.reset(static_cast<T*>(::operator new(size_ * sizeof(T), kLine)));
   }
 

@@ -1,28 +1,24 @@
 // Everything that an op can ask of the CPU.
 #pragma once
 
-#include "cpu/conv/conv.h"
+#include "cpu/conv/chain.h"
 #include "cpu/pointwise/pointwise.h"
-#include "jobs/pooling.h"
+#include "cpu/pooling/pooling.h"
 
 namespace qonnx::cpu {
 
-class Device : public Pointwise {
+class Device : public Pointwise, public Pooling {
  public:
   static constexpr const char* kProvider = "CPUExecutionProvider";
   static constexpr bool kIsHost = true;
 
   using Convolution = cpu::Convolution;
   static std::unique_ptr<Convolution> MakeConvolution(const ConvLayer& layer) {
-    return layer.is_depthwise ? MakeDepthwise(layer) : MakeDense(layer);
+    return std::make_unique<Convolution>(layer);
   }
 
   using Pointwise::Run;
-  // Session leaves these to onnxruntime on the CPU. They are plain loops in reference.cc, which a
-  // CUDA session checks its own kernels against.
-  void Run(const Context&, const QuantizeJob&) const;
-  void Run(const Context&, const WindowPoolJob&) const;
-  void Run(const Context&, const ImagePoolJob<uint8_t>&) const;
+  using Pooling::Run;
 };
 
 }  // namespace qonnx::cpu

@@ -20,7 +20,7 @@ struct ConvLayer {
   size_t inputs, outputs;
   bool is_depthwise, channels_first;
   Window vertical, horizontal;
-  // A depthwise layer's have one input channel.
+  // They have the input channels of one group.
   WeightMatrix weights;
   OutputStage stage;
   // Applied to the resulting codes. Null for a float result.

@@ -29,6 +29,14 @@ inline void RequireFits(float largest) {
   Require(std::fabs(largest) < 0x1p29f, "the scales must be finite, and not too far apart");
 }
 
+// The `mul_` attributes.
+inline Product ReadProduct(const Attributes& attributes) {
+  const CodeGrid a(attributes, "mul_a_"), b(attributes, "mul_b_"), y(attributes, "mul_y_");
+  const Product product{a.zero, b.zero, a.scale * b.scale / y.scale, y.zero};
+  RequireFits(product.scale * 255 * 255);
+  return product;
+}
+
 // The `add_` attributes, for either order of the terms.
 class Sums {
  public:
@@ -67,11 +75,7 @@ class CodeArithmetic {
   using Device = OnDevice;
 
   explicit CodeArithmetic(const Attributes& attributes) {
-    if (kForm != Form::kAdd) {
-      const CodeGrid a(attributes, "mul_a_"), b(attributes, "mul_b_"), y(attributes, "mul_y_");
-      product_ = {a.zero, b.zero, a.scale * b.scale / y.scale, y.zero};
-      RequireFits(product_.scale * 255 * 255);
-    }
+    if (kForm != Form::kAdd) product_ = ReadProduct(attributes);
     if (kForm != Form::kMul) sums_ = Sums(attributes);
     is_product_second_ = kForm == Form::kMulAdd && attributes.Int("product_second", 0, 1);
   }

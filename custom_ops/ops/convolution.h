@@ -1,4 +1,5 @@
-// Convolutions of uint8 codes over one or two axes, dense or depthwise. No sum saturates.
+// Convolutions of uint8 codes over one or two axes. No sum saturates. On a GPU they are dense or
+// depthwise.
 //
 //   IntegerConv(x, weights, scale, bias, table)
 //       table[rint(float(sum + bias) * scale) + y_zero], with the channels last
@@ -17,18 +18,69 @@
 
 namespace qonnx {
 
+// What the attributes and inputs 1 to 4 say about a layer.
+class ConvSpec {
+ public:
+  ConvSpec(const Attributes& attributes, bool gives_codes, bool takes_any_groups)
+      : windows_(attributes, KernelShape(attributes.Constant<int8_t>(1))) {
+    const auto weights = attributes.Constant<int8_t>(1);
+    rank = weights.shape.size();
+    layer.outputs = static_cast<size_t>(weights.shape[0]);
+    const auto groups = static_cast<size_t>(attributes.Int("group", 1));
+    const auto inputs = static_cast<size_t>(weights.shape[1]), depth = weights.size / layer.outputs;
+    layer.is_depthwise = groups > 1 && groups == layer.outputs && inputs == 1;
+    layer.channels_first = attributes.Int("channels_first", 0, 1);
+    Require(layer.outputs % groups == 0 && (groups == 1 || gives_codes),
+            "group must be a divisor of the output channels, and 1 for a float result");
+    Require(takes_any_groups || groups == 1 || (layer.is_depthwise && !layer.channels_first),
+            "on this device, group must be 1, or the count of channels with the channels last");
+    const auto w_zero = static_cast<int>(attributes.Int("w_zero", -128, 127));
+    layer.inputs = groups * inputs;
+    layer.weights = {weights.data, w_zero, layer.outputs, inputs, depth / inputs, depth, 1};
+    layer.vertical = windows_.vertical, layer.horizontal = windows_.horizontal;
+    ReadOutputStage(attributes, gives_codes, layer);
+    if (!gives_codes) layer.stage.float_bias = PerChannel<float>(attributes, 3, layer.outputs);
+  }
+
+  // Images of that shape, without their data.
+  Images Fit(const Shape& x) const {
+    Require(x.size() == rank, "the input and the weights must have the same rank");
+    Require(static_cast<size_t>(x[layer.channels_first ? 1 : rank - 1]) == layer.inputs,
+            "the input's channels do not match the weights");
+    const int64_t* extents = &x[layer.channels_first ? 2 : 1];
+    return {nullptr, static_cast<size_t>(x[0]),
+            windows_.Fit(layer.vertical, rank == 4 ? extents[0] : 1),
+            windows_.Fit(layer.horizontal, extents[rank - 3])};
+  }
+
+  Shape ResultShape(const Images& images) const {
+    Shape shape{static_cast<int64_t>(images.count), static_cast<int64_t>(images.columns.output)};
+    if (rank == 4) shape.insert(shape.begin() + 1, images.rows.output);
+    shape.insert(layer.table ? shape.end() : shape.begin() + 1, layer.outputs);
+    return shape;
+  }
+
+  size_t rank;
+  ConvLayer layer{};
+
+ private:
+  static Shape KernelShape(const Tensor<int8_t>& weights) {
+    Require((weights.shape.size() == 3 || weights.shape.size() == 4) && weights.size > 0,
+            "the weights must have 3 or 4 axes, and not be empty");
+    return {weights.shape.begin() + 2, weights.shape.end()};
+  }
+
+  Windows windows_;
+};
+
 template <typename OnDevice, typename Output, bool kAddsResidual = false>
 class IntegerConv {
-  static constexpr bool kGivesCodes = std::is_same_v<Output, uint8_t>;
-
  public:
   using Device = OnDevice;
 
   explicit IntegerConv(const Attributes& attributes)
-      : rank_(attributes.Constant<int8_t>(1).shape.size()),
-        windows_(attributes, KernelShape(attributes.Constant<int8_t>(1))),
-        layer_(ReadLayer(attributes)),
-        convolution_(Device::MakeConvolution(layer_)) {
+      : spec_(attributes, std::is_same_v<Output, uint8_t>, Device::kIsHost),
+        convolution_(Device::MakeConvolution(spec_.layer)) {
     if constexpr (kAddsResidual) {
       sums_ = Sums(attributes);
       is_residual_first_ = attributes.Int("residual_first", 0, 1);
@@ -37,17 +89,9 @@ class IntegerConv {
 
   void Compute(const Context& context) const {
     const auto x = context.Input<uint8_t>(0);
-    Require(x.shape.size() == rank_, "the input and the weights must have the same rank");
-    const size_t channel_axis = layer_.channels_first ? 1 : rank_ - 1;
-    Require(static_cast<size_t>(x.shape[channel_axis]) == layer_.inputs,
-            "the input's channels do not match the weights");
-    const int64_t* extents = &x.shape[layer_.channels_first ? 2 : 1];
-    const Images images{x.data, static_cast<size_t>(x.shape[0]),
-                        windows_.Fit(layer_.vertical, rank_ == 4 ? extents[0] : 1),
-                        windows_.Fit(layer_.horizontal, extents[rank_ - 3])};
-    Shape shape{x.shape[0], static_cast<int64_t>(images.columns.output)};
-    if (rank_ == 4) shape.insert(shape.begin() + 1, images.rows.output);
-    shape.insert(kGivesCodes ? shape.end() : shape.begin() + 1, layer_.outputs);
+    Images images = spec_.Fit(x.shape);
+    images.data = x.data;
+    const Shape shape = spec_.ResultShape(images);
     Output* y = context.Output<Output>(shape);
     if constexpr (kAddsResidual) {
       ConvolveAndAdd(context, images, shape, y);
@@ -57,32 +101,6 @@ class IntegerConv {
   }
 
  private:
-  static Shape KernelShape(const Tensor<int8_t>& weights) {
-    Require((weights.shape.size() == 3 || weights.shape.size() == 4) && weights.size > 0,
-            "the weights must have 3 or 4 axes, and not be empty");
-    return {weights.shape.begin() + 2, weights.shape.end()};
-  }
-
-  ConvLayer ReadLayer(const Attributes& attributes) const {
-    const auto weights = attributes.Constant<int8_t>(1);
-    ConvLayer layer{};
-    layer.outputs = static_cast<size_t>(weights.shape[0]);
-    const auto groups = static_cast<size_t>(attributes.Int("group", 1));
-    layer.is_depthwise = groups > 1;
-    layer.channels_first = attributes.Int("channels_first", 0, 1);
-    Require(groups == 1 || (kGivesCodes && !layer.channels_first && groups == layer.outputs &&
-                            weights.shape[1] == 1),
-            "group must be 1, or the count of channels for codes with the channels last");
-    const auto inputs = static_cast<size_t>(weights.shape[1]), depth = weights.size / layer.outputs;
-    const auto w_zero = static_cast<int>(attributes.Int("w_zero", -128, 127));
-    layer.inputs = groups * inputs;
-    layer.weights = {weights.data, w_zero, layer.outputs, inputs, depth / inputs, depth, 1};
-    layer.vertical = windows_.vertical, layer.horizontal = windows_.horizontal;
-    ReadOutputStage(attributes, kGivesCodes, layer);
-    if (!kGivesCodes) layer.stage.float_bias = PerChannel<float>(attributes, 3, layer.outputs);
-    return layer;
-  }
-
   void ConvolveAndAdd(const Context& context, const Images& images, const Shape& shape,
                       uint8_t* y) const {
     const auto other = context.Input<uint8_t>(5);
@@ -90,25 +108,10 @@ class IntegerConv {
     const bool swaps = Sums::Swaps(shape, shape);
     const Residual residual{other.data, Entries(context.Input<uint8_t>(6)), sums_.Ordered(swaps),
                             is_residual_first_ != swaps};
-    if (other.size == 0) return;
-    if constexpr (Device::kIsHost) {
-      convolution_->Run(context, images, y);
-      ArithmeticJob job{};
-      job.form = Form::kAdd;
-      job.operands[0] = y, job.operands[1] = job.operands[2] = residual.codes;
-      job.y = y, job.size = other.size;
-      job.broadcast = PlanBroadcast(shape, {&shape, &shape, &shape});
-      job.sum = residual.sum, job.is_swapped = residual.is_first, job.table = residual.table;
-      device_.Run(context, job);
-    } else {
-      convolution_->Run(context, images, y, residual);
-    }
+    if (other.size) convolution_->Run(context, images, y, residual);
   }
 
-  Device device_;
-  size_t rank_;
-  Windows windows_;
-  ConvLayer layer_;
+  ConvSpec spec_;
   std::unique_ptr<const typename Device::Convolution> convolution_;
   Sums sums_;
   bool is_residual_first_ = false;

@@ -3,7 +3,9 @@
 
 #include "cpu/device.h"
 #include "cuda/ops.h"
+#include "ops/block.h"
 #include "ops/every_device.h"
+#include "ops/layout.h"
 #include "ops/nan_to_zero.h"
 #include "ops/scaled_codes.h"
 #include "ops/transformer.h"
@@ -17,11 +19,27 @@
 namespace qonnx {
 namespace {
 
+template <typename Input>
+void AddBlock(Ops& ops, const char* name, abi::ElementType input) {
+  Parameters inputs{{input}, 1};
+  inputs.types.insert(inputs.types.end(), 5, abi::kUint8);
+  for (size_t layer = 0; layer < IntegerBlock<Input>::kMostLayers; ++layer) {
+    inputs.types.insert(inputs.types.end(), {abi::kInt8, abi::kFloat, abi::kInt32, abi::kUint8});
+  }
+  ops.AddGeneral<IntegerBlock<Input>>(name, inputs, {{abi::kUint8, abi::kUint8}, 1});
+}
+
 Ops AllOps() {
   Ops ops;
   AddDeviceOps<cpu::Device>(ops);
   AddTransformerOps(ops);
   cuda::AddOps(ops);
+  AddBlock<uint8_t>(ops, "IntegerBlock", abi::kUint8);
+  AddBlock<float>(ops, "IntegerBlockFromFloat", abi::kFloat);
+  ops.AddGeneral<GatherChannels>("GatherChannels",
+                                 Variadic({abi::kUint8, abi::kFloat, abi::kFloat, abi::kUint8}),
+                                 Variadic({abi::kUint8}));
+  ops.Add<SpreadPixels>("SpreadPixels", {abi::kUint8}, abi::kUint8);
   ops.Add<NanToZero>("NanToZero", {abi::kFloat}, abi::kFloat);
   ops.Add<ScaledCodes>("ScaledCodes", {abi::kFloat, abi::kFloat, abi::kUint8}, abi::kUint8);
   return ops;

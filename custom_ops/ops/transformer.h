@@ -16,9 +16,9 @@ inline void AddTransformerOps(Ops& ops) {
   ops.AddGeneral<Linear<float>>("Linear", linear, Variadic({kFloat}));
   ops.AddGeneral<Linear<uint8_t>>("LinearToCodes", linear, {{kUint8}});
   ops.AddGeneral<Linear<int32_t>>("LinearToSums", linear, {{kInt32}});
-  ops.AddGeneral<GroupedLinear>("GroupedLinear",
-                                {{kFloat, kUint8, kFloat, kFloat, kFloat, kUint8, kFloat, kFloat}, 7},
-                                Variadic({kFloat}));
+  ops.AddGeneral<GroupedLinear>(
+      "GroupedLinear", {{kFloat, kUint8, kFloat, kFloat, kFloat, kUint8, kFloat, kFloat}, 7},
+      Variadic({kFloat}));
   ops.AddGeneral<Normalize<true>>("Normalize", {Types(4, kFloat)}, {{kFloat, kUint8}, 1});
   ops.Add<Normalize<false>>("NormalizeToCodes", Types(4, kFloat), kUint8);
   ops.AddGeneral<Attention>("Attention", {Types(4, kFloat), 3}, {{kFloat}});

@@ -90,7 +90,7 @@ def test_kernels_equal_the_reference(family):
         ("IntegerAdd", {2: np.zeros(255, np.uint8)}, "256 entries"),
         ("IntegerConv", {"strides": [0, 1]}, "strides must be from 1"),
         ("IntegerConv", {"pads": [1]}, "pads must have 4 values"),
-        ("IntegerConv", {"group": 2}, "group must be"),
+        ("IntegerConv", {"group": 7}, "group must be"),
         ("IntegerConv", {"dilations": [99, 1]}, "smaller than the kernel"),
         ("IntegerConv", {0: np.zeros((1, 9, 9, 2), np.uint8)}, "channels do not match"),
         ("IntegerConv", {2: np.ones(1, np.float32)}, "one value for each channel"),

@@ -5,40 +5,66 @@
 
 namespace qonnx::cpu {
 
-// One input row of a depthwise convolution, to be spread out such that the vector at each position
-// holds as many taps as fit a lane, for one vector of channels.
-struct DepthwiseInput {
-  const uint8_t* x;
-  size_t x_stride;
-  // Padding comes before and after the `width` pixels.
-  size_t before, width, positions, dilation;
+// One axis of a depthwise block. It has no dilation: the step, in bytes, takes care of that.
+struct DepthwiseAxis {
+  size_t kernel, stride, outputs;
+  // So many positions are padding, the next `inside` are in the image, and the rest padding again.
+  size_t before, inside;
+  size_t x_step;
+};
+
+constexpr size_t kDepthwiseVectors = 2;
+
+// Some output pixels, for up to kDepthwiseVectors of channels.
+struct DepthwiseBlock {
+  // The first pixel that is inside, and the end of what may be read.
+  const uint8_t *x, *x_end;
   uint8_t x_zero;
-  int32_t* spread;
-};
-
-// One output row for one vector of channels.
-struct DepthwiseOutput {
-  // For each vector of weights, its spread input for the first pixel.
-  const int32_t* const* taps;
+  DepthwiseAxis down, across;
+  // From one row of the results to the next.
+  size_t y_step;
+  // For each row of the kernel, for each group of as many taps as fit a lane, for each vector.
   const int32_t* weights;
-  size_t tap_count, stride, width, first_channel, channels;
-  Requantization requantization;
-  uint8_t* y;
-  size_t y_stride;
+  // Room for `down.kernel` input rows, with one vector for each position and vector of channels.
+  int32_t* ring;
+  Results results;
 };
 
-struct DepthwiseLoops {
-  void (*spread)(const DepthwiseInput&);
-  void (*convolve)(const DepthwiseOutput&);
+// Padded rows, to be cut into overlapping tiles and transformed. Sizes are in bytes.
+struct WinogradInput {
+  const uint8_t* x;
+  size_t pixel_bytes, line_bytes;
+  size_t first_tile, tiles, tiles_across;
+  // For bytes: what is added to the differences, so that none is negative.
+  uint8_t offset;
+  // For each position of a tile, a plane with one pixel for each tile.
+  uint8_t* planes;
+  size_t plane_bytes;
 };
+
+// The products of some tiles with one panel, laid out as the planes above.
+struct WinogradOutput {
+  const int32_t* planes;
+  size_t plane_size, tile_size;
+  size_t first_tile, tiles, tiles_across;
+  // The last tiles may reach beyond these.
+  size_t rows, columns;
+  Results results;
+};
+
+// F(2x2, 3x3) on bytes, and it and F(4x4, 3x3) on int16.
+enum WinogradForm { kTwoOnBytes, kTwo, kFour, kWinogradForms };
 
 struct ConvConfig {
-  // Channels in one vector.
-  size_t lanes;
-  // By Packing. Those for kQuads are null unless that instruction exists and never saturates.
-  DepthwiseLoops depthwise[2];
-  // From three planes to pixels with the channels last.
-  void (*interleave)(const uint8_t* x, size_t plane, size_t pixels, uint8_t* y);
+  // By Packing. That for kQuads is null unless the instruction exists and never saturates.
+  void (*depthwise[2])(const DepthwiseBlock&);
+  void (*winograd_input[kWinogradForms])(const WinogradInput&);
+  void (*winograd_output[kWinogradForms])(const WinogradOutput&);
+  // From planes to pixels with the channels last.
+  void (*interleave)(const uint8_t* x, size_t plane, size_t pixels, size_t channels, uint8_t* y);
+  void (*widen)(const uint8_t* x, size_t count, int16_t* y);
+  // From sums with the channels last to planes of sum * scale + bias.
+  void (*to_planes)(const Results&, const float* bias, size_t pixels, float* y, size_t plane);
 };
 
 }  // namespace qonnx::cpu

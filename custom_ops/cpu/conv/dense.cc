@@ -1,115 +1,123 @@
-// Dense convolution as an indirect GEMM. Each task pads its own input rows, and points the GEMM at
-// each output pixel's window in them.
-#include <optional>
-
-#include "cpu/conv/layouts.h"
-#include "cpu/conv/tasks.h"
-#include "cpu/gemm/gemm.h"
+// Dense and grouped convolution: by Winograd's method where that is quicker, or else as a GEMM
+// whose rows are the windows of the padded input.
+#include "cpu/conv/winograd.h"
 
 namespace qonnx::cpu {
 namespace {
 
-class Dense final : public Convolution {
+class Dense final : public Stage {
  public:
-  // Without dilation, a whole row of the kernel reads consecutive bytes.
   explicit Dense(const ConvLayer& layer)
-      : layer_(layer),
-        gemm_(layer.weights, layer.stage,
-              layer.horizontal.dilation == 1 ? layer.horizontal.kernel : 1) {
-    if (layer.table) lookup_.emplace(pointwise_, layer.table);
+      : Stage(layer),
+        layer_(layer),
+        // Without dilation and groups, a whole row of the kernel reads consecutive bytes.
+        taps_per_run_(
+            horizontal.dilation == 1 && layer_.panels.inputs() == inputs ? horizontal.kernel : 1),
+        has_quads_(layer_.gemm.multiply[kQuads] && layer_.channels.weights_fit_bytes()) {
+    parts = layer_.panels.size(), table = layer_.channels.table();
+    if (Winograd::Suits(layer_)) {
+      winograd_.emplace(layer_);
+      largest_that_matters_ = layer_.gemm.quads_saturate ? 254 : winograd_->LargestForBytes();
+    } else {
+      largest_that_matters_ = Packed(has_quads_ ? kQuads : kPairs).LargestThatMatters();
+    }
   }
 
-  void Run(const Context& context, const Images& given, void* y) const override {
-    Images images = given;
-    const bool in_place = IsPointwise(images);
-    if (in_place) {
-      // Any run of pixels will do as a task, also across images if the channels stay last.
-      const size_t merged = lookup_ ? images.count : 1;
-      const size_t pixels = merged * images.rows.input * images.columns.input;
-      images = {images.data, images.count / merged, {pixels, 0, pixels}, {1, 0, 1}};
+  Cuts CutsFor(const Geometry& geometry) const override {
+    const size_t steps = DivideUp(layer_.weights.taps * layer_.panels.inputs(), 4);
+    const size_t cost = (steps + 4) * layer_.panels.vectors();
+    if (winograd_ && winograd_->Choose(geometry.rows.output, geometry.columns.output, 0)) {
+      return winograd_->CutsFor(geometry, cost / 2);
     }
-    // Enough pixels to repay fetching the weights, and few enough to stay in the cache.
-    constexpr size_t kLeastPixels = 192, kTaskBytes = 24 << 10, kWholeTiles = 24;
-    const size_t pixels = std::max(kLeastPixels, kTaskBytes / (layer_.inputs + layer_.outputs));
-    size_t rows = EvenRows(images.rows.output, DivideUp(pixels, images.columns.output));
-    if (in_place) rows = DivideUp(rows, kWholeTiles) * kWholeTiles;
-    const size_t cost = (layout_.Quads() + 8) * DivideUp(layout_.vectors, layout_.panels);
-    RunTasks(context, images, {rows, layout_.panels, cost}, layer_.outputs,
-             lookup_ ? static_cast<uint8_t*>(y) : nullptr, lookup_ ? &*lookup_ : nullptr,
-             [&](const Task& task) { RunTask(images, task, in_place, y); });
+    // Enough pixels to repay fetching the weights, and few enough to stay in the first cache.
+    constexpr size_t kNearWeights = 128 << 10, kBandBytes = 24 << 10, kWholeTiles = 24;
+    const size_t least = layer_.weights.Depth() * outputs > kNearWeights ? 200 : 48;
+    const size_t pixels = std::max(least, kBandBytes / (inputs + outputs));
+    const size_t width = geometry.columns.output;
+    return {DivideUp(pixels, width), width == 1 ? kWholeTiles : 1, parts, cost};
+  }
+
+  void Run(const Band& band) const override {
+    const int largest = LargestCode(band);
+    if (winograd_ && winograd_->Run(band, largest)) return;
+    const std::optional<Method> quads =
+        has_quads_ ? Packed(kQuads).MethodFor(largest) : std::nullopt;
+    const Method method = quads.value_or(Method{kPairs, 0});
+    const PackedWeights& weights = Packed(quads ? kQuads : kPairs);
+    const size_t element = quads ? 1 : sizeof(int16_t);
+    GemmBlock block{Windows(band, element, weights.run_bytes()), nullptr, method.short_bytes, {}};
+    const uint8_t* const x = block.rows.first;
+    for (size_t part = band.parts.first; part < band.parts.end; ++part) {
+      const Panel& panel = layer_.panels[part];
+      block.rows.first = x + panel.first_input * element, block.weights = weights.From(panel);
+      layer_.Compute(band, panel, [&](const Results& results) {
+        block.results = results;
+        layer_.gemm.multiply[method.packing](block);
+      });
+    }
   }
 
  private:
-  bool IsPointwise(const Images& images) const {
-    const auto is_plain = [](const Window& window, const Extent& extent) {
-      return window.kernel == 1 && window.stride == 1 && extent.output == extent.input;
+  // Smaller codes allow quicker ways.
+  int LargestCode(const Band& band) const {
+    if (largest_that_matters_ == 0) return 255;
+    const size_t count = band.x_rows.size() * band.geometry.columns.input * inputs;
+    return std::max(layer_.stage.x_zero,
+                    layer_.gemm.largest_code(band.x, count, uint8_t(largest_that_matters_)));
+  }
+
+  GemmRows Windows(const Band& band, size_t element, size_t run_bytes) const {
+    const Extent &rows = band.geometry.rows, &columns = band.geometry.columns;
+    const size_t height = vertical.Reach(band.rows.size());
+    size_t width = horizontal.Reach(columns.output);
+    // A run that is rounded up reads a little too far, with weights of 0.
+    const bool is_in_place = element == 1 && run_bytes == taps_per_run_ * layer_.panels.inputs() &&
+                             band.rows.first * vertical.stride >= rows.before &&
+                             band.x_rows.size() == height && columns.before == 0 &&
+                             width <= columns.input;
+    GemmRows windows{};
+    if (is_in_place) {
+      windows.first = band.x, width = columns.input;
+    } else if (element == 1) {
+      windows.first = layer_.Padded<uint8_t>(band, height, width);
+    } else {
+      windows.first = layer_.Padded<int16_t>(band, height, width);
+    }
+    const size_t pixel = inputs * element, line = width * pixel;
+    windows.count = band.rows.size() * columns.output, windows.per_line = columns.output;
+    windows.step = horizontal.stride * pixel;
+    windows.line_step = vertical.stride * line;
+    windows.runs_down = vertical.kernel, windows.down_step = vertical.dilation * line;
+    windows.runs_across = horizontal.kernel / taps_per_run_;
+    windows.across_step = horizontal.dilation * pixel, windows.run_bytes = run_bytes;
+    return windows;
+  }
+
+  const PackedWeights& Packed(Packing packing) const {
+    const size_t taps = layer_.weights.taps, depth = layer_.panels.inputs();
+    const auto read = [&](const Panel& panel, size_t channel, int16_t* to, size_t stride) {
+      for (size_t tap = 0; tap < taps; ++tap) {
+        layer_.panels.ReadTap(panel, channel, tap,
+                              to + tap / taps_per_run_ * stride + tap % taps_per_run_ * depth);
+      }
     };
-    return !layer_.channels_first && layer_.inputs % 4 == 0 &&
-           is_plain(layer_.vertical, images.rows) && is_plain(layer_.horizontal, images.columns);
+    return packed_[packing].Get([&] {
+      return PackedWeights(layer_.gemm, layer_.panels, packing, taps / taps_per_run_,
+                           taps_per_run_ * depth, read);
+    });
   }
 
-  void RunTask(const Images& images, const Task& task, bool in_place, void* y) const {
-    const Window &vertical = layer_.vertical, &horizontal = layer_.horizontal;
-    const size_t inputs = layer_.inputs, outputs = layer_.outputs, columns = images.columns.output;
-    const size_t height = vertical.Reach(task.rows), width = horizontal.Reach(columns);
-    const size_t plane = images.rows.output * columns, pixels = task.rows * columns;
-    const size_t first_pixel = task.first_row * columns;
-
-    Buffer<uint8_t> padded;
-    if (!in_place) {
-      // The last run of a window is rounded up to four bytes, whose weights are 0.
-      constexpr size_t kSlack = 3;
-      padded = Buffer<uint8_t>({height, width, inputs}, kSlack);
-      std::memset(&padded[padded.size() - kSlack], 0, kSlack);
-      CopyPadded(config_, layer_, images, task.image, task.first_row * vertical.stride, height,
-                 width, padded.data());
-    }
-    const uint8_t* x =
-        in_place ? images.data + (task.image * plane + first_pixel) * inputs : padded.data();
-    const Buffer<const uint8_t*> windows({pixels});
-    for (size_t row = 0; row < task.rows; ++row) {
-      const uint8_t* first = x + row * vertical.stride * width * inputs;
-      for (size_t column = 0; column < columns; ++column) {
-        windows[row * columns + column] = first + column * horizontal.stride * inputs;
-      }
-    }
-    std::vector<size_t> run_starts(layout_.runs);
-    for (size_t run = 0; run < layout_.runs; ++run) {
-      const size_t tap = run * layout_.taps_per_run;
-      const size_t row = tap / horizontal.kernel, column = tap % horizontal.kernel;
-      run_starts[run] = (row * vertical.dilation * width + column * horizontal.dilation) * inputs;
-    }
-
-    const GemmRows rows{windows.data(), pixels, run_starts.data(),
-                        gemm_.PackingFor(x, height * width * inputs)};
-    const size_t panel_width = layout_.most_panel_channels;
-    const Buffer<float> floats = lookup_ ? Buffer<float>() : Buffer<float>({pixels, panel_width});
-    for (size_t panel = task.first_part; panel < task.end_part; ++panel) {
-      const size_t first = layout_.FirstChannel(panel);
-      if (lookup_) {
-        const size_t at = (task.image * plane + first_pixel) * outputs + first;
-        gemm_.Multiply(rows, panel, static_cast<uint8_t*>(y) + at, outputs);
-      } else {
-        gemm_.Multiply(rows, panel, floats.data(), panel_width);
-        float* to = static_cast<float*>(y) + (task.image * outputs + first) * plane + first_pixel;
-        ToPlanes(floats.data(), panel_width, pixels, layout_.Channels(panel), to, plane);
-      }
-    }
-  }
-
-  const ConvConfig config_ = SelectConfig<ConvConfig>();
-  const PointwiseKernels pointwise_;
-  const ConvLayer layer_;
-  const Gemm gemm_;
-  const GemmLayout& layout_ = gemm_.layout();
-  // Empty for a float result.
-  std::optional<Lookup> lookup_;
+  const DenseLayer layer_;
+  const size_t taps_per_run_;
+  const bool has_quads_;
+  Lazy<PackedWeights> packed_[2];
+  std::optional<Winograd> winograd_;
+  // 0 where the codes make no difference.
+  int largest_that_matters_;
 };
 
 }  // namespace
 
-std::unique_ptr<Convolution> MakeDense(const ConvLayer& layer) {
-  return std::make_unique<Dense>(layer);
-}
+std::unique_ptr<Stage> MakeDense(const ConvLayer& layer) { return std::make_unique<Dense>(layer); }
 
 }  // namespace qonnx::cpu

@@ -1,147 +1,128 @@
-// Depthwise convolution: one vector of channels at a time, over a ring of spread input rows.
-#include <cstring>
-#include <utility>
-
+// Depthwise convolution: a few vectors of channels at a time, over a ring of spread input rows.
 #include "cpu/conv/config.h"
-#include "cpu/conv/tasks.h"
+#include "cpu/conv/stage.h"
 #include "cpu/gemm/channel_parameters.h"
+#include "cpu/scratch.h"
 
 namespace qonnx::cpu {
 namespace {
 
-class Depthwise final : public Convolution {
+// Some outputs along one axis that are a dilation apart, and so read inputs that far apart.
+struct Phase {
+  DepthwiseAxis axis;
+  // From the first of the inputs that are at hand, to the first that is read.
+  size_t x_offset = 0;
+
+  Phase(const Window& window, size_t before, Range inputs, size_t first, size_t count, size_t step)
+      : axis{window.kernel, window.stride, count, 0, 0, step * window.dilation} {
+    const size_t start = first * window.stride, gap = window.dilation;
+    const size_t positions = (count - 1) * window.stride + window.kernel;
+    const auto positions_below = [&](size_t input) {
+      const size_t distance = std::max(input + before, start) - start;
+      return std::min(positions, gap == 1 ? distance : DivideUp(distance, gap));
+    };
+    axis.before = positions_below(inputs.first);
+    axis.inside = positions_below(inputs.end) - axis.before;
+    if (axis.inside) x_offset = (start + axis.before * gap - before - inputs.first) * step;
+  }
+};
+
+class Depthwise final : public Stage {
  public:
   explicit Depthwise(const ConvLayer& layer)
-      : layer_(layer),
-        channels_(layer.weights, layer.stage, config_.lanes),
-        lookup_(pointwise_, layer.table),
-        packing_(config_.depthwise[kQuads].convolve && channels_.weights_fit_bytes() ? kQuads
-                                                                                     : kPairs),
+      : Stage(layer),
+        x_zero_(layer.stage.x_zero),
+        channels_(layer, part_channels_),
+        packing_(config_.depthwise[kQuads] && channels_.weights_fit_bytes() ? kQuads : kPairs),
         per_lane_(packing_ == kQuads ? 4 : 2),
-        groups_(DivideUp(layer.horizontal.kernel, per_lane_)),
-        tap_count_(layer.vertical.kernel * groups_),
-        vectors_(DivideUp(layer.outputs, config_.lanes)),
-        weights_({vectors_, tap_count_, config_.lanes}) {
-    Pack();
+        groups_(DivideUp(horizontal.kernel, per_lane_)),
+        part_size_(vertical.kernel * groups_ * part_channels_) {
+    parts = DivideUp(outputs, part_channels_), table = channels_.table();
+    Pack(layer.weights);
+    // The ring is to stay in the first cache. The microkernel takes 7 pixels at a time.
+    constexpr size_t kRingBytes = 18 << 10;
+    const size_t positions = kRingBytes / (vertical.kernel * part_channels_ * sizeof(int32_t));
+    most_columns_ = std::max<size_t>(1, positions / horizontal.stride / 7) * 7;
   }
 
-  void Run(const Context& context, const Images& images, void* y) const override {
-    // Rows that two tasks share are spread twice, so a task takes many.
-    constexpr size_t kLeastRows = 14, kTaskBytes = 32 << 10;
-    const size_t wanted = kTaskBytes / (images.columns.output * layer_.outputs);
-    const TaskPlan plan{EvenRows(images.rows.output, std::max(kLeastRows, wanted)), vectors_,
-                        tap_count_ + 12};
-    auto* codes = static_cast<uint8_t*>(y);
-    RunTasks(context, images, plan, layer_.outputs, codes, &lookup_,
-             [&](const Task& task) { RunTask(images, task, codes); });
+  Cuts CutsFor(const Geometry&) const override {
+    // Rows that two bands share are spread twice.
+    const size_t rows = std::max<size_t>(4 * (vertical.Span() - 1) / vertical.stride, 1);
+    return {rows, 1, parts, parts * kDepthwiseVectors * (vertical.kernel * groups_ + 6)};
   }
 
- private:
-  // A row of the kernel is cut into groups of as many taps as fit a lane. This is a group's last
-  // tap. Only the first group can be short: the pixels before the window get weights of 0.
-  size_t LastTap(size_t group) const {
-    return layer_.horizontal.kernel - 1 - (groups_ - 1 - group) * per_lane_;
-  }
-
-  void Pack() {
-    const size_t lanes = config_.lanes, width = layer_.horizontal.kernel;
-    std::fill_n(weights_.data(), weights_.size(), 0);
-    for (size_t channel = 0; channel < layer_.outputs; ++channel) {
-      for (size_t tap = 0; tap < tap_count_; ++tap) {
-        const size_t row = tap / groups_ * width;
-        const size_t last = LastTap(tap % groups_);
-        int w[4] = {};
-        for (size_t back = 0; back < per_lane_ && back <= last; ++back) {
-          w[per_lane_ - 1 - back] = layer_.weights.At(channel, row + last - back);
+  void Run(const Band& band) const override {
+    const size_t width = band.geometry.columns.output, down = vertical.dilation;
+    const size_t across = horizontal.dilation;
+    for (size_t row = 0; row < std::min(down, band.rows.size()); ++row) {
+      for (size_t phase = 0; phase < std::min(across, width); ++phase) {
+        for (size_t column = phase; column < width; column += most_columns_ * across) {
+          RunBlock(band, row, DivideUp(band.rows.size() - row, down), column,
+                   std::min(most_columns_, DivideUp(width - column, across)));
         }
-        weights_[(channel / lanes * tap_count_ + tap) * lanes + channel % lanes] =
-            packing_ == kQuads ? PackQuad(w) : PackPair(w[0], w[1]);
       }
     }
   }
 
-  void RunTask(const Images& images, const Task& task, uint8_t* y) const {
-    const DepthwiseLoops& loops = config_.depthwise[packing_];
-    const Window &vertical = layer_.vertical, &horizontal = layer_.horizontal;
-    const size_t lanes = config_.lanes, channels = layer_.outputs;
-    const size_t height = images.rows.input, row_bytes = images.columns.input * channels;
-    const size_t positions = horizontal.Reach(images.columns.output), slot_size = positions * lanes;
-    // A power of two, so that finding a slot takes no division. One more holds the padding.
-    size_t slots = 1;
-    while (slots < std::min(vertical.Span(), height)) slots *= 2;
-    const Buffer<int32_t> ring({slots + 1, positions, lanes});
-    std::vector<size_t> held(slots);
-    std::vector<const int32_t*> taps(tap_count_);
-    std::vector<uint8_t> last_row;
-
-    int32_t* const padding = &ring[slots * slot_size];
-    DepthwiseInput input{
-        nullptr, channels, 0, 0, positions, horizontal.dilation, layer_.stage.x_zero, padding};
-    loops.spread(input);
-    input.before = images.columns.before, input.width = images.columns.input;
-    DepthwiseOutput output{taps.data(),
-                           nullptr,
-                           tap_count_,
-                           horizontal.stride,
-                           images.columns.output,
-                           0,
-                           0,
-                           channels_.requantization(),
-                           nullptr,
-                           channels};
-    const uint8_t* const image = images.data + task.image * height * row_bytes;
-    const uint8_t* const end = images.data + images.count * height * row_bytes;
-
-    // Rows count without the padding, and wrap round above the image.
-    const auto spread = [&](size_t row) {
-      if (row >= height) return padding;
-      const size_t slot = row & (slots - 1);
-      input.spread = &ring[slot * slot_size];
-      if (std::exchange(held[slot], row) == row) return input.spread;
-      const uint8_t* x = image + row * row_bytes;
-      if (output.channels < lanes && static_cast<size_t>(end - x) < row_bytes + lanes) {
-        // A whole vector would reach past the tensor.
-        last_row.resize(row_bytes + lanes);
-        x = static_cast<uint8_t*>(std::memcpy(last_row.data(), x, row_bytes));
-      }
-      input.x = x + output.first_channel;
-      loops.spread(input);
-      return input.spread;
-    };
-
-    for (size_t vector = task.first_part; vector < task.end_part; ++vector) {
-      std::fill(held.begin(), held.end(), height);
-      output.first_channel = vector * lanes;
-      output.channels = std::min(lanes, channels - output.first_channel);
-      output.weights = &weights_[vector * tap_count_ * lanes];
-      for (size_t row = task.first_row; row < task.first_row + task.rows; ++row) {
-        const int32_t** tap = taps.data();
-        for (size_t k = 0; k < vertical.kernel; ++k) {
-          const int32_t* first =
-              spread(row * vertical.stride + k * vertical.dilation - images.rows.before);
-          for (size_t group = 0; group < groups_; ++group) {
-            *tap++ = first + LastTap(group) * horizontal.dilation * lanes;
+ private:
+  // A row of the kernel is cut into groups of as many taps as fit a lane. Only the first group can
+  // be short: the pixels before the window get weights of 0.
+  void Pack(const WeightMatrix& weights) {
+    weights_ = Buffer<int32_t>({parts, part_size_});
+    std::fill_n(weights_.data(), weights_.size(), 0);
+    for (size_t channel = 0; channel < outputs; ++channel) {
+      int32_t* to = &weights_[channel / part_channels_ * part_size_ + channel % part_channels_];
+      for (size_t row = 0; row < vertical.kernel; ++row) {
+        for (size_t group = 0; group < groups_; ++group, to += part_channels_) {
+          const size_t last = horizontal.kernel - 1 - (groups_ - 1 - group) * per_lane_;
+          int w[4] = {};
+          for (size_t back = 0; back < per_lane_ && back <= last; ++back) {
+            w[per_lane_ - 1 - back] = weights.At(channel, row * horizontal.kernel + last - back);
           }
+          *to = packing_ == kQuads ? PackQuad(w) : PackPair(w[0], w[1]);
         }
-        output.y = y + (task.image * images.rows.output + row) * output.width * channels;
-        loops.convolve(output);
       }
+    }
+  }
+
+  // `row` counts from the band's first.
+  void RunBlock(const Band& band, size_t row, size_t rows, size_t column, size_t columns) const {
+    const Extent& extent = band.geometry.columns;
+    const size_t line = extent.input * outputs;
+    const Phase down(vertical, band.geometry.rows.before, band.x_rows, band.rows.first + row, rows,
+                     line);
+    const Phase across(horizontal, extent.before, {0, extent.input}, column, columns, outputs);
+    DepthwiseBlock block{};
+    block.x_end = band.x + band.x_rows.size() * line, block.x_zero = x_zero_;
+    block.down = down.axis, block.across = across.axis;
+    block.y_step = vertical.dilation * extent.output * outputs;
+    block.ring = Scratch<int32_t>(
+        kTransformed,
+        {vertical.kernel, (columns - 1) * horizontal.stride + horizontal.kernel, part_channels_});
+    uint8_t* y = static_cast<uint8_t*>(band.y) + (row * extent.output + column) * outputs;
+    for (size_t part = band.parts.first; part < band.parts.end; ++part) {
+      const size_t first = part * part_channels_;
+      block.x = band.x + down.x_offset + across.x_offset + first;
+      block.weights = &weights_[part * part_size_];
+      block.results = channels_.ResultsOf(first, std::min(part_channels_, outputs - first));
+      block.results.codes = y + first, block.results.stride = horizontal.dilation * outputs;
+      config_.depthwise[packing_](block);
     }
   }
 
   const ConvConfig config_ = SelectConfig<ConvConfig>();
-  const PointwiseKernels pointwise_;
-  const ConvLayer layer_;
+  const size_t part_channels_ = kDepthwiseVectors * SelectConfig<GemmConfig>().lanes;
+  const uint8_t x_zero_;
   const ChannelParameters channels_;
-  const Lookup lookup_;
   const Packing packing_;
-  const size_t per_lane_, groups_, tap_count_, vectors_;
-  const Buffer<int32_t> weights_;
+  const size_t per_lane_, groups_, part_size_;
+  size_t most_columns_;
+  Buffer<int32_t> weights_;
 };
 
 }  // namespace
 
-std::unique_ptr<Convolution> MakeDepthwise(const ConvLayer& layer) {
+std::unique_ptr<Stage> MakeDepthwise(const ConvLayer& layer) {
   return std::make_unique<Depthwise>(layer);
 }
 

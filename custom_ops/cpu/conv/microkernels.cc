@@ -1,23 +1,56 @@
 #include "cpu/conv/depthwise_microkernel.h"
-#include "cpu/isa/target.h"
+#include "cpu/conv/winograd_microkernel.h"
 
 namespace qonnx::cpu {
 namespace {
 
-// The compiler vectorizes it.
-void Interleave(const uint8_t* __restrict x, size_t plane, size_t pixels, uint8_t* __restrict y) {
-  for (size_t i = 0; i < pixels; ++i) {
-    y[3 * i] = x[i], y[3 * i + 1] = x[plane + i], y[3 * i + 2] = x[2 * plane + i];
+// The compiler vectorizes the loops of these three.
+void Interleave(const uint8_t* __restrict x, size_t plane, size_t pixels, size_t channels,
+                uint8_t* __restrict y) {
+  if (channels == 3) {
+    for (size_t i = 0; i < pixels; ++i) {
+      y[3 * i] = x[i], y[3 * i + 1] = x[plane + i], y[3 * i + 2] = x[2 * plane + i];
+    }
+  } else if (channels == 1) {
+    std::memcpy(y, x, pixels);
+  } else {
+    for (size_t i = 0; i < pixels; ++i) {
+      for (size_t c = 0; c < channels; ++c) y[i * channels + c] = x[c * plane + i];
+    }
   }
 }
 
-template <typename Isa, Packing kPacking>
-DepthwiseLoops DepthwiseLoopsFor() {
-  if constexpr (kPacking == kPairs || (Isa::kHasQuads && !Isa::kQuadsSaturate)) {
-    return {DepthwiseMicrokernel<Isa, kPacking>::Spread, DepthwiseMicrokernel<Isa, kPacking>::Run};
-  } else {
-    return {};
+void Widen(const uint8_t* __restrict x, size_t count, int16_t* __restrict y) {
+  for (size_t i = 0; i < count; ++i) y[i] = x[i];
+}
+
+void ToPlanes(const Results& given, const float* bias, size_t pixels, float* __restrict y,
+              size_t plane) {
+  constexpr size_t kSide = 4;
+  const Results from = given;
+  const auto real = [&](size_t pixel, size_t c) QONNX_LAMBDA {
+    return static_cast<float>(from.sums[pixel * from.stride + c]) * from.scale[c] + bias[c];
+  };
+  for (size_t c = 0; c < from.channels; c += kSide) {
+    size_t pixel = 0;
+    for (; c + kSide <= from.channels && pixel + kSide <= pixels; pixel += kSide) {
+      float square[kSide][kSide];
+      for (size_t i = 0; i < kSide; ++i) {
+        for (size_t j = 0; j < kSide; ++j) square[j][i] = real(pixel + i, c + j);
+      }
+      for (size_t j = 0; j < kSide; ++j) {
+        std::memcpy(y + (c + j) * plane + pixel, square[j], sizeof square[j]);
+      }
+    }
+    for (size_t j = c; j < Least(c + kSide, from.channels); ++j) {
+      for (size_t i = pixel; i < pixels; ++i) y[j * plane + i] = real(i, j);
+    }
   }
+}
+
+template <typename On>
+void AddDepthwiseQuads(ConvConfig& config) {
+  if constexpr (On::kHasQuads && !On::kQuadsSaturate) config.depthwise[kQuads] = Depthwise<kQuads>;
 }
 
 }  // namespace
@@ -25,10 +58,16 @@ DepthwiseLoops DepthwiseLoopsFor() {
 template <>
 ConvConfig ConfigFor<ConvConfig, kCompiledTarget>() {
   ConvConfig config{};
-  config.lanes = TargetIsa::kWidth;
-  config.depthwise[kQuads] = DepthwiseLoopsFor<TargetIsa, kQuads>();
-  config.depthwise[kPairs] = DepthwiseLoopsFor<TargetIsa, kPairs>();
+  config.depthwise[kPairs] = Depthwise<kPairs>;
+  AddDepthwiseQuads<Isa>(config);
+  config.winograd_input[kTwoOnBytes] = WinogradInputs<2, Bytes>;
+  config.winograd_input[kTwo] = WinogradInputs<2, UnsignedShorts>;
+  config.winograd_input[kFour] = WinogradInputs<4, UnsignedShorts>;
+  config.winograd_output[kTwoOnBytes] = config.winograd_output[kTwo] = WinogradOutputs<2>;
+  config.winograd_output[kFour] = WinogradOutputs<4>;
   config.interleave = Interleave;
+  config.widen = Widen;
+  config.to_planes = ToPlanes;
   return config;
 }
 

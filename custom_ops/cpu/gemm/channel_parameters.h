@@ -1,51 +1,67 @@
-// An output stage as the microkernels read it: padded to whole vectors of channels, and with the
-// input's zero point folded into the bias.
+// An output stage as the microkernels read it: padded to whole vectors of channels, with the
+// input's zero point folded into the bias, and with a table that only clamps folded into limits.
 #pragma once
 
 #include <algorithm>
 #include <vector>
 
-#include "cpu/buffer.h"
 #include "cpu/gemm/config.h"
-#include "jobs/matrix.h"
+#include "cpu/pointwise/lookup.h"
+#include "jobs/convolution.h"
 
 namespace qonnx::cpu {
 
 class ChannelParameters {
  public:
-  ChannelParameters(const WeightMatrix& weights, const OutputStage& stage, size_t lanes)
-      : bias_(DivideUp(weights.outputs, lanes) * lanes),
-        scale_(bias_.size()),
-        float_bias_(bias_.size()),
-        y_zero_(stage.y_zero) {
-    const size_t depth = weights.Depth();
-    for (size_t channel = 0; channel < weights.outputs; ++channel) {
-      // Unsigned, since the sums wrap round as onnxruntime's do.
-      uint32_t sum = 0;
-      int least = 0, most = 0;
-      for (size_t k = 0; k < depth; ++k) {
+  ChannelParameters(const ConvLayer& layer, size_t lanes)
+      : bias_(layer.outputs + lanes), scale_(bias_.size()), y_zero_(layer.stage.y_zero) {
+    const WeightMatrix weights = layer.weights;
+    for (size_t channel = 0; channel < layer.outputs; ++channel) {
+      int64_t sum = 0, size = 0;
+      for (size_t k = 0; k < weights.Depth(); ++k) {
         const int weight = weights.At(channel, k);
-        sum += weight, least = std::min(least, weight), most = std::max(most, weight);
+        sum += weight, size += std::abs(weight);
+        least_weight_ = std::min(least_weight_, weight);
+        most_weight_ = std::max(most_weight_, weight);
       }
-      weights_fit_bytes_ &= least >= -128 && most <= 127;
-      const uint32_t bias = stage.bias ? stage.bias[channel] : 0;
-      bias_[channel] = static_cast<int32_t>(bias - sum * stage.x_zero);
-      scale_[channel] = stage.scale[channel];
-      if (stage.float_bias) float_bias_[channel] = stage.float_bias[channel];
+      largest_sum_ = std::max(largest_sum_, (size + std::abs(sum)) / 2);
+      // The sums wrap round as onnxruntime's do.
+      const int64_t bias = layer.stage.bias ? layer.stage.bias[channel] : 0;
+      bias_[channel] = static_cast<int32_t>(static_cast<uint32_t>(bias - sum * layer.stage.x_zero));
+      scale_[channel] = layer.stage.scale[channel];
+    }
+    if (layer.table && OnlyClamps(layer.table)) {
+      least_ = layer.table[0], most_ = layer.table[255];
+    } else {
+      table_ = layer.table;
     }
   }
 
-  Requantization requantization() const {
-    return {bias_.data(), scale_.data(), float_bias_.data(), y_zero_};
+  // The caller says where they go.
+  Results ResultsOf(size_t first_channel, size_t channels) const {
+    Results results{};
+    results.bias = &bias_[first_channel], results.scale = &scale_[first_channel];
+    results.limit = static_cast<float>(most_ - y_zero_);
+    results.zero_pair = PackPair(y_zero_, y_zero_);
+    results.least_quad = PackQuad({least_, least_, least_, least_});
+    results.channels = channels;
+    return results;
   }
-  // Less their zero point, as kQuads needs them.
-  bool weights_fit_bytes() const { return weights_fit_bytes_; }
+
+  // What is left to apply to the codes, or null.
+  const uint8_t* table() const { return table_; }
+  // These are all about the weights less their zero point.
+  bool weights_fit_bytes() const { return least_weight_ >= -128 && most_weight_ <= 127; }
+  int largest_weight() const { return std::max(-least_weight_, most_weight_); }
+  // Of one channel's weights of one sign.
+  int64_t largest_sum() const { return largest_sum_; }
 
  private:
   std::vector<int32_t> bias_;
-  std::vector<float> scale_, float_bias_;
-  int32_t y_zero_;
-  bool weights_fit_bytes_ = true;
+  std::vector<float> scale_;
+  int y_zero_, least_ = 0, most_ = 255, least_weight_ = 0, most_weight_ = 0;
+  int64_t largest_sum_ = 0;
+  const uint8_t* table_ = nullptr;
 };
 
 }  // namespace qonnx::cpu

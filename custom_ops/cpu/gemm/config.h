@@ -8,40 +8,55 @@
 
 namespace qonnx::cpu {
 
-// One value for each output channel, padded to whole vectors.
-struct Requantization {
+// What becomes of the sums of one panel of channels. The arrays start at its first channel, and
+// are padded to whole vectors.
+struct Results {
   const int32_t* bias;
   const float* scale;
-  // For a float result.
-  const float* float_bias;
-  int32_t y_zero;
+  // The largest code less the zero point, that zero point twice, and the least code four times.
+  float limit;
+  int32_t zero_pair, least_quad;
+  size_t channels;
+  // From one pixel to the next.
+  size_t stride;
+  uint8_t* codes;
+  // If not null, it gets the sums themselves, in whole vectors.
+  int32_t* sums;
 };
 
-// One call of a microkernel: some rows of the input, times one panel of the weights.
+// The input of a GEMM, read in place: a row is a convolution's window. Steps are in bytes.
+struct GemmRows {
+  const uint8_t* first;
+  size_t count, step;
+  // Each `per_line` rows make a line, and the next line starts so much later.
+  size_t per_line, line_step;
+  // A row is a grid of runs, each of which is read in steps of 4 bytes.
+  size_t runs_down, down_step, runs_across, across_step, run_bytes;
+};
+
+// One call of a microkernel: some rows, times one panel of the weights.
 struct GemmBlock {
-  // Where each row starts.
-  const uint8_t* const* rows;
-  size_t row_count;
-  // A row is these runs of `run_bytes` each, a multiple of 4.
-  const size_t* run_starts;
-  size_t runs, run_bytes;
-  // For each 4 bytes of a row, for each vector of channels: one vector, or two for kPairs.
+  GemmRows rows;
+  // For each step of a row, a vector for each vector of channels.
   const int32_t* weights;
-  size_t first_channel, channels;
-  Requantization requantization;
-  // The first channel of the first row, as uint8 or float.
-  void* y;
-  size_t y_stride;
+  // For kShortQuads, how much of a run may be summed in int16.
+  size_t short_bytes;
+  Results results;
 };
 
 struct GemmConfig {
   // Channels in one vector, and the most vectors in a panel.
   size_t lanes, panel_vectors;
   bool quads_saturate;
-  // By Packing. Those for kQuads are null where there is no such instruction.
-  void (*to_codes[2])(const GemmBlock&);
-  void (*to_floats[2])(const GemmBlock&);
-  uint8_t (*largest_code)(const uint8_t* x, size_t count);
+  // How many steps' quads of one channel stand side by side, and what each weight is XORed with.
+  size_t quads_together;
+  uint8_t weight_flip;
+  // By Packing, and null where there is no such instruction. kPairs takes rows of int16.
+  void (*multiply[3])(const GemmBlock&);
+  // By Packing, the time of one step on one vector, in simple instructions.
+  float step_cost[3];
+  // It gives up with 255 once a code is above `limit`.
+  uint8_t (*largest_code)(const uint8_t* x, size_t count, uint8_t limit);
 };
 
 }  // namespace qonnx::cpu

@@ -1,82 +1,68 @@
-// The GEMM's inner loop: a tile of rows by vectors of output channels stays in registers.
+// Multiplies the rows of a block with its panel of weights, tile by tile.
 #pragma once
 
-#include <cstring>
-
 #include "cpu/gemm/requantizer.h"
+#include "cpu/gemm/tile.h"
 
 namespace qonnx::cpu {
+namespace {
 
-template <typename Isa, Packing kPacking, typename Output>
+template <Packing kPacking, size_t kVectors>
 class GemmMicrokernel {
-  using I = typename Isa::I;
-  static constexpr size_t kWidth = Isa::kWidth;
-  static constexpr size_t kParts = kPacking == kPairs ? 2 : 1;
+  static constexpr size_t kFitting = kTileSums<Isa, kPacking> / kVectors;
+  static constexpr size_t kMostRows = kFitting < 8 ? kFitting : 8;
 
  public:
-  template <size_t kVectors = Isa::kTileVectors>
-  static void Run(const GemmBlock& block) {
-    if constexpr (kVectors > 1) {
-      if (block.channels <= (kVectors - 1) * kWidth) return Run<kVectors - 1>(block);
-    }
-    constexpr size_t kRows = Isa::TileRows(kVectors, kPacking);
-    size_t row = 0;
-    for (; row + kRows <= block.row_count; row += kRows) Tile<kRows, kVectors>(block, row);
-    for (; row + 2 <= block.row_count; row += 2) Tile<2, kVectors>(block, row);
-    if (row < block.row_count) Tile<1, kVectors>(block, row);
+  static __attribute__((noinline)) void Run(const GemmBlock& block) {
+    const GemmRows& rows = block.rows;
+    const size_t tiles = (rows.count + kMostRows - 1) / kMostRows;
+    const size_t steps = rows.runs_down * rows.runs_across * rows.run_bytes / 4;
+    Position at{0, 0, 0, rows.per_line, 0, (kVectors * sizeof(I) + tiles - 1) / tiles, steps};
+    at.ahead = reinterpret_cast<uintptr_t>(block.weights + steps * kVectors * kWidth);
+    // A tile of few rows waits for its own sums, so rather make some tiles one row short.
+    const size_t missing = tiles * kMostRows - rows.count;
+    const size_t short_tiles = missing <= tiles ? missing : 0;
+    Tiles<kMostRows>(block, at, rows.count - short_tiles * (kMostRows - 1));
+    Tiles<kMostRows - 1>(block, at, rows.count);
+    Tiles<2>(block, at, rows.count);
+    Tiles<1>(block, at, rows.count);
   }
 
  private:
-  static QONNX_INLINE I Accumulate(I sums, I codes, const int32_t* weights) {
-    if constexpr (kPacking == kQuads) {
-      return Isa::AddQuads(sums, codes, Isa::LoadInts(weights));
-    } else {
-      sums = Isa::AddPairs(sums, Isa::EvenBytes(codes), Isa::LoadInts(weights));
-      return Isa::AddPairs(sums, Isa::OddBytes(codes), Isa::LoadInts(weights + kWidth));
-    }
-  }
+  struct Position {
+    size_t x, line, row, left_in_line;
+    uintptr_t ahead;
+    size_t ahead_step, steps;
+  };
 
-  template <size_t kRows, size_t kVectors>
-  static QONNX_INLINE void Tile(const GemmBlock& block, size_t row) {
-    const uint8_t* rows[kRows];
-    I sums[kRows][kVectors];
-    const int32_t* bias = block.requantization.bias + block.first_channel;
-    QONNX_UNROLLED for (size_t r = 0; r < kRows; ++r) {
-      rows[r] = block.rows[row + r];
-      QONNX_UNROLLED for (size_t v = 0; v < kVectors; ++v) {
-        sums[r][v] = Isa::LoadInts(bias + v * kWidth);
-      }
-    }
-    const int32_t* weights = block.weights;
-    const size_t* run = block.run_starts;
-    do {
-      size_t at = *run;
-      const size_t end = at + block.run_bytes;
-      do {
-        QONNX_UNROLLED for (size_t r = 0; r < kRows; ++r) {
-          int32_t four;
-          std::memcpy(&four, rows[r] + at, sizeof four);
-          const I codes = Isa::Repeat(four);
-          QONNX_UNROLLED for (size_t v = 0; v < kVectors; ++v) {
-            sums[r][v] = Accumulate(sums[r][v], codes, weights + v * kParts * kWidth);
-          }
-        }
-        weights += kVectors * kParts * kWidth;
-      } while ((at += 4) != end);
-    } while (++run != block.run_starts + block.runs);
-
-    const size_t stride = block.y_stride, last = block.channels - (kVectors - 1) * kWidth;
-    const size_t first = block.first_channel;
-    const Requantization requantization = block.requantization;
-    Output* y = static_cast<Output*>(block.y) + row * stride;
-    QONNX_UNROLLED for (size_t v = 0; v < kVectors; ++v) {
-      const Requantizer<Isa, Output> requantizer(requantization, first + v * kWidth);
+  template <size_t kRows>
+  static QONNX_INLINE void Tiles(const GemmBlock& block, Position& at, size_t end) {
+    const GemmRows& rows = block.rows;
+    for (; at.row + kRows <= end; at.row += kRows, at.ahead += at.ahead_step * at.steps) {
+      const uint8_t* starts[kRows];
       QONNX_UNROLLED for (size_t r = 0; r < kRows; ++r) {
-        requantizer.Store(y + r * stride + v * kWidth, sums[r][v],
-                          v + 1 < kVectors ? kWidth : last);
+        starts[r] = rows.first + at.x, at.x += rows.step;
+        if (--at.left_in_line == 0)
+          at.x = at.line += rows.line_step, at.left_in_line = rows.per_line;
       }
+      Tile<Isa, kPacking, kRows, kVectors> tile(block);
+      WeightStream weights{block.weights, at.ahead, at.ahead_step};
+      size_t down = 0, across = 0;
+      do {
+        tile.AddRun(starts, down * rows.down_step + across * rows.across_step, weights);
+        if (++across == rows.runs_across) across = 0, ++down;
+      } while (down != rows.runs_down);
+      StoreTile(tile.Sums(), block.results, at.row);
     }
   }
 };
 
+template <Packing kPacking>
+void Multiply(const GemmBlock& block) {
+  WithConstant<Isa::kTileVectors>(
+      (block.results.channels + kWidth - 1) / kWidth,
+      [&](auto vectors) { GemmMicrokernel<kPacking, vectors>::Run(block); });
+}
+
+}  // namespace
 }  // namespace qonnx::cpu

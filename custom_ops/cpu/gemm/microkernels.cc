@@ -1,22 +1,24 @@
 #include "cpu/gemm/microkernel.h"
-#include "cpu/isa/target.h"
 
 namespace qonnx::cpu {
 namespace {
 
-// The compiler vectorizes it.
-uint8_t LargestCode(const uint8_t* x, size_t count) {
+uint8_t LargestCode(const uint8_t* x, size_t count, uint8_t limit) {
+  constexpr size_t kBlock = 2048;
   uint8_t largest = 0;
-  for (size_t i = 0; i < count; ++i) largest = x[i] > largest ? x[i] : largest;
+  for (size_t first = 0; first < count; first += kBlock) {
+    // The compiler vectorizes it.
+    const size_t end = Least(count, first + kBlock);
+    for (size_t i = first; i < end; ++i) largest = x[i] > largest ? x[i] : largest;
+    if (largest > limit) return 255;
+  }
   return largest;
 }
 
-template <typename Isa, Packing kPacking>
-void AddMicrokernels(GemmConfig& config) {
-  if constexpr (kPacking == kPairs || Isa::kHasQuads) {
-    config.to_codes[kPacking] = GemmMicrokernel<Isa, kPacking, uint8_t>::Run;
-    config.to_floats[kPacking] = GemmMicrokernel<Isa, kPacking, float>::Run;
-  }
+template <typename On>
+void AddQuads(GemmConfig& config) {
+  if constexpr (On::kHasQuads) config.multiply[kQuads] = Multiply<kQuads>;
+  if constexpr (On::kQuadsSaturate) config.multiply[kShortQuads] = Multiply<kShortQuads>;
 }
 
 }  // namespace
@@ -24,12 +26,15 @@ void AddMicrokernels(GemmConfig& config) {
 template <>
 GemmConfig ConfigFor<GemmConfig, kCompiledTarget>() {
   GemmConfig config{};
-  config.lanes = TargetIsa::kWidth;
-  config.panel_vectors = TargetIsa::kTileVectors;
-  config.quads_saturate = TargetIsa::kQuadsSaturate;
+  config.lanes = kWidth;
+  config.panel_vectors = Isa::kTileVectors;
+  config.quads_saturate = Isa::kQuadsSaturate;
+  config.quads_together = 1;
   config.largest_code = LargestCode;
-  AddMicrokernels<TargetIsa, kPairs>(config);
-  AddMicrokernels<TargetIsa, kQuads>(config);
+  config.multiply[kPairs] = Multiply<kPairs>;
+  AddQuads<Isa>(config);
+  config.step_cost[kQuads] = Isa::kQuadsSaturate ? 2.1f : 1;
+  config.step_cost[kPairs] = config.step_cost[kShortQuads] = Isa::kQuadsSaturate ? 1.2f : 1;
   return config;
 }
 

@@ -1,49 +1,59 @@
-// From one vector of int32 accumulators to codes or floats.
+// From a tile of int32 sums, pixels by vectors of channels, to what Results asks for.
 #pragma once
 
-#include "arithmetic.h"
 #include "cpu/gemm/config.h"
+#include "cpu/isa/bytes.h"
 
 namespace qonnx::cpu {
+namespace {
 
-template <typename Isa, typename Output>
-class Requantizer;
-
-template <typename Isa>
-class Requantizer<Isa, uint8_t> {
-  using F = typename Isa::F;
-  using I = typename Isa::I;
-
- public:
-  QONNX_INLINE Requantizer(const Requantization& r, size_t channel)
-      : scale_(Isa::Load(r.scale + channel, Isa::kWidth)), zero_(Isa::Repeat(r.y_zero)) {}
-
-  QONNX_INLINE void Store(uint8_t* y, I sums, size_t count) const {
-    // Only the upper end needs a limit: what is too low for int32 rounds to its lowest value.
-    const I codes = Isa::Round(Min(Isa::ToFloats(sums) * scale_, F(255.0f)));
-    Isa::StoreCodes(y, codes, zero_, count);
+// Out of line, since most layers never need it.
+[[maybe_unused]] __attribute__((noinline)) void StorePartOfTile(const I* tile, size_t tile_stride,
+                                                                size_t pixels, size_t channels,
+                                                                uint8_t* y, size_t stride) {
+  for (size_t i = 0; i < pixels; ++i) {
+    CopyShort(y + i * stride, reinterpret_cast<const uint8_t*>(tile) + i * tile_stride, channels);
   }
+}
 
- private:
-  F scale_;
-  I zero_;
-};
-
-template <typename Isa>
-class Requantizer<Isa, float> {
-  using F = typename Isa::F;
-
- public:
-  QONNX_INLINE Requantizer(const Requantization& r, size_t channel)
-      : scale_(Isa::Load(r.scale + channel, Isa::kWidth)),
-        bias_(Isa::Load(r.float_bias + channel, Isa::kWidth)) {}
-
-  QONNX_INLINE void Store(float* y, typename Isa::I sums, size_t count) const {
-    Isa::Store(y, Isa::ToFloats(sums) * scale_ + bias_, count);
+// Stores the first `pixels` of the tile from `first` on. The sums include the bias.
+template <size_t kPixels, size_t kVectors>
+QONNX_INLINE void StoreTile(const I (&sums)[kPixels][kVectors], const Results& to, size_t first,
+                            size_t pixels = kPixels) {
+  const size_t stride = to.stride;
+  if (int32_t* const y = to.sums) {
+    QONNX_UNROLLED for (size_t i = 0; i < kPixels; ++i) {
+      QONNX_UNROLLED for (size_t v = 0; v < kVectors; ++v) {
+        if (i < pixels) Isa::StoreInts(y + (first + i) * stride + v * kWidth, sums[i][v]);
+      }
+    }
+    return;
   }
+  // Four vectors of sums make one of codes, which then holds one pixel, two or four.
+  constexpr size_t kSlots = kVectors == 3 ? 4 : kVectors, kTogether = 4 / kSlots;
+  constexpr size_t kPacks = (kPixels + kTogether - 1) / kTogether;
+  I packs[kPacks];
+  QONNX_UNROLLED for (size_t pack = 0; pack < kPacks; ++pack) {
+    const auto code = [&](size_t slot) QONNX_LAMBDA {
+      const size_t i = Least(pack * kTogether + slot / kSlots, kPixels - 1);
+      const size_t v = Least(slot % kSlots, kVectors - 1);
+      const F scaled = Isa::ToFloats(sums[i][v]) * Isa::Load(to.scale + v * kWidth, kWidth);
+      // Only the upper end needs a limit: what is too low for int32 rounds to its lowest value.
+      return Isa::Round(Min(scaled, F(to.limit)));
+    };
+    const I codes = Isa::PackInOrder(code(0), code(1), code(2), code(3), Isa::Repeat(to.zero_pair));
+    packs[pack] = As<I>(Larger(As<Bytes>(codes), As<Bytes>(Isa::Repeat(to.least_quad))));
+  }
+  uint8_t* const y = to.codes + first * stride;
+  if (to.channels != kVectors * kWidth || pixels != kPixels) {
+    I tile[kPacks];
+    QONNX_UNROLLED for (size_t pack = 0; pack < kPacks; ++pack) tile[pack] = packs[pack];
+    return StorePartOfTile(tile, kSlots * kWidth, pixels, to.channels, y, stride);
+  }
+  QONNX_UNROLLED for (size_t i = 0; i < kPixels; ++i) {
+    StoreQuarters<kVectors>(y + i * stride, packs[i / kTogether], i % kTogether * kSlots);
+  }
+}
 
- private:
-  F scale_, bias_;
-};
-
+}  // namespace
 }  // namespace qonnx::cpu

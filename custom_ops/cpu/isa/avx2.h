@@ -76,6 +76,11 @@ struct Avx2 : PartialAccess {
   static QONNX_INLINE I Pack(I a, I b, I c, I d) {
     return _mm256_packus_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
   }
+  static QONNX_INLINE I PackInOrder(I a, I b, I c, I d, I zero_pairs) {
+    const I bytes = _mm256_packus_epi16(_mm256_adds_epi16(_mm256_packs_epi32(a, b), zero_pairs),
+                                        _mm256_adds_epi16(_mm256_packs_epi32(c, d), zero_pairs));
+    return _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+  }
 
   static QONNX_INLINE I EvenBytes(I bytes) { return bytes & _mm256_set1_epi16(255); }
   static QONNX_INLINE I OddBytes(I bytes) { return _mm256_srli_epi16(bytes, 8); }
@@ -99,6 +104,10 @@ struct Avx2 : PartialAccess {
   // Where quads saturate: to each 16-bit lane, the products of its two unsigned and signed bytes.
   static QONNX_INLINE I AddBytePairs(I sums, I unsigned_bytes, I signed_bytes) {
     asm("vpaddw %1, %0, %0" : "+x"(sums) : "x"(_mm256_maddubs_epi16(unsigned_bytes, signed_bytes)));
+    return sums;
+  }
+  static QONNX_INLINE I AddShortQuads(I sums, I codes, I weights) {
+    asm("vpaddw %1, %0, %0" : "+x"(sums) : "x"(_mm256_maddubs_epi16(codes, weights)));
     return sums;
   }
   template <int kShift>

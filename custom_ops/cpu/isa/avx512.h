@@ -77,6 +77,12 @@ struct Avx512 {
   static QONNX_INLINE I Pack(I a, I b, I c, I d) {
     return _mm512_packus_epi16(_mm512_packs_epi32(a, b), _mm512_packs_epi32(c, d));
   }
+  static QONNX_INLINE I PackInOrder(I a, I b, I c, I d, I zero_pairs) {
+    const I bytes = _mm512_packus_epi16(_mm512_adds_epi16(_mm512_packs_epi32(a, b), zero_pairs),
+                                        _mm512_adds_epi16(_mm512_packs_epi32(c, d), zero_pairs));
+    const I order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    return _mm512_permutexvar_epi32(order, bytes);
+  }
 
   static QONNX_INLINE I EvenBytes(I bytes) { return bytes & _mm512_set1_epi16(255); }
   static QONNX_INLINE I OddBytes(I bytes) { return _mm512_srli_epi16(bytes, 8); }
@@ -100,6 +106,10 @@ struct Avx512 {
   // Where quads saturate: to each 16-bit lane, the products of its two unsigned and signed bytes.
   static QONNX_INLINE I AddBytePairs(I sums, I unsigned_bytes, I signed_bytes) {
     asm("vpaddw %1, %0, %0" : "+v"(sums) : "v"(_mm512_maddubs_epi16(unsigned_bytes, signed_bytes)));
+    return sums;
+  }
+  static QONNX_INLINE I AddShortQuads(I sums, I codes, I weights) {
+    asm("vpaddw %1, %0, %0" : "+v"(sums) : "v"(_mm512_maddubs_epi16(codes, weights)));
     return sums;
   }
   template <int kShift>

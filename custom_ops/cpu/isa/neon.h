@@ -75,10 +75,16 @@ struct Neon : PartialAccess {
     return vreinterpretq_u32_u8(
         vqtbl1q_u8(vreinterpretq_u8_u32(bytes), vreinterpretq_u8_u32(index)));
   }
-  static QONNX_INLINE I Pack(I a, I b, I c, I d) {
-    const int16x8_t low = vqmovn_high_s32(vqmovn_s32(Signed(a)), Signed(b));
-    const int16x8_t high = vqmovn_high_s32(vqmovn_s32(Signed(c)), Signed(d));
+  static QONNX_INLINE int16x8_t Narrow(I a, I b) {
+    return vqmovn_high_s32(vqmovn_s32(Signed(a)), Signed(b));
+  }
+  static QONNX_INLINE I Narrow(int16x8_t low, int16x8_t high) {
     return vreinterpretq_u32_u8(vqmovun_high_s16(vqmovun_s16(low), high));
+  }
+  static QONNX_INLINE I Pack(I a, I b, I c, I d) { return Narrow(Narrow(a, b), Narrow(c, d)); }
+  static QONNX_INLINE I PackInOrder(I a, I b, I c, I d, I zero_pairs) {
+    const int16x8_t zero = vreinterpretq_s16_u32(zero_pairs);
+    return Narrow(vqaddq_s16(Narrow(a, b), zero), vqaddq_s16(Narrow(c, d), zero));
   }
 
   static QONNX_INLINE I EvenBytes(I bytes) { return vandq_u32(bytes, Repeat(0x00ff00ff)); }

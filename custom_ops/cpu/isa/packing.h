@@ -1,4 +1,4 @@
-// The two forms of an integer dot product that instruction sets offer.
+// The forms of an integer dot product that instruction sets offer.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +11,8 @@ enum Packing {
   kQuads,
   // Two 16-bit values: always exact, and wide enough for weights less their zero point.
   kPairs,
+  // As kQuads, but the sums stay in int16 for several steps, which only small numbers allow.
+  kShortQuads,
 };
 
 inline int32_t PackPair(int low, int high) {

@@ -18,6 +18,7 @@ struct Portable {
   using I = uint32_t;
   static constexpr size_t kWidth = 1;
   // Whether there is AddQuads, a dot product of four bytes, and whether it passes through int16.
+  // Where it does, there is also AddShortQuads, which leaves two 16-bit sums in each lane.
   static constexpr bool kHasQuads = false, kQuadsSaturate = false;
   // The tile of a GEMM's accumulators that fits the registers: vectors of channels, by rows.
   static constexpr size_t kTileVectors = 4;
@@ -49,6 +50,11 @@ struct Portable {
   static I Unpack(I bytes, int part) { return bytes >> 8 * part & 255; }
   static I Pack(int32_t a, int32_t b, int32_t c, int32_t d) {
     return Saturate(a) | Saturate(b) << 8 | Saturate(c) << 16 | Saturate(d) << 24;
+  }
+  // As Pack, but the lanes of `a` come first, and the 16-bit `zero` is added to each.
+  static I PackInOrder(int32_t a, int32_t b, int32_t c, int32_t d, I zero_pairs) {
+    const int64_t zero = zero_pairs & 255;
+    return Pack(Saturate(a + zero), Saturate(b + zero), Saturate(c + zero), Saturate(d + zero));
   }
 
   static I EvenBytes(I bytes) { return bytes & 0x00ff00ff; }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "jobs/pointwise.h"
+#include "jobs/pooling.h"
 
 namespace qonnx::cpu {
 
@@ -21,13 +22,23 @@ struct PointwiseConfig {
   PactLoop<uint8_t>* pact_codes;
   void (*scaled_codes)(const float* x, const float* factors, uint8_t* y, size_t count, float step,
                        int32_t zero);
+  void (*quantize)(const float* x, uint8_t* y, size_t count, float step, int32_t zero);
 
   void (*clamp)(const uint8_t* x, uint8_t* y, size_t count, uint8_t least, uint8_t most);
   CodeLoop<Product>* multiply;
   CodeLoop<Sum>* add;
+  // `b` has one code for each channel. `y` is not `a`.
+  void (*multiply_channels)(const uint8_t* a, const uint8_t* b, uint8_t* y, size_t pixels,
+                            size_t channels, const Product&);
   // For each channel, the sum of its dequantized codes, taken pixel by pixel.
   void (*sum_pixels)(const uint8_t* x, size_t pixels, size_t stride, size_t channels, float zero,
                      float scale, float* sums);
+  // For each channel, the sum of its codes.
+  void (*sum_codes)(const uint8_t* x, size_t pixels, size_t stride, size_t channels,
+                    uint32_t* sums);
+  // Average::OfImage
+  void (*average_sums)(const uint32_t* sums, uint8_t* y, size_t count, size_t pixels,
+                       const Average&);
 };
 
 }  // namespace qonnx::cpu

@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "arithmetic.h"
+#include "cpu/isa/packing.h"
 #include "cpu/pointwise/config.h"
 
 namespace qonnx::cpu {
@@ -55,15 +56,34 @@ struct FloatLoops {
 
   static void ScaledCodes(const float* x, const float* factors, uint8_t* y, size_t count,
                           float step, int32_t zero) {
+    ToCodes(y, count, step, zero, [=](size_t i, size_t lanes) __attribute__((always_inline)) {
+      return Isa::Load(x + i, lanes) * Isa::Load(factors + i, lanes);
+    });
+  }
+
+  static void Quantize(const float* x, uint8_t* y, size_t count, float step, int32_t zero) {
+    ToCodes(y, count, step, zero, [=](size_t i, size_t lanes) __attribute__((always_inline)) {
+      return Isa::Load(x + i, lanes);
+    });
+  }
+
+  template <typename Read>
+  static QONNX_INLINE void ToCodes(uint8_t* y, size_t count, float step, int32_t zero, Read read) {
     constexpr size_t kWidth = Isa::kWidth;
-    const auto quantize = [=](size_t i, size_t lanes) __attribute__((always_inline)) {
-      const F steps = Isa::Load(x + i, lanes) * Isa::Load(factors + i, lanes) / F(step);
-      const F limited = Min(Max(steps, F(-255.0f)), F(255.0f));
-      Isa::StoreCodes(y + i, Isa::Round(limited), Isa::Repeat(zero), lanes);
+    const auto rounded = [=](size_t i, size_t lanes) __attribute__((always_inline)) {
+      return Isa::Round(Min(Max(read(i, lanes) / F(step), F(-255.0f)), F(255.0f)));
     };
     size_t i = 0;
-    for (; i + kWidth <= count; i += kWidth) quantize(i, kWidth);
-    if (i < count) quantize(i, count - i);
+    for (; i + 4 * kWidth <= count; i += 4 * kWidth) {
+      const auto codes = Isa::PackInOrder(
+          rounded(i, kWidth), rounded(i + kWidth, kWidth), rounded(i + 2 * kWidth, kWidth),
+          rounded(i + 3 * kWidth, kWidth), Isa::Repeat(PackPair(zero, zero)));
+      Isa::StoreBytes(y + i, codes, 4 * kWidth);
+    }
+    for (; i < count; i += kWidth) {
+      const size_t lanes = count - i < kWidth ? count - i : kWidth;
+      Isa::StoreCodes(y + i, rounded(i, lanes), Isa::Repeat(zero), lanes);
+    }
   }
 };
 

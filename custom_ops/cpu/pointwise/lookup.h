@@ -15,16 +15,19 @@ struct PointwiseKernels : PointwiseConfig {
   PointwiseKernels() : PointwiseConfig(SelectConfig<PointwiseConfig>()) {}
 };
 
+inline bool OnlyClamps(const uint8_t* table) {
+  const uint8_t least = table[0], most = table[255];
+  uint8_t code = 0, differences = 0;
+  for (int i = 0; i < 256; ++i, ++code) {
+    differences |= table[i] ^ std::min(std::max(code, least), most);
+  }
+  return differences == 0;
+}
+
 class Lookup {
  public:
-  Lookup(const PointwiseKernels& kernels, const uint8_t* table) : kernels_(kernels), table_(table) {
-    const uint8_t least = table[0], most = table[255];
-    uint8_t code = 0, differences = 0;
-    for (int i = 0; i < 256; ++i, ++code) {
-      differences |= table[i] ^ std::min(std::max(code, least), most);
-    }
-    only_clamps_ = differences == 0;
-  }
+  Lookup(const PointwiseKernels& kernels, const uint8_t* table)
+      : kernels_(kernels), table_(table), only_clamps_(OnlyClamps(table)) {}
 
   // `y` may be `x`.
   void operator()(const uint8_t* x, uint8_t* y, size_t count) const {

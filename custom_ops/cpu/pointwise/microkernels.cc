@@ -14,8 +14,12 @@ PointwiseConfig ConfigFor<PointwiseConfig, kCompiledTarget>() {
   config.pact = OnFloats::Pact<float>;
   config.pact_codes = OnFloats::Pact<uint8_t>;
   config.scaled_codes = OnFloats::ScaledCodes;
+  config.quantize = OnFloats::Quantize;
+  config.sum_codes = OnCodes::SumCodes;
+  config.average_sums = OnCodes::AverageSums;
   config.clamp = OnCodes::Clamp;
   config.multiply = OnCodes::Apply<Product>;
+  config.multiply_channels = OnCodes::MultiplyChannels;
   config.add = OnCodes::Apply<Sum>;
   config.sum_pixels = OnCodes::SumPixels;
   return config;

@@ -6,7 +6,6 @@
 #include "abi/context.h"
 #include "cpu/pointwise/lookup.h"
 #include "half.h"
-#include "jobs/pooling.h"
 
 namespace qonnx::cpu {
 
@@ -51,18 +50,12 @@ class Pointwise {
 
   void Run(const Context& context, const ArithmeticJob& job) const;
 
-  void Run(const Context& context, const ImagePoolJob<float>& job) const {
-    constexpr size_t kLine = 64, kTaskBytes = 48 << 10;
-    const size_t block = kLine * std::max<size_t>(1, kTaskBytes / kLine / job.pixels);
-    for (size_t image = 0; image < job.images; ++image) {
-      const uint8_t* x = job.x + image * job.pixels * job.channels;
-      float* y = job.y + image * job.channels;
-      context.ForBlocks(job.channels, block, [&](size_t begin, size_t end) {
-        kernels_.sum_pixels(x + begin, job.pixels, job.channels, end - begin,
-                            static_cast<float>(job.average.x_zero), job.average.x_scale, y + begin);
-        for (size_t c = begin; c < end; ++c) y[c] /= static_cast<float>(job.pixels);
-      });
-    }
+  void Run(const Context& context, const QuantizeJob& job) const {
+    const Lookup lookup(kernels_, job.table);
+    context.ForBlocks(job.size, kFloatBlock, [&](size_t begin, size_t end) {
+      kernels_.quantize(job.x + begin, job.y + begin, end - begin, job.scale, job.zero);
+      lookup(job.y + begin, job.y + begin, end - begin);
+    });
   }
 
  private:

@@ -1,6 +1,7 @@
 """Open a model on our kernels, or else hand it to onnxruntime untouched."""
 
 import os
+from collections.abc import Iterable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,6 +31,7 @@ from qonnx_runtime._backends.library import (
     same_current_gpu,
 )
 from qonnx_runtime._backends.rewrites.plan import Rewritten
+from qonnx_runtime._session.float_models import float_outline
 from qonnx_runtime._session.options import private_options, require_rewritable
 from qonnx_runtime._stock import CPU, NO_OPTIMIZATION, Providers, open_session
 
@@ -120,6 +122,8 @@ class _Opener:
             self._warnings.append(f"Session runs on stock onnxruntime alone. {self._no_library}")
 
     def open(self) -> Opened:
+        if self._gpu is None and (opened := self._plain_float()) is not None:
+            return opened
         try:
             model = load_model(self._source)
         except UnreadableModel as error:
@@ -129,9 +133,7 @@ class _Opener:
             require_source(model)
         if self._no_library and any(node.domain == KERNEL_DOMAIN for node in model.graph):
             raise QonnxError(f"A compiled file needs our kernels. {self._no_library}")
-        # onnxruntime keeps a memory plan for every size that it has ever seen.
-        if not all(x.shape is not None and x.shape.is_static() for x in model.graph.inputs):
-            self._settings["enable_mem_pattern"] = False
+        self._plan_memory(model.graph.inputs)
 
         session, rewritten, obstacle = None, None, ""
         if self._gpu is not None or _first_name(self._providers) == CPU:
@@ -166,6 +168,22 @@ class _Opener:
                     "back. See Session.nodes_on_cpu."
                 )
         return opened
+
+    def _plain_float(self) -> Opened | None:
+        try:
+            if (outline := float_outline(self._source)) is None:
+                return None
+            self._plan_memory(outline[0])
+            inputs, outputs = (tuple(map(describe, side)) for side in outline)
+            session = self._untouched()
+        except Exception:
+            return None  # The long way names the cause.
+        return Opened(session, inputs, outputs, self._instruction_set, warnings=self._warnings)
+
+    def _plan_memory(self, inputs: Iterable[ir.Value]) -> None:
+        # onnxruntime keeps a memory plan for every size that it has ever seen.
+        if not all(x.shape is not None and x.shape.is_static() for x in inputs):
+            self._settings["enable_mem_pattern"] = False
 
     def _options(self) -> ort.SessionOptions:
         options = private_options(self._given)

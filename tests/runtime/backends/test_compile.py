@@ -32,7 +32,7 @@ def full_range_net():
 @needs_tuned_kernels
 def test_a_compiled_file_needs_only_the_library(tmp_path):
     proto, options = compiled(mobile_net(), tmp_path), ort.SessionOptions()
-    assert operators(proto)["IntegerConv"] == 7
+    assert [operators(proto)[name] for name in ("IntegerBlock", "IntegerConv")] == [2, 3]
     options.register_custom_ops_library(library_path())
     plain = ort.InferenceSession(proto.SerializeToString(), options)
     for x in (noise(1, 3, 33, 47), noise(2, 3, 20, 20)):

@@ -71,10 +71,11 @@ def test_a_mobile_net_at_any_size(name, monkeypatch):
     kernels = kernels_with_the_same_bits(mobile_net(), *calls)
     if name not in ("portable", "neon"):
         assert kernels == {
-            "IntegerConv": 7,
+            "IntegerBlockFromFloat": 1,
+            "IntegerBlock": 2,
+            "IntegerConv": 3,
             "ImageMean": 1,
             "IntegerMul": 1,
-            "IntegerAdd": 1,
             "IntegerAddMul": 1,
         }
 
@@ -146,8 +147,8 @@ def test_a_tensor_that_others_read_is_not_merged_away():
         ((6, 1, 3, 3), {"group": 6, "dilations": [2, 3], "pads": [0, 1, 4, 2]}, 1),
         ((6, 1, 9), {"group": 6, "pads": [8, 0]}, 1),
         ((7, 6, 3), {"dilations": [2]}, 1),
-        ((12, 1, 3, 3), {"group": 6}, 0),
-        ((6, 3, 3, 3), {"group": 2}, 0),
+        ((12, 1, 3, 3), {"group": 6}, 1),
+        ((6, 3, 3, 3), {"group": 2}, 1),
         ((4, 6, 2, 2, 2), {}, 0),
     ],
 )
@@ -155,7 +156,8 @@ def test_convolutions(shape, attributes, count):
     g, axes = Qdq(), len(shape) - 2
     proto = g.model(g.conv(g.quantized(g.input("n", 6, *"hwd"[:axes])), *shape, **attributes))
     calls = [[noise(2, 6, *sizes[:axes])] for sizes in ((12, 15, 4), (13, 20, 3), (11, 14, 2))]
-    assert kernels_with_the_same_bits(proto, *calls)["IntegerConv"] == count
+    kernels = kernels_with_the_same_bits(proto, *calls)
+    assert kernels["IntegerConv"] + kernels["IntegerBlockFromFloat"] == count
 
 
 @needs_tuned_kernels

@@ -98,7 +98,7 @@ def test_their_settings_take_effect(tmp_path):
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
     session = Session(mobile_net(), session_options=options)
-    assert "IntegerConv" not in session.kernels.values()
+    assert not any(kernel.startswith("Integer") for kernel in session.kernels.values())
     assert [session.end_profiling()] == list(map(str, tmp_path.iterdir()))
 
 

@@ -40,7 +40,7 @@ def test_kernels_really_run_and_change_no_bit(mixed, tmp_path):
     events = json.loads(Path(session.end_profiling()).read_text())
     ran = {e["name"]: e["args"]["op_name"] for e in events if e["cat"] == "Node"}
     assert all(ran[f"{node}_kernel_time"] == kernel for node, kernel in session.kernels.items())
-    assert [op for op in ran.values() if "Conv" in op][::2] == ["IntegerConv", "IntegerConvToFloat"]
+    assert {"IntegerBlockFromFloat", "IntegerConvToFloat"} <= set(ran.values())
 
 
 def test_the_users_options_are_left_as_they_were_and_can_be_used_again(mixed):

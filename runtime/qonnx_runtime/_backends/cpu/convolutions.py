@@ -1,4 +1,4 @@
-"""Give integer convolutions to our kernels, where those are the faster ones."""
+"""Give integer convolutions to our kernels."""
 
 import numpy as np
 import onnx_ir as ir
@@ -8,33 +8,38 @@ from qonnx_core.graph.edits import (
     first_input,
     is_op,
     operand,
+    producer,
     scalar,
 )
+from qonnx_runtime._backends.cpu.signed_codes import is_signed, sign_result, unsigned
 from qonnx_runtime._backends.rewrites.convolutions import (
     THIN,
-    is_dense_or_depthwise,
     read_convolution,
     substitute_convolution_to_floats,
     to_last,
     transposed_from,
 )
-from qonnx_runtime._backends.rewrites.substitute import IDENTITY, substitute
+from qonnx_runtime._backends.rewrites.substitute import IDENTITY, is_kernel, substitute
 
 
-def substitute_convolutions(graph: ir.Graph, has_vnni: bool) -> None:
+def substitute_convolutions(graph: ir.Graph) -> None:
     for node in graph:
         if node.op_type == "QLinearConv" and node.attributes.get_int("channels_last"):
-            _substitute_to_codes(node, has_vnni)
+            _substitute_to_codes(node)
         elif is_op(node, "ConvInteger"):
             substitute_convolution_to_floats(node)
 
 
-def _substitute_to_codes(node: ir.Node, has_vnni: bool) -> None:
+def _substitute_to_codes(node: ir.Node) -> None:
     x_scale, w_scale, y_scale, bias = (constant(operand(node, i)) for i in (1, 4, 6, 8))
     if x_scale is None or w_scale is None or y_scale is None or x_scale.size * y_scale.size != 1:
         return
-    layer = read_convolution(node, first_input(node), *(operand(node, i) for i in (3, 2, 5)))
-    if layer is None or not is_dense_or_depthwise(*layer):
+    weights_value, x_zero, w_zero = (operand(node, place) for place in (3, 2, 5))
+    flips = is_signed(x_zero) and is_signed(node.inputs[7]) and constant(x_zero) is not None
+    if flips and x_zero is not None:
+        x_zero = unsigned(node, x_zero)
+    layer = read_convolution(node, first_input(node), weights_value, x_zero, w_zero)
+    if layer is None:
         return
     y_zero = scalar(node.inputs[7])
     if y_zero is None or (bias is None and operand(node, 8) is not None):
@@ -45,10 +50,6 @@ def _substitute_to_codes(node: ir.Node, has_vnni: bool) -> None:
         scale = x_scale.ravel() * w_scale.ravel() / y_scale.ravel()
     bias = np.zeros(outputs, np.int32) if bias is None else bias
     if scale.size not in (1, outputs) or bias.size != outputs or not np.isfinite(scale).all():
-        return
-    # Without VNNI, onnxruntime's int8 kernel for wide windows is already near the core's peak.
-    is_signed = node.inputs[3] is not None and node.inputs[3].dtype == ir.DataType.INT8
-    if not has_vnni and is_signed and inputs >= THIN and weights[0, 0].size > 1:
         return
     x = first_input(node)
     planes = (
@@ -62,5 +63,30 @@ def _substitute_to_codes(node: ir.Node, has_vnni: bool) -> None:
         "bias": bias,
         "table": IDENTITY,
     }
-    attributes |= {"y_zero": y_zero, "channels_first": int(planes is not None)}
-    substitute(node.outputs[0], "IntegerConv", [planes or x], constants, **attributes)
+    attributes |= {"y_zero": y_zero + 128 * flips, "channels_first": int(planes is not None)}
+    x = planes or x
+    if flips:
+        x = unsigned(node, x)
+        sign_result(node)
+    substitute(node.outputs[0], "IntegerConv", [x], constants, **attributes)
+    if planes is not None:
+        _substitute_quantizer(planes)
+
+
+def _substitute_quantizer(codes: ir.Value) -> None:
+    """A stem can quantize its input a few rows at a time, once that is a kernel of ours."""
+    if is_kernel(lookup := codes.producer(), "Table"):
+        codes = first_input(lookup)
+    node = producer(codes, "QuantizeLinear")
+    if node is None or codes.dtype != ir.DataType.UINT8 or len(codes.uses()) > 1:
+        return
+    scale, zero = scalar(node.inputs[1]), scalar(operand(node, 2))
+    if (
+        first_input(node).dtype == ir.DataType.FLOAT
+        and zero is not None
+        and scale
+        and 1e-30 < scale < 1e30
+    ):
+        substitute(
+            codes, "QuantizeCodes", node.inputs[:1], {"table": IDENTITY}, scale=scale, zero=zero
+        )

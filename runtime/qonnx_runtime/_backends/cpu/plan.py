@@ -5,12 +5,17 @@ import onnxruntime as ort
 
 from qonnx_core.scheme.saturation import Hazard
 from qonnx_runtime._backends.cpu import signed_weights
+from qonnx_runtime._backends.cpu.blocks import link_blocks
+from qonnx_runtime._backends.cpu.channels import shapes_by_name, substitute_channel_moves
 from qonnx_runtime._backends.cpu.convolutions import substitute_convolutions
 from qonnx_runtime._backends.cpu.dequantized import dequantize_once
 from qonnx_runtime._backends.cpu.means import substitute_means
+from qonnx_runtime._backends.cpu.resampling import shuffle_codes
+from qonnx_runtime._backends.cpu.signed_codes import unsign_pools
 from qonnx_runtime._backends.cpu.transformers import substitute_transformer_steps
 from qonnx_runtime._backends.library import cpu_support
 from qonnx_runtime._backends.rewrites.code_arithmetic import substitute_code_arithmetic
+from qonnx_runtime._backends.rewrites.merge import merge_kernels
 from qonnx_runtime._backends.rewrites.plan import (
     Rewritten,
     begin,
@@ -30,6 +35,7 @@ def rewrite_for_cpu(
 ) -> Rewritten:
     """With `any_cpu`, the result holds nothing that is right on this CPU alone."""
     calls = flatten(model)
+    shapes = shapes_by_name(model.graph)
     # onnxruntime fuses and picks layouts first, so our nodes can disturb neither.
     model = optimize(model, options, without=["NchwcTransformer"] * any_cpu)
     begin(model, calls)
@@ -39,11 +45,17 @@ def rewrite_for_cpu(
     if not with_kernels:
         return Rewritten(model, finish(model), corrected, bool(corrected or signed))
     substitute_pointwise(model)
-    if (support := cpu_support()).is_tuned:
+    if cpu_support().is_tuned:
         substitute_code_arithmetic(model, must_match=True)
-        substitute_convolutions(model.graph, has_vnni=support.has_vnni)
+        substitute_convolutions(model.graph)
+        unsign_pools(model.graph)
         substitute_means(model.graph)
         substitute_transformer_steps(model.graph, same_bits, options.intra_op_num_threads)
+        merge_kernels(model.graph)
+        shuffle_codes(model.graph)
+        substitute_channel_moves(model, shapes)
+        merge_kernels(model.graph)
+        link_blocks(model.graph)
     # A compiled file stays small, and onnxruntime would optimize it again.
     floats = 0 if any_cpu else dequantize_once(model.graph)
     kernels = finish(model)

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from qonnx_core.graph.edits import constant, first_input, is_op, operand
 from qonnx_runtime._backends.cuda.layout import substitute_channels_last
 from qonnx_runtime._backends.cuda.qdq import grid_of, requantized, source_of, target_of
-from qonnx_runtime._backends.rewrites.convolutions import read_windows
+from qonnx_runtime._backends.rewrites.convolutions import read_pool
 
 
 def substitute_pooling(graph: ir.Graph) -> None:
@@ -26,20 +26,10 @@ def _takes_images(node: ir.Node) -> bool:
     return shape is not None and len(shape) == 4
 
 
-def _read_pool(node: ir.Node) -> dict[str, Any] | None:
-    kernel = list(node.attributes.get_ints("kernel_shape", ()))
-    if len(kernel) != 2 or (windows := read_windows(node, kernel)) is None:
-        return None
-    rounds_up = node.attributes.get_int("ceil_mode", 0)
-    if rounds_up and node.attributes.get_string("auto_pad", "NOTSET") != "NOTSET":
-        return None
-    return windows | {"kernel_shape": kernel, "ceil_mode": rounds_up}
-
-
 def _substitute_maximum(node: ir.Node) -> None:
     """Quantizing keeps the order of values, so it may come before the maximum."""
     x, result, source, target = first_input(node), node.outputs[0], source_of(node), target_of(node)
-    if (attributes := _read_pool(node)) is None:
+    if (attributes := read_pool(node)) is None:
         return
     if source is not None and target is not None:
         x, result = requantized(source, target), target.outputs[0]
@@ -53,7 +43,7 @@ def _substitute_average(node: ir.Node) -> None:
         return
     attributes: dict[str, Any] = {}
     if node.op_type == "AveragePool":
-        if (pool := _read_pool(node)) is None or max(pool["dilations"]) > 1:
+        if (pool := read_pool(node)) is None or max(pool["dilations"]) > 1:
             return
         counts_padding = node.attributes.get_int("count_include_pad", 0)
         # onnxruntime's fused kernel would count taps beyond the padding, against the standard.

@@ -69,6 +69,16 @@ def read_windows(node: ir.Node, kernel: Sequence[int]) -> dict[str, Any] | None:
     return {**steps, "same_padding": _SAME_PADDING[padding]}
 
 
+def read_pool(node: ir.Node) -> dict[str, Any] | None:
+    kernel = list(node.attributes.get_ints("kernel_shape", ()))
+    if len(kernel) != 2 or (windows := read_windows(node, kernel)) is None:
+        return None
+    rounds_up = node.attributes.get_int("ceil_mode", 0)
+    if rounds_up and node.attributes.get_string("auto_pad", "NOTSET") != "NOTSET":
+        return None
+    return windows | {"kernel_shape": kernel, "ceil_mode": rounds_up}
+
+
 def substitute_convolution_to_floats(node: ir.Node) -> None:
     """ConvInteger -> Cast -> [Mul] -> [Add]"""
     layer = read_convolution(node, first_input(node), *(operand(node, i) for i in (1, 2, 3)))

@@ -5,7 +5,15 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import constant, first_input, is_op, only_consumer, producer, replace
+from qonnx_core.graph.edits import (
+    Builder,
+    constant,
+    first_input,
+    is_op,
+    only_consumer,
+    producer,
+    replace,
+)
 from qonnx_runtime._backends.rewrites.substitute import IDENTITY, is_kernel, substitute
 
 # The last input of each is a table for its result.
@@ -30,17 +38,23 @@ def merge_kernels(graph: ir.Graph) -> None:
     for node in graph:
         if is_kernel(node, "Table"):
             _merge_table(node)
+        elif is_kernel(node, "GatherChannels"):
+            _merge_gather_tables(node)
         elif is_kernel(node, "HardSigmoid", "HardSwish", "Pact", "PactCodes"):
             _merge_casts(node)
 
 
 def _only_for(value: ir.Value | None, *kernels: str) -> ir.Node | None:
-    """The kernel that makes `value`, if it is used once and has no table of its own yet."""
+    """The kernel that makes `value`, if that is used once."""
     if value is None or len(value.uses()) != 1 or only_consumer(value) is None:
         return None
-    node = value.producer()
-    is_bare = is_kernel(node, *kernels) and np.array_equal(_table(node), IDENTITY)
-    return node if is_bare else None
+    return node if is_kernel(node := value.producer(), *kernels) else None
+
+
+def _bare(value: ir.Value | None, kernel: str) -> ir.Node | None:
+    """The same, if it has no table of its own yet."""
+    node = _only_for(value, kernel)
+    return node if node is not None and np.array_equal(_table(node), IDENTITY) else None
 
 
 def _table(node: ir.Node) -> np.ndarray:
@@ -48,23 +62,25 @@ def _table(node: ir.Node) -> np.ndarray:
     return np.empty(0) if table is None else table
 
 
-def _values(node: ir.Node) -> dict[str, Any]:
+def attribute_values(node: ir.Node) -> dict[str, Any]:
     return {name: attribute.value for name, attribute in node.attributes.items()}
 
 
 def _merge_product_into(add: ir.Node) -> None:
     for place in (0, 1):
-        if (product := _only_for(add.inputs[place], "IntegerMul")) is not None:
+        if (product := _bare(add.inputs[place], "IntegerMul")) is not None:
             operands = [*product.inputs[:2], add.inputs[1 - place], add.inputs[2]]
-            attributes = _values(product) | _values(add) | {"product_second": place}
+            attributes = (
+                attribute_values(product) | attribute_values(add) | {"product_second": place}
+            )
             return substitute(add.outputs[0], "IntegerMulAdd", operands, {}, [], **attributes)
 
 
 def _merge_sum_into(product: ir.Node) -> None:
     for place in (0, 1):
-        if (add := _only_for(product.inputs[place], "IntegerAdd")) is None:
+        if (add := _bare(product.inputs[place], "IntegerAdd")) is None:
             continue
-        attributes = _values(add) | _values(product)
+        attributes = attribute_values(add) | attribute_values(product)
         for role in ("scale", "zero") if place else ():
             a, b = f"mul_a_{role}", f"mul_b_{role}"
             attributes[a], attributes[b] = attributes[b], attributes[a]
@@ -82,10 +98,25 @@ def _is_unsigned(lookup: ir.Node) -> bool:
 
 
 def _merge_table(lookup: ir.Node) -> None:
-    node = _only_for(first_input(lookup), *_WITH_TABLE)
-    if node is not None and _is_unsigned(lookup):
-        node.replace_input_with(len(node.inputs) - 1, lookup.inputs[1])
-        replace(lookup.outputs[0], node.outputs[0])
+    if _is_unsigned(lookup) and _append_table(first_input(lookup), _table(lookup)):
+        replace(lookup.outputs[0], first_input(lookup))
+
+
+def _merge_gather_tables(gather: ir.Node) -> None:
+    tables = np.array(constant(gather.inputs[0]))
+    for table, image in zip(tables, gather.inputs[3:], strict=True):
+        if not np.array_equal(table, IDENTITY) and _append_table(image, table):
+            table[:] = IDENTITY
+    gather.replace_input_with(0, Builder(gather, str(gather.name)).constant("tables", tables))
+
+
+def _append_table(codes: ir.Value | None, table: np.ndarray) -> bool:
+    """Let the kernel that makes `codes` apply it too, if it can."""
+    if (node := _only_for(codes, *_WITH_TABLE)) is None or _table(node).size != table.size:
+        return False
+    both = Builder(node, str(node.name)).constant("table", table[_table(node)])
+    node.replace_input_with(len(node.inputs) - 1, both)
+    return True
 
 
 def _merge_casts(node: ir.Node) -> None:

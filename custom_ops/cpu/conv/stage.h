@@ -1,0 +1,94 @@
+// A step of a chain, which computes some rows of an image from the rows under their windows.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+
+#include "cpu/buffer.h"
+#include "jobs/convolution.h"
+#include "jobs/pointwise.h"
+
+namespace qonnx::cpu {
+
+constexpr Window kOnePixel{1, 1, 1, 0, 0};
+
+struct Geometry {
+  Extent rows, columns;
+
+  size_t InputPixels() const { return rows.input * columns.input; }
+  size_t OutputPixels() const { return rows.output * columns.output; }
+};
+
+struct Range {
+  size_t first, end;
+
+  size_t size() const { return end - first; }
+};
+
+// The input rows that some output rows read, without the padding.
+inline Range RowsUnder(const Window& window, const Extent& extent, Range outputs) {
+  const auto inside = [&](size_t padded) {
+    return std::min(std::max(padded, extent.before) - extent.before, extent.input);
+  };
+  const size_t first = outputs.first * window.stride;
+  return {inside(first), inside(first + window.Reach(outputs.size()))};
+}
+
+struct Band {
+  Geometry geometry;
+  // `x` is the first of `x_rows`, and `y` the first of `rows`; for planes, in the first plane.
+  const uint8_t* x;
+  void* y;
+  Range x_rows, rows;
+  // A part is a group of output channels.
+  Range parts;
+  // This thread has just run other parts of the same rows, and its scratch memory is as it left it.
+  bool is_prepared;
+  // This image's own, for the stage that takes one.
+  const uint8_t* gate;
+};
+
+// How a stage would like its work to be cut.
+struct Cuts {
+  // Rows of a band, and what they are to be a multiple of.
+  size_t rows, multiple;
+  size_t parts;
+  // The time for all parts of one pixel, in simple instructions.
+  size_t cost;
+};
+
+// Many threads may run one at once.
+class Stage {
+ public:
+  virtual ~Stage() = default;
+  virtual Cuts CutsFor(const Geometry&) const = 0;
+  virtual void Run(const Band&) const = 0;
+
+  Window vertical = kOnePixel, horizontal = kOnePixel;
+  size_t inputs = 0, outputs = 0, parts = 1;
+  // Otherwise, both sides are codes with the channels last.
+  bool takes_planes = false, takes_floats = false, gives_float_planes = false;
+  bool takes_gate = false;
+  // The caller applies it to the result, unless it is null.
+  const uint8_t* table = nullptr;
+
+ protected:
+  Stage() = default;
+  explicit Stage(const ConvLayer& layer)
+      : vertical(layer.vertical),
+        horizontal(layer.horizontal),
+        inputs(layer.inputs),
+        outputs(layer.outputs),
+        gives_float_planes(layer.table == nullptr) {}
+};
+
+// Those of a layer take the channels last, whatever it says.
+std::unique_ptr<Stage> MakeDense(const ConvLayer&);
+std::unique_ptr<Stage> MakeDepthwise(const ConvLayer&);
+// From planes of codes, or of floats by `quantizer`, whose own tensors are not used.
+std::unique_ptr<Stage> MakeInterleaver(size_t channels, const QuantizeJob* quantizer,
+                                       const uint8_t* table);
+// Multiplies each channel with its code in the band's gate.
+std::unique_ptr<Stage> MakeGate(size_t channels, const Product&, const uint8_t* table);
+
+}  // namespace qonnx::cpu

@@ -1,0 +1,86 @@
+#include "cpu/gemm/packed_weights.h"
+
+#include <cstdlib>
+
+namespace qonnx::cpu {
+
+PackedWeights::PackedWeights(const GemmConfig& config, const Panels& panels, Packing packing,
+                             size_t runs, size_t run_length, const Reader& read)
+    : packing_(packing),
+      saturates_(packing == kQuads && config.quads_saturate),
+      lanes_(config.lanes),
+      runs_(runs) {
+  const size_t per_step = packing == kPairs ? 2 : 4;
+  const size_t together = packing == kPairs ? 1 : config.quads_together;
+  steps_ = DivideUp(run_length, per_step * together) * together;
+  data_ = Buffer<int32_t>({panels.vectors(), runs, steps_, lanes_});
+  const size_t stride = steps_ * per_step, steps = runs * steps_;
+  const uint32_t flip = config.weight_flip * 0x01010101u;
+  std::vector<int16_t> column(runs * stride);
+  for (size_t index = 0; index < panels.size(); ++index) {
+    const Panel& panel = panels[index];
+    const size_t width = panel.vectors * lanes_;
+    for (size_t c = 0; c < width; ++c) {
+      if (c < panel.channels) {
+        read(panel, panel.first_channel + c, column.data(), stride);
+      } else {
+        std::fill(column.begin(), column.end(), 0);
+      }
+      int32_t* to = &data_[panel.first_vector * steps * lanes_ + c * together];
+      const int16_t* w = column.data();
+      if (packing == kPairs) {
+        for (size_t i = 0; i < steps; ++i, w += 2) to[i * width] = PackPair(w[0], w[1]);
+        continue;
+      }
+      for (size_t i = 0; i < steps; i += together) {
+        for (size_t j = 0; j < together; ++j, w += 4) {
+          to[i * width + j] = PackQuad({w[0], w[1], w[2], w[3]}) ^ flip;
+        }
+      }
+      for (size_t run = 0; saturates_ && run < runs; ++run) NoteSums(&column[run * stride]);
+    }
+  }
+}
+
+// A lane has two 16-bit sums: one takes the first two products of each step, and one the others.
+void PackedWeights::NoteSums(const int16_t* run) {
+  int sums[kShortLengths][2][2] = {};
+  for (size_t first = 0; first < steps_; first += kLeastShortSteps) {
+    int total[2] = {}, size[2] = {};
+    for (size_t step = first; step < std::min(steps_, first + kLeastShortSteps); ++step) {
+      for (size_t half = 0; half < 2; ++half) {
+        const int a = run[4 * step + 2 * half], b = run[4 * step + 2 * half + 1];
+        // Two products of opposite signs always fit.
+        largest_pair_ = std::max(largest_pair_, std::abs(a + b));
+        total[half] += a + b, size[half] += std::abs(a) + std::abs(b);
+      }
+    }
+    for (size_t length = 0; length < kShortLengths; ++length) {
+      const bool goes_on = first % (kLeastShortSteps << length);
+      for (size_t half = 0; half < 2; ++half) {
+        int (&sum)[2] = sums[length][half];
+        sum[0] = goes_on * sum[0] + total[half], sum[1] = goes_on * sum[1] + size[half];
+        largest_short_[length] = std::max(largest_short_[length], (sum[1] + std::abs(sum[0])) / 2);
+      }
+    }
+  }
+}
+
+std::optional<Method> PackedWeights::MethodFor(int largest) const {
+  if (!saturates_) return Method{packing_, 0};
+  for (size_t length = kShortLengths; steps_ >= kLeastShortSteps && length-- > 0;) {
+    if (largest * largest_short_[length] > INT16_MAX) continue;
+    return Method{kShortQuads, 4 * kLeastShortSteps << length};
+  }
+  if (largest * largest_pair_ > INT16_MAX) return std::nullopt;
+  return Method{kQuads, 0};
+}
+
+int PackedWeights::LargestThatMatters() const {
+  if (!saturates_) return 0;
+  const int safe = INT16_MAX / largest_pair_;
+  if (safe < 255) return safe;
+  return steps_ >= kLeastShortSteps ? std::min(255, INT16_MAX / largest_short_[0]) : 0;
+}
+
+}  // namespace qonnx::cpu

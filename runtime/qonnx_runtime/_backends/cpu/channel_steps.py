@@ -1,0 +1,194 @@
+"""What each operator makes of a view of channels, with onnxruntime's arithmetic."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from qonnx_core.graph.edits import constant, first_input, operand, producer
+from qonnx_runtime._backends.cpu.channel_views import View, joined
+from qonnx_runtime._backends.rewrites.convolutions import to_first, to_last
+from qonnx_runtime._backends.rewrites.probe import Probe
+
+ViewOf = Callable[[ir.Value | None], View | None]
+_Grid = tuple[np.float32, np.ndarray]
+# IEEE 754 leaves these no choice.
+_EXACT = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
+
+
+def views_after(node: ir.Node, view_of: ViewOf, model: ir.Model) -> Sequence[View] | None:
+    """One for each output, if the node only moves channels or maps their values."""
+    if node.op_type == "Split":
+        view = view_of(node.inputs[0])
+        return _split(node, view) if view else None
+    if node.op_type in ("Concat", "QLinearConcat"):
+        result = _concat(node, view_of)
+    elif node.op_type in _EXACT:
+        result = _arithmetic(node, view_of)
+    elif not node.inputs or (view := view_of(node.inputs[0])) is None or len(node.outputs) > 1:
+        return None
+    elif node.op_type == "BatchNormalization":
+        result = _normalize(node, view, model)
+    else:
+        result = _STEPS[node.op_type](node, view) if node.op_type in _STEPS else None
+    return [result] if result else None
+
+
+def _grid(scale: ir.Value | None, zero: ir.Value | None) -> _Grid | None:
+    step, code = constant(scale), np.zeros((), np.uint8) if zero is None else constant(zero)
+    if step is None or code is None or step.size * code.size != 1 or step.dtype != np.float32:
+        return None
+    is_sound = code.dtype in (np.uint8, np.int8) and 1e-30 < step.item() < 1e30
+    return (np.float32(step.item()), code.reshape(())) if is_sound else None
+
+
+def _real(codes: np.ndarray, grid: _Grid) -> np.ndarray:
+    return (codes.astype(np.int32) - grid[1]).astype(np.float32) * grid[0]
+
+
+def _codes(real: np.ndarray, grid: _Grid) -> np.ndarray:
+    limits = np.iinfo(grid[1].dtype)
+    return (np.rint(real / grid[0]) + grid[1]).clip(limits.min, limits.max).astype(grid[1].dtype)
+
+
+def _dequantize(node: ir.Node, view: View) -> View | None:
+    grid = _grid(node.inputs[1], operand(node, 2))
+    if grid is None or node.outputs[0].dtype != ir.DataType.FLOAT:
+        return None
+    return view.mapped(lambda codes: _real(codes, grid))
+
+
+def _quantize(node: ir.Node, view: View) -> View | None:
+    grid = _grid(node.inputs[1], operand(node, 2))
+    if grid is None or node.outputs[0].dtype != ir.DataType.from_numpy(grid[1].dtype):
+        return None
+    return None if np.isnan(view.levels).any() else view.mapped(lambda real: _codes(real, grid))
+
+
+def _look_up(node: ir.Node, view: View) -> View | None:
+    table = constant(node.inputs[1])
+    return None if table is None else view.mapped(lambda codes: table[codes.view(np.uint8)])
+
+
+def _clip(node: ir.Node, view: View) -> View | None:
+    if node.op_type == "Relu":
+        return view.mapped(lambda levels: np.maximum(levels, levels.dtype.type(0)))
+    low, high = constant(operand(node, 1)), constant(operand(node, 2))
+    if low is None or high is None:
+        return None
+    return view.mapped(lambda levels: np.minimum(np.maximum(levels, low), high))
+
+
+def _transpose(node: ir.Node, view: View) -> View | None:
+    order = (to_first if view.is_last else to_last)(view.rank)
+    is_ours = list(node.attributes.get_ints("perm", ())) == order
+    return replace(view, is_last=not view.is_last) if is_ours else None
+
+
+def _concat(node: ir.Node, view_of: ViewOf) -> View | None:
+    requantizes = node.op_type == "QLinearConcat"
+    views = []
+    for place in range(2, len(node.inputs), 3) if requantizes else range(len(node.inputs)):
+        view = view_of(node.inputs[place])
+        if view and requantizes:
+            view = _requantized(view, _grid(*node.inputs[place + 1 : place + 3]), node)
+        if view is None or node.attributes["axis"].as_int() % view.rank != view.axis:
+            return None
+        views.append(view)
+    return joined(views) if len({(view.rank, view.is_last) for view in views}) == 1 else None
+
+
+def _requantized(view: View, source: _Grid | None, concat: ir.Node) -> View | None:
+    if source is None or (target := _grid(*concat.inputs[:2])) is None:
+        return None
+    return view.mapped(lambda codes: _codes(_real(codes, source), target))
+
+
+def _split(node: ir.Node, view: View) -> Sequence[View] | None:
+    channels, count = len(view.sources), len(node.outputs)
+    sizes = node.attributes.get_ints("split") or constant(operand(node, 1))
+    if sizes is None and operand(node, 1) is None:
+        sizes = np.diff(np.minimum(np.arange(count + 1) * -(-channels // count), channels))
+    if sizes is None or node.attributes.get_int("axis", 0) % view.rank != view.axis:
+        return None
+    if min(sizes) < 1 or sum(sizes) != channels:
+        return None
+    return [view.taken(part) for part in np.split(np.arange(channels), np.cumsum(sizes)[:-1])]
+
+
+def _slice(node: ir.Node, view: View) -> View | None:
+    start, end, axis, step = (constant(operand(node, place)) for place in range(1, 5))
+    step = np.ones(1, np.int64) if operand(node, 4) is None else step
+    if start is None or end is None or axis is None or step is None or axis.size != 1:
+        return None
+    channels = np.arange(len(view.sources))[start.item() : end.item() : step.item()]
+    is_ours = axis.item() % view.rank == view.axis and step.item() > 0 and channels.size
+    return view.taken(channels) if is_ours else None
+
+
+def _pad(node: ir.Node, view: View) -> View | None:
+    pads = constant(operand(node, 1))
+    value = np.zeros(()) if operand(node, 2) is None else constant(operand(node, 2))
+    if pads is None or value is None or operand(node, 3) is not None or pads.min() < 0:
+        return None
+    before, after = pads[view.axis :: view.rank]
+    if before + after != pads.sum() or node.attributes.get_string("mode", "constant") != "constant":
+        return None
+    return joined([view.filled(before, value), view, view.filled(after, value)])
+
+
+def _arithmetic(node: ir.Node, view_of: ViewOf) -> View | None:
+    for place in (0, 1):
+        view, array = view_of(node.inputs[place]), _parameter(node.inputs[1 - place])
+        if view is None or array is None or array.dtype != np.float32 or array.ndim > view.rank:
+            continue
+        if ((1,) * (view.rank - array.ndim) + array.shape)[view.axis] != array.size:
+            continue
+        if array.size in (1, len(view.sources)):
+            operands = [view.levels, array.reshape(-1, 1)][:: -1 if place else 1]
+            with np.errstate(all="ignore"):
+                return replace(view, levels=_EXACT[node.op_type](*operands))
+    return None
+
+
+def _parameter(value: ir.Value | None) -> np.ndarray | None:
+    """A constant, which may be stored as codes."""
+    if (node := producer(value, "DequantizeLinear")) is None:
+        return constant(value)
+    codes, scale = constant(first_input(node)), constant(node.inputs[1])
+    zero = np.zeros((), np.int32) if operand(node, 2) is None else constant(operand(node, 2))
+    if codes is None or scale is None or zero is None or scale.dtype != np.float32:
+        return None
+    if scale.size > 1 and scale.shape != codes.shape:
+        return None
+    centred = codes.astype(np.int64) - zero.astype(np.int64)
+    return (centred.astype(np.float32) * scale).reshape(codes.shape)
+
+
+def _normalize(node: ir.Node, view: View, model: ir.Model) -> View | None:
+    """onnxruntime is asked, since its square root and its rounding depend on the build."""
+    arrays = [array for value in node.inputs[1:] if (array := _parameter(value)) is not None]
+    if view.is_last or len(arrays) != 4 or node.attributes.get_int("training_mode"):
+        return None
+    probe = Probe(model)
+    result = probe.copy(node, [probe.input("x", ir.DataType.FLOAT), *map(probe.constant, arrays)])
+    session, levels = probe.open([(result, ir.DataType.FLOAT)]), view.each_level()
+    whole, few = (
+        session.run(None, {"x": np.ascontiguousarray(part[None])})[0][0]
+        for part in (levels, levels[:, 100:103])
+    )
+    # A scalar tail could round otherwise than the vectors.
+    return replace(view, levels=whole) if np.array_equal(whole[:, 100:103], few) else None
+
+
+_STEPS: dict[str, Callable[[ir.Node, View], View | None]] = {
+    "Clip": _clip,
+    "DequantizeLinear": _dequantize,
+    "Pad": _pad,
+    "QuantizeLinear": _quantize,
+    "Relu": _clip,
+    "Slice": _slice,
+    "Table": _look_up,
+    "Transpose": _transpose,
+}
