@@ -1,12 +1,13 @@
-"""Translate attention on a key-value cache so that a step reads the cache once, where it lies.
+"""Translate attention where PyTorch's own translation is slow or wrong.
 
-PyTorch's translation transposes and scales all keys, and a model repeats them for each group of
-queries. At one new token, those copies take longer than the products.
+It transposes and scales all keys, and a model repeats them for each group of queries. At one new
+token, those copies take longer than the products. So a step reads its cache once, where it lies.
 """
 
 import math
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 import torch
 from onnxscript import opset18 as op
@@ -45,6 +46,23 @@ def attend_in_place(graph: fx.Graph) -> None:
             node.target, node.kwargs = attend, {}
             node.args = q, k, v, given.get("attn_mask"), float(scale)
     graph.eliminate_dead_code()
+
+
+def hide_masked_keys(graph: ir.Graph) -> None:
+    """PyTorch gives zeros for a query that sees no key, as in padding on the left.
+
+    Its translation turns NaN into those zeros. But it fills a boolean mask with the lowest finite
+    number, so that such a query gets the mean of all values instead.
+    """
+    for node in graph:
+        source = node.meta.get("node")
+        if node.op_type != "Where" or source is None or source.target is not _ATTENTION:
+            continue
+        fill = ir.convenience.get_const_tensor(node.inputs[2])  # type: ignore[arg-type]
+        if fill is not None and fill.size == 1 and fill.numpy().item() == fill.dtype.min:
+            lowest = ir.tensor(np.full_like(fill.numpy(), -np.inf))
+            graph.insert_before(node, constant := ir.node("Constant", [], {"value": lowest}))
+            node.replace_input_with(2, constant.outputs[0])
 
 
 def _shape(node: fx.Node) -> list[Any]:
@@ -87,7 +105,7 @@ def _translate(q: Any, k: Any, v: Any, mask: Any, scale: float) -> Any:
     if mask is not None:
         if mask.dtype == ir.DataType.BOOL:
             mask = op.Where(mask, op.Constant(value_float=0.0), op.Constant(value_float=-math.inf))
-        # PyTorch gives zeros for a query that sees no key, as in padding on the left.
+        # The zeros of `hide_masked_keys`, without a second pass over the scores.
         best = op.ReduceMax(mask, op.Constant(value_ints=[-1]), keepdims=1)
         sees = op.Greater(best, op.Constant(value_float=-math.inf))
         scores = op.Add(scores, op.Where(sees, mask, op.Constant(value_float=0.0)))

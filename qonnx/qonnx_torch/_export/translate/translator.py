@@ -89,6 +89,7 @@ def translate(capture: Capture, findings: Findings, axes: Sequence[Axis], opset:
     name_axes(model.graph, axes)
     forget_open_shapes(model.graph)
     settle_ceil_modes(model.graph)
+    attention.hide_masked_keys(model.graph)
     # onnxscript's full optimizer would merge BatchNorm into weights, and lose their grid.
     optimizer.fold_constants(model, onnx_shape_inference=True, should_fold=_keeps_ties)
     common.IdentityEliminationPass()(model)
