@@ -21,6 +21,13 @@ def mistral():
     return transformers.MistralForCausalLM(config).eval()
 
 
+def neox():
+    """`save_pretrained` renames its head."""
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = transformers.GPTNeoXConfig(**_COMMON, **sizes, num_hidden_layers=1)
+    return transformers.GPTNeoXForCausalLM(config).eval()
+
+
 def t5():
     sizes = {"d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 1, "num_heads": 2}
     config = transformers.T5Config(**_COMMON, **sizes, decoder_start_token_id=0)

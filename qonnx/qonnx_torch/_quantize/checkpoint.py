@@ -1,9 +1,11 @@
 """Carry the recipe in the `state_dict`, and rebuild a quantized model from one."""
 
 import json
+import os
 import zlib
 from collections.abc import Mapping
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,6 +13,7 @@ from torch import Tensor, nn
 
 from qonnx_core.errors import QonnxError, brief
 from qonnx_torch._quantize.checkpoints import state
+from qonnx_torch._quantize.checkpoints.pretrained import keep_names_when_saved, read_checkpoint
 from qonnx_torch._quantize.wrapper import float_copy, wrap_method
 from qonnx_torch._support.copying import Model
 from qonnx_torch._support.example_inputs import remembered_inputs, restore_inputs
@@ -19,11 +22,16 @@ KEY = f"{state.PREFIX}recipe"
 _LARGEST_RECIPE = 2**28
 
 
-def load_quantized(model: Model, state_dict: Mapping[str, Tensor]) -> Model:
+def load_quantized(
+    model: Model, state_dict: Mapping[str, Tensor] | str | os.PathLike[str]
+) -> Model:
     """A copy of the float `model`, as the quantized model that gave `state_dict` was.
 
-    It needs no calibration data, and goes on training bit for bit.
+    It needs no calibration data, and goes on training bit for bit. In place of the `state_dict`
+    it takes the path of a safetensors file, or of a folder from `save_pretrained` or `Trainer`.
     """
+    if isinstance(state_dict, str | os.PathLike):
+        state_dict = read_checkpoint(Path(state_dict))
     if not isinstance(state_dict, Mapping):
         raise QonnxError(f"Expected a state_dict, but got a {type(state_dict).__name__}.")
     keys = [key for key in state_dict if str(key).endswith(KEY)]
@@ -86,6 +94,7 @@ def _match_tensors(
 
 def make_root(model: nn.Module) -> None:
     vars(model)[state.IS_ROOT] = True
+    keep_names_when_saved(model)
     state.note_placed_quantizers(model)
     model.register_state_dict_post_hook(save_recipe)
     model.register_load_state_dict_pre_hook(load_recipe)

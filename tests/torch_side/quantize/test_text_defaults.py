@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from torch import nn
 
 from helpers import relative_error
-from qonnx_runtime import Session
+from qonnx_runtime import QonnxError, Session
 from qonnx_torch import export_quantized, load_quantized, quantize, validate_parity
 from qonnx_torch._support.example_inputs import example_inputs, varied_axes
-from tiny_transformers import VOCABULARY, gpt2, t5, tokenized
+from tiny_transformers import VOCABULARY, gpt2, neox, t5, tokenized
 
 
 class Classifier(nn.Module):
@@ -107,3 +107,14 @@ def test_what_save_pretrained_wrote_loads(build, tmp_path):
     loaded = load_quantized(build(), safetensors.torch.load_file(tmp_path / "model.safetensors"))
     assert loaded.lm_head.weight is loaded.get_input_embeddings().weight
     assert torch.equal(loaded(**batch).logits, qmodel(**batch).logits)
+
+
+@pytest.mark.parametrize("shard", ["1GB", "4KB"])
+def test_a_folder_loads_though_transformers_would_rename_its_keys(shard, tmp_path):
+    qmodel = quantize(neox(), [batch := tokenized(2, 6)], min_sqnr=0, verbose=False)
+    with pytest.raises(QonnxError, match="a folder from save_pretrained"):
+        load_quantized(neox(), tmp_path)
+    qmodel.save_pretrained(tmp_path, max_shard_size=shard)
+    assert (tmp_path / "model.safetensors").exists() == (shard == "1GB")
+    assert torch.equal(load_quantized(neox(), tmp_path)(**batch).logits, qmodel(**batch).logits)
+    assert torch.equal(type(qmodel).from_pretrained(tmp_path).lm_head.weight, qmodel.lm_head.weight)
