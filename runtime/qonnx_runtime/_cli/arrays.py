@@ -13,6 +13,7 @@ from qonnx_runtime._session.arrays import as_inputs, reading
 LARGEST_ARCHIVE = 8 * 2**30
 # Real data does not pack so well, so above this size such an archive is taken for a bomb.
 _HARMLESS_SIZE, _BEST_RATIO = 2**30, 200
+_CACHE_AXES = {"past", "sequence", "total"}
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
@@ -50,6 +51,11 @@ def inputs_from(
         return as_inputs(expected, read_arrays(path))
     shapes = shapes or {}
     axes = _axis_sizes(expected, shapes)
+    if {axis for info in expected for axis in info.shape or ()} >= _CACHE_AXES:
+        # A decoder's mask covers the cached tokens and the new ones.
+        past, new = (axes.get(name, open_size) for name in ("past", "sequence"))
+        if past and new:
+            axes.setdefault("total", past + new)
     random, inputs = np.random.default_rng(0), []
     for info in expected:
         shape = shapes.get(info.name) or _shape_of(info, axes, open_size)

@@ -12,6 +12,7 @@ from torch import nn
 from helpers import Lambda, calibrated, export, relative_error
 from qonnx_models.generate import as_past, greedy
 from qonnx_runtime import QonnxError, Session
+from qonnx_runtime._cli.main import main
 from qonnx_torch import Rule, export_quantized, quantize, validate_parity
 from tiny_transformers import gpt2, mistral, t5, tokenized
 
@@ -90,6 +91,20 @@ def test_a_mask_of_the_wrong_length_is_an_error(decoder):
     for length in (2, 4):
         with pytest.raises(QonnxError, match="this file needs"):
             session.run(empty_past(session, 1), input_ids=[[5] * 3], attention_mask=[[1] * length])
+
+
+def test_the_command_makes_up_a_mask_that_fits(decoder, tmp_path):
+    onnx.save(decoder[1], path := str(tmp_path / "model.onnx"))
+    assert main(["compile", path, str(tmp_path / "compiled.onnx")]) == 0
+    assert main(["bench", path, "--shape=past=9", "--shape=sequence=1", "--seconds=0.01"]) == 0
+
+
+def test_padding_on_the_left_without_a_cache():
+    """Such a query sees no key."""
+    model = weights_only(gpt2(), prompt := tokenized(2, 6, "left"))
+    result = export_quantized(model, kwargs=prompt, dynamic_shapes={}, verbose=False)
+    logits = torch.from_numpy(Session(result.model).run(prompt)[0])
+    assert relative_error(logits, model(**prompt).logits) < 1e-5
 
 
 def test_a_cache_among_the_inputs_and_parity_at_8_bits():
