@@ -95,15 +95,21 @@ def len_of_selections(environment: Any) -> Iterator[None]:
 
 
 @contextmanager
-def without_values() -> Iterator[None]:
-    """New tensors have only a shape. An operator that refuses one raises, and logs nothing."""
+def refusals_unlogged() -> Iterator[None]:
+    """An operator that refuses a traced tensor raises, and would also log a long traceback."""
     logger = logging.getLogger(FakeTensorMode.__module__)
     was_disabled, logger.disabled = logger.disabled, True
     try:
-        with FakeTensorMode(allow_non_fake_inputs=True):
-            yield
+        yield
     finally:
         logger.disabled = was_disabled
+
+
+@contextmanager
+def without_values() -> Iterator[None]:
+    """New tensors have only a shape."""
+    with refusals_unlogged(), FakeTensorMode(allow_non_fake_inputs=True):
+        yield
 
 
 def trace_on(

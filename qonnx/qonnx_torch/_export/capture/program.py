@@ -24,7 +24,7 @@ from qonnx_torch._export.capture.rounding import operator_of
 from qonnx_torch._export.capture.side_effects import remove_plain_side_effects
 from qonnx_torch._export.capture.simplify import simplify
 from qonnx_torch._support.module_scope import raising_line
-from qonnx_torch._support.symbolic import expression_of
+from qonnx_torch._support.symbolic import expression_of, refusals_unlogged
 from qonnx_torch._support.torch_internals import BranchOnData
 
 # An operator and its arguments.
@@ -183,7 +183,7 @@ def place_of(node: fx.Node) -> str:
 @contextmanager
 def quiet() -> Iterator[None]:
     """Hide warnings about PyTorch's own insides, on which the user cannot act."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), refusals_unlogged():
         warnings.simplefilter("ignore")
         yield
 

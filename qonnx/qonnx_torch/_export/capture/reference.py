@@ -26,9 +26,14 @@ from qonnx_torch._support.example_inputs import varied_axes
 from qonnx_torch._support.exclusive import one_thread_at_a_time
 from qonnx_torch._support.module_scope import ModuleScope, current_line, raising_line
 from qonnx_torch._support.notices import collected_notices
+from qonnx_torch._support.plain_calls import plain_call
 from qonnx_torch._support.torch_internals import forget_the_trace, unwrapped
 
 Exportable = nn.Module | ExportedProgram
+
+# With a cache, export calls the model some twenty times on a few tokens, where rounding the
+# weights is nearly all the work. Keeping them takes their size once more, so not above this.
+_MOST_KEPT_BYTES = 2**30
 
 
 @contextlib.contextmanager
@@ -79,9 +84,11 @@ class Reference:
         on_the_example = partial(self.run, self.inputs.tensors)
         context = Context(self.model, self.scope, self.inputs.given, on_the_example)
         self.warnings, self.notes, self.declared = context.warnings, context.notes, context.declared
+        self._keeps_weights = False
         self.frontends = Frontends(context)
         self.frontends.prepare()
         if self._steps:
+            self._keeps_weights = sum(x.nbytes for x in self.model.parameters()) <= _MOST_KEPT_BYTES
             self.inputs = self._steps.example(self._run_on)
         elif args is None and not kwargs:
             self._leave_out_labels()
@@ -124,7 +131,7 @@ class Reference:
         self, tensors: Sequence[Tensor], check: bool = False, inputs: Inputs | None = None
     ) -> dict[str, Tensor]:
         try:
-            with self.scope.watching():
+            with self.scope.watching(), plain_call(self._keeps_weights):
                 return {k: v.clone() for k, v in self.call(tensors, check, inputs).items()}
         except QonnxError:
             raise

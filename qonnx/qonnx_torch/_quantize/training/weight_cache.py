@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.overrides import has_torch_function
 from torch.utils.weak import WeakIdKeyDictionary
 
+from qonnx_torch._support.plain_calls import is_plain_call
+
 
 @dataclass(frozen=True)
 class _Entry:
@@ -37,7 +39,8 @@ def reused(
         sources = [*sources, private]
     tensors = [tensor for tensor in sources if tensor is not None]
     # Export has to see the rounding happen.
-    if torch.is_grad_enabled() or has_torch_function(tensors) or torch.jit.is_tracing():
+    is_watched = has_torch_function(tensors) and not is_plain_call()
+    if torch.is_grad_enabled() or is_watched or torch.jit.is_tracing():
         forget(module)
         return compute()
     stamps: list[object] = [t if t is None else (t.shape, t.dtype, t.device) for t in sources]
