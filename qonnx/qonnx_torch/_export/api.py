@@ -84,8 +84,8 @@ def export_quantized(
             left out if the model says what it takes, as one from `quantize` does.
         f: A path, or a file object for bytes. If None, it is only returned.
         kwargs: Example inputs by keyword.
-        dynamic_shapes: As for `torch.onnx.export`. By default the batch axis is dynamic where the
-            model allows. `{}` fixes every size.
+        dynamic_shapes: As for `torch.onnx.export`. By default the batch, and each axis that
+            varied in calibration, is dynamic where the model allows. `{}` fixes every size.
         use_cache: Export a decoder with its key-value cache: one file for the prompt and for each
             step. A transformers cache among the example inputs implies it. An encoder-decoder's
             encoder becomes a second file, such as `model.encoder.onnx`.
