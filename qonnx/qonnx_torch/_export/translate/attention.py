@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 import torch
-from onnxscript import opset18 as op
+from onnxscript import opset18
 from torch import Tensor, fx
 
 from qonnx_torch._export.capture.rounding import operator_of
@@ -18,6 +18,8 @@ from qonnx_torch._support.symbolic import expression_of
 from qonnx_torch._support.torch_internals import argument_names
 
 aten = torch.ops.aten
+# Its annotations give each Constant every type, which no other operator accepts.
+op: Any = opset18
 _ATTENTION = aten.scaled_dot_product_attention.default
 _WHOLE = 2**63 - 1
 
