@@ -17,6 +17,7 @@ from qdq import mobile_net, noise
 from qonnx_runtime import Session, library_path
 from qonnx_runtime._backends.library import cpu_support
 from qonnx_runtime._cli.main import main
+from transformer_cases import TRANSFORMER
 
 # Emulation is slow, so of the larger cases only these many run, from each family.
 SMALL, LARGE_CASES = 20_000, 2
@@ -24,7 +25,7 @@ SMALL, LARGE_CASES = 20_000, 2
 
 def check_kernels():
     cases = []
-    for family in map(cases_of, ALL):
+    for family in map(cases_of, (*ALL, *TRANSFORMER)):
         cases += [case for case in family if case.inputs[0].size <= SMALL]
         cases += [case for case in family if case.inputs[0].size > SMALL][:LARGE_CASES]
     for name in cpu_support().runnable:

@@ -25,21 +25,23 @@ SAMPLED = "tests/torch_side", "tests/core", "tests/models"
 
 def pytest_addoption(parser):
     parser.addoption("--cases", type=int, help="run at most this many cases of a test that exports")
-    parser.addoption("--sample-seed", default="0", help="another sample for --cases")
+    parser.addoption("--slow-cases", type=int, help="the same, for the tests marked slow")
+    parser.addoption("--sample-seed", default="0", help="another sample for those two")
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    if (most := config.getoption("cases")) is None:
-        return
-
     def rank(item):
         return hashlib.sha256(f"{config.getoption('sample_seed')} {item.nodeid}".encode()).digest()
 
     by_test = defaultdict(list)
     for item in items:
-        if item.nodeid.startswith(SAMPLED):
-            by_test[item.path, item.originalname].append(item)
-    left_out = {item for cases in by_test.values() for item in sorted(cases, key=rank)[most:]}
+        most = config.getoption("slow_cases" if item.get_closest_marker("slow") else "cases")
+        is_sampled = item.nodeid.startswith(SAMPLED) and not item.get_closest_marker("every_case")
+        if is_sampled and most is not None:
+            by_test[item.path, item.originalname, most].append(item)
+    left_out = {
+        item for (*_, most), cases in by_test.items() for item in sorted(cases, key=rank)[most:]
+    }
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]

@@ -81,9 +81,11 @@ def test_on_arm(cases, tmp_path):
         kernel_host.check(command, cases, unaligned=True, QONNX_ISA=name)
 
 
-def test_what_nvcc_makes_of_the_kernels(tmp_path):
+def test_what_nvcc_makes_of_the_kernels(tmp_path, pytestconfig):
     needs("nvcc")
-    targets = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in ARCHITECTURES]
+    # The source has one path for sm_75, and one for all the others.
+    architectures = (75, 120) if pytestconfig.getoption("slow_cases") else ARCHITECTURES
+    targets = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in architectures]
     command = [
         *kernel_host.NVCC,
         *targets,
@@ -97,7 +99,7 @@ def test_what_nvcc_makes_of_the_kernels(tmp_path):
     kernels = [
         kernel for path in tmp_path.glob("*.ptx") for kernel in path.read_text().split(".entry")[1:]
     ]
-    assert len(kernels) == len(local_bytes) == 19 * len(ARCHITECTURES)
+    assert len(kernels) == len(local_bytes) == 19 * len(architectures)
     assert set(local_bytes) == {("0", "0", "0")}
     for kernel in kernels:
         name = kernel.split("(")[0]
@@ -117,7 +119,7 @@ def test_what_nvcc_makes_of_the_kernels(tmp_path):
     disassembler = shutil.which("nvdisasm") or shutil.which("nvdisasm", path=folder)
     assert disassembler
     cubins = list(tmp_path.glob("*.cubin"))
-    assert len(cubins) == len(ARCHITECTURES)
+    assert len(cubins) == len(architectures)
     for cubin in cubins:
         code = subprocess.check_output([disassembler, "--print-code", cubin], text=True)
         is_turing = "sm_75" in code

@@ -61,6 +61,7 @@ def test_resnet18_with_hand_written_floor_pact():
 
 
 @pytest.mark.slow
+@pytest.mark.every_case
 @pytest.mark.parametrize("name", ["mobilenet", "research_pact", "adain", "detector", "span"])
 def test_each_example_gets_to_its_parity_report(name, capsys):
     importlib.import_module(f"qonnx_models.{name}").main(steps=10)
