@@ -15,11 +15,12 @@ import qonnx_runtime
 import qonnx_torch
 from float_files import paddle_net
 from frontends import converted, prepared, stubbed
-from helpers import Lambda, calibrated, export, images, require_gpu
+from helpers import Lambda, calibrated, export, images, optimized_operators, require_gpu
 from qonnx_runtime._cli.main import main
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+README, WALKTHROUGHS = ROOT / "README.md", sorted(ROOT.glob("docs/walkthroughs/*.md"))
+REFERENCE = sorted(ROOT.glob("docs/*.md"))
 
 
 class FloatModel(nn.Module):
@@ -35,17 +36,36 @@ class FloatModel(nn.Module):
         return self.head(self.blocks[0].gate(self.stem(x).relu()).relu().mean((2, 3)))
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+def title(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def follow(page, names):
+    """Runs the page's Python and its `qonnx` commands, in their order."""
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), names)
+        for line in code.splitlines():
+            if language == "sh" and line.startswith("qonnx "):
+                assert main(shlex.split(line, comments=True)[1:]) == 0, line
+
+
+def test_the_readme_runs_as_pasted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    follow(README, {"__name__": "__main__"})
+    assert optimized_operators(onnx.load("pact.onnx"))["QLinearConv"] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", WALKTHROUGHS, ids=title)
+def test_walkthroughs_run_as_pasted(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    follow(page, {"__name__": "__main__"})
+    assert max(map(len, capsys.readouterr().out.splitlines())) <= 100
 
 
 @pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem == "README"))
-        for page in PAGES
-        if blocks(page, "python")
-    ],
+    "page", [page for page in REFERENCE if "```python" in page.read_text("utf-8")], ids=title
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     if page.stem == "cuda":
@@ -57,15 +77,10 @@ def test_examples_run(page, tmp_path, monkeypatch):
     np.savez("calibration.npz", x.numpy())
     names = {"model": model, "qmodel": qmodel, "x": x, "batches": [x], "FloatModel": FloatModel}
     names["accuracy"] = lambda other: float((other(x).argmax(1) == model(x).argmax(1)).sum() / 2)
-    if page.stem != "README":
-        names |= {"torch": torch, "nn": nn, **vars(qonnx_runtime), **vars(qonnx_torch)}
-    for code in blocks(page, "python"):
-        exec(compile(code, page.name, "exec"), names)
-    commands = [line for code in blocks(page, "sh") for line in code.splitlines()]
-    assert not any(main(shlex.split(line)[1:]) for line in commands if line.startswith("qonnx "))
+    follow(page, names | {"torch": torch, "nn": nn, **vars(qonnx_runtime), **vars(qonnx_torch)})
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [README, *WALKTHROUGHS, *REFERENCE], ids=title)
 def test_links(page):
     for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
         target = page.parent / path if path else page

@@ -31,9 +31,10 @@ def library_path() -> str:
         if (path := Path(folder, name)).is_file():
             return str(path)
     raise QonnxError(
-        "The kernel library, libqonnx_kernels, is missing. To get it, install a C++17 compiler, "
-        "and run `pip install --force-reinstall --no-deps .` in the project's checkout, with the "
-        "environment variable QONNX_KERNELS=ON."
+        "The kernel library, libqonnx_kernels, is missing. To get it, install a C++17 compiler "
+        "(GCC or Clang), and run `pip install --force-reinstall --no-deps .` in the project's "
+        "checkout, with the environment variable QONNX_KERNELS=ON. Or install a wheel, as "
+        "docs/install.md describes."
     )
 
 

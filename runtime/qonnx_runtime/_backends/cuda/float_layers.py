@@ -17,7 +17,7 @@ from qonnx_core.graph.traits import MICROSOFT
 from qonnx_runtime._backends.rewrites.code_arithmetic import kernel_attributes
 from qonnx_runtime._stock import NO_OPTIMIZATION, run_once
 
-_FLOAT_TWINS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
+_FLOAT_OPERATORS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
 _FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 _FOLDED = ("DequantizeLinear", "Cast", "Add", "Sub", "Mul", "Reshape", "Transpose")
 
@@ -47,7 +47,7 @@ def fuse_code_arithmetic(model: ir.Model) -> None:
 def compute_sums_in_float(graph: ir.Graph) -> None:
     """The provider has no integer layer on uint8. As floats, whole numbers are exact to 2^24."""
     for node in graph.all_nodes():
-        if not is_op(node, *_FLOAT_TWINS) or (cast := only_consumer(node.outputs[0])) is None:
+        if not is_op(node, *_FLOAT_OPERATORS) or (cast := only_consumer(node.outputs[0])) is None:
             continue
         if not is_op(cast, "Cast") or cast.attributes.get_int("to") != ir.DataType.FLOAT:
             continue
@@ -64,8 +64,8 @@ def compute_sums_in_float(graph: ir.Graph) -> None:
                 )
                 value.type = ir.TensorType(ir.DataType.FLOAT)
             operands.append(value)
-        twin = _FLOAT_TWINS[node.op_type]
-        replace(cast.outputs[0], builder.node(twin, twin, operands, "", **node.attributes))
+        op_type = _FLOAT_OPERATORS[node.op_type]
+        replace(cast.outputs[0], builder.node(op_type, op_type, operands, "", **node.attributes))
 
 
 def _as_float(builder: Builder, role: str, value: ir.Value | None) -> ir.Value:
@@ -91,11 +91,11 @@ def _evaluate(model: ir.Model, node: ir.Node) -> np.ndarray:
         value and ir.val(f"input_{index}", const_value=ir.convenience.get_const_tensor(value))
         for index, value in enumerate(node.inputs)
     ]
-    twin = ir.Node("", node.op_type, inputs, node.attributes)
+    copied = ir.Node("", node.op_type, inputs, node.attributes)
     graph = ir.Graph(
         [],
-        twin.outputs,
-        nodes=[twin],
+        copied.outputs,
+        nodes=[copied],
         initializers=[v for v in inputs if v],
         opset_imports={"": model.opset_imports[""]},
         name="fold",
