@@ -268,6 +268,11 @@ def narrow_cases(random):
         yield convolution(random, shape, outputs, 3, largest_weight=limit, spare_bits=spare)
     for kernel, stride, limit in itertools.product((1, 3), (1, 2), (8, 16, 32, 64)):
         yield convolution(random, (1, 12, 12, 96), 48, kernel, stride, largest_weight=limit)
+    for kernel, largest in itertools.product((1, 3), (2, 8, 32)):
+        factors = random.integers(1, 128 // largest + 1, (70, 1, 1, 1))
+        weights = np.int8(factors * random.integers(-largest, largest, (70, 64, kernel, kernel)))
+        weights[3] = 0
+        yield convolution(random, (1, 14, 14, 64), 70, kernel, spare_bits=4, weights=weights)
     # The largest values that each transform and each partial sum can meet.
     board = np.indices((12, 12)) // np.array([1, 2, 2, 1, 1, 1]).reshape(3, 2, 1, 1)
     for top, weight, kernel in itertools.product((15, 63, 255), (-128, -16, -8, 7, 127), (1, 3)):
@@ -275,6 +280,7 @@ def narrow_cases(random):
         x = np.repeat(top * images[..., None], 160, -1).astype(u8)
         weights = np.full((16, 160, kernel, kernel), weight, np.int8)
         weights[::2, :, ::2] = -max(weight, -127)
+        weights[:, 0] = 1  # No common factor.
         yield convolution(random, x.shape, 16, kernel, x=x, weights=weights)
 
 

@@ -1,5 +1,6 @@
 // Dense and grouped convolution: by Winograd's method where that is quicker, or else as a GEMM
 // whose rows are the windows of the padded input.
+#include "cpu/conv/reduced_weights.h"
 #include "cpu/conv/winograd.h"
 
 namespace qonnx::cpu {
@@ -9,7 +10,8 @@ class Dense final : public Stage {
  public:
   explicit Dense(const ConvLayer& layer)
       : Stage(layer),
-        layer_(layer),
+        reduced_(layer),
+        layer_(reduced_.layer(), reduced_.factors()),
         // Without dilation and groups, a whole row of the kernel reads consecutive bytes.
         taps_per_run_(
             horizontal.dilation == 1 && layer_.panels.inputs() == inputs ? horizontal.kernel : 1),
@@ -107,6 +109,7 @@ class Dense final : public Stage {
     });
   }
 
+  const ReducedWeights reduced_;
   const DenseLayer layer_;
   const size_t taps_per_run_;
   const bool has_quads_;

@@ -35,10 +35,10 @@ struct DenseLayer : ConvLayer {
   const Panels panels;
   const ChannelParameters channels;
 
-  explicit DenseLayer(const ConvLayer& layer)
+  DenseLayer(const ConvLayer& layer, const int32_t* factors)
       : ConvLayer(layer),
         panels(weights, inputs / weights.inputs, gemm),
-        channels(layer, gemm.lanes) {}
+        channels(layer, gemm.lanes, factors) {}
 
   // The band's input as `height` padded rows of `width` pixels, in bytes or in int16.
   template <typename T>

@@ -24,6 +24,9 @@ void Widen(const uint8_t* __restrict x, size_t count, int16_t* __restrict y) {
   for (size_t i = 0; i < count; ++i) y[i] = x[i];
 }
 
+typedef float Four __attribute__((vector_size(16)));
+typedef int32_t FourSums __attribute__((vector_size(16)));
+
 void ToPlanes(const Results& given, const float* bias, size_t pixels, float* __restrict y,
               size_t plane) {
   constexpr size_t kSide = 4;
@@ -34,13 +37,18 @@ void ToPlanes(const Results& given, const float* bias, size_t pixels, float* __r
   for (size_t c = 0; c < from.channels; c += kSide) {
     size_t pixel = 0;
     for (; c + kSide <= from.channels && pixel + kSide <= pixels; pixel += kSide) {
-      float square[kSide][kSide];
-      for (size_t i = 0; i < kSide; ++i) {
-        for (size_t j = 0; j < kSide; ++j) square[j][i] = real(pixel + i, c + j);
-      }
-      for (size_t j = 0; j < kSide; ++j) {
-        std::memcpy(y + (c + j) * plane + pixel, square[j], sizeof square[j]);
-      }
+      const auto four = [&](size_t i) QONNX_LAMBDA {
+        const auto sums = Whole<FourSums>(from.sums + (pixel + i) * from.stride + c);
+        return __builtin_convertvector(sums, Four) * Whole<Four>(from.scale + c) + Whole<Four>(bias + c);
+      };
+      const Four p = four(0), q = four(1), r = four(2), s = four(3);
+      const Four low{p[0], q[0], p[1], q[1]}, high{p[2], q[2], p[3], q[3]};
+      const Four next_low{r[0], s[0], r[1], s[1]}, next_high{r[2], s[2], r[3], s[3]};
+      float* const to = y + c * plane + pixel;
+      StoreWhole(to, Four{low[0], low[1], next_low[0], next_low[1]});
+      StoreWhole(to + plane, Four{low[2], low[3], next_low[2], next_low[3]});
+      StoreWhole(to + 2 * plane, Four{high[0], high[1], next_high[0], next_high[1]});
+      StoreWhole(to + 3 * plane, Four{high[2], high[3], next_high[2], next_high[3]});
     }
     for (size_t j = c; j < Least(c + kSide, from.channels); ++j) {
       for (size_t i = pixel; i < pixels; ++i) y[j * plane + i] = real(i, j);

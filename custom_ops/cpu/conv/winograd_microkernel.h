@@ -86,6 +86,7 @@ void WinogradOutputs(const WinogradOutput& given) {
   for (size_t c = 0; c < output.results.channels; c += kWidth) {
     Results results = output.results;
     results.scale += c, results.channels = Least(kWidth, results.channels - c);
+    if (results.factors) results.factors += c, results.late_bias += c;
     if (results.sums) results.sums += c;
     if (results.codes) results.codes += c;
     size_t top = output.first_tile / output.tiles_across * kSide;

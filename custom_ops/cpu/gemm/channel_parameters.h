@@ -13,7 +13,8 @@ namespace qonnx::cpu {
 
 class ChannelParameters {
  public:
-  ChannelParameters(const ConvLayer& layer, size_t lanes)
+  // `factors`, unless null, has one for each channel, by which its weights were divided.
+  ChannelParameters(const ConvLayer& layer, size_t lanes, const int32_t* factors = nullptr)
       : bias_(layer.outputs + lanes), scale_(bias_.size()), y_zero_(layer.stage.y_zero) {
     const WeightMatrix weights = layer.weights;
     for (size_t channel = 0; channel < layer.outputs; ++channel) {
@@ -26,9 +27,14 @@ class ChannelParameters {
       }
       largest_sum_ = std::max(largest_sum_, (size + std::abs(sum)) / 2);
       // The sums wrap round as onnxruntime's do.
-      const int64_t bias = layer.stage.bias ? layer.stage.bias[channel] : 0;
+      const int64_t bias = layer.stage.bias && !factors ? layer.stage.bias[channel] : 0;
       bias_[channel] = static_cast<int32_t>(static_cast<uint32_t>(bias - sum * layer.stage.x_zero));
       scale_[channel] = layer.stage.scale[channel];
+    }
+    if (factors) {
+      factors_.assign(factors, factors + layer.outputs), factors_.resize(bias_.size());
+      late_bias_.assign(layer.stage.bias, layer.stage.bias + layer.outputs);
+      late_bias_.resize(bias_.size());
     }
     if (layer.table && OnlyClamps(layer.table)) {
       least_ = layer.table[0], most_ = layer.table[255];
@@ -41,6 +47,9 @@ class ChannelParameters {
   Results ResultsOf(size_t first_channel, size_t channels) const {
     Results results{};
     results.bias = &bias_[first_channel], results.scale = &scale_[first_channel];
+    if (!factors_.empty()) {
+      results.factors = &factors_[first_channel], results.late_bias = &late_bias_[first_channel];
+    }
     results.limit = static_cast<float>(most_ - y_zero_);
     results.zero_pair = PackPair(y_zero_, y_zero_);
     results.least_quad = PackQuad({least_, least_, least_, least_});
@@ -57,7 +66,7 @@ class ChannelParameters {
   int64_t largest_sum() const { return largest_sum_; }
 
  private:
-  std::vector<int32_t> bias_;
+  std::vector<int32_t> bias_, factors_, late_bias_;
   std::vector<float> scale_;
   int y_zero_, least_ = 0, most_ = 255, least_weight_ = 0, most_weight_ = 0;
   int64_t largest_sum_ = 0;

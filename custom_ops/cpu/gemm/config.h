@@ -12,6 +12,8 @@ namespace qonnx::cpu {
 // are padded to whole vectors.
 struct Results {
   const int32_t* bias;
+  // Unless they are null, a sum that becomes a code is first made sum * factor + late_bias.
+  const int32_t *factors, *late_bias;
   const float* scale;
   // The largest code less the zero point, that zero point twice, and the least code four times.
   float limit;

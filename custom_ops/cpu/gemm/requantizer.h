@@ -33,11 +33,24 @@ QONNX_INLINE void StoreTile(const I (&sums)[kPixels][kVectors], const Results& t
   constexpr size_t kSlots = kVectors == 3 ? 4 : kVectors, kTogether = 4 / kSlots;
   constexpr size_t kPacks = (kPixels + kTogether - 1) / kTogether;
   I packs[kPacks];
+  I whole[kPixels][kVectors];
+  QONNX_UNROLLED for (size_t i = 0; i < kPixels; ++i) {
+    QONNX_UNROLLED for (size_t v = 0; v < kVectors; ++v) whole[i][v] = sums[i][v];
+  }
+  if (to.factors) {
+    QONNX_UNROLLED for (size_t v = 0; v < kVectors; ++v) {
+      const auto factor = Whole<Words>(to.factors + v * kWidth);
+      const auto bias = Whole<Words>(to.late_bias + v * kWidth);
+      QONNX_UNROLLED for (size_t i = 0; i < kPixels; ++i) {
+        whole[i][v] = As<I>(As<Words>(whole[i][v]) * factor + bias);
+      }
+    }
+  }
   QONNX_UNROLLED for (size_t pack = 0; pack < kPacks; ++pack) {
     const auto code = [&](size_t slot) QONNX_LAMBDA {
       const size_t i = Least(pack * kTogether + slot / kSlots, kPixels - 1);
       const size_t v = Least(slot % kSlots, kVectors - 1);
-      const F scaled = Isa::ToFloats(sums[i][v]) * Isa::Load(to.scale + v * kWidth, kWidth);
+      const F scaled = Isa::ToFloats(whole[i][v]) * Isa::Load(to.scale + v * kWidth, kWidth);
       // Only the upper end needs a limit: what is too low for int32 rounds to its lowest value.
       return Isa::Round(Min(scaled, F(to.limit)));
     };

@@ -206,9 +206,9 @@ def test_a_hand_made_hard_sigmoid_is_one_table(flow):
     assert optimized_operators(proto)["QLinearConv"] == 2
     graph = rewrite_for_cpu(load_model(proto), options_with_kernels()).model.graph
     steps = [node.op_type for node in graph]
-    first, second = (place for place, step in enumerate(steps) if "Conv" in step)
+    first, second = (place for place, step in enumerate(steps) if "Conv" in step or "Block" in step)
     # Our own convolution takes the table in.
-    assert steps[first + 1 : second] == ([] if steps[first] == "IntegerConv" else ["Table"])
+    assert steps[first + 1 : second] == ([] if steps[first].startswith("Integer") else ["Table"])
 
 
 def test_adain_needs_no_repeat():
