@@ -10,13 +10,15 @@ from qonnx_runtime import library_path
 def bare_kernel(case):
     """One node of our domain, in a plain session that has only been given the library."""
     names = [f"x{place}" for place in range(len(case.inputs))]
-    kinds = [helper.np_dtype_to_tensor_dtype(x.dtype) for x in (case.inputs[0], case.expected)]
+    # The other inputs are constants.
+    fed = 3 if case.op == "GatherChannels" else 0
+    kinds = [helper.np_dtype_to_tensor_dtype(x.dtype) for x in (case.inputs[fed], case.expected)]
     graph = helper.make_graph(
         [helper.make_node(case.op, names, ["y"], domain="qonnx_kernels", **case.attributes)],
         "g",
-        [helper.make_tensor_value_info("x0", kinds[0], None)],
+        [helper.make_tensor_value_info(names[fed], kinds[0], None)],
         [helper.make_tensor_value_info("y", kinds[1], None)],
-        list(map(onnx.numpy_helper.from_array, case.inputs[1:], names[1:])),
+        [onnx.numpy_helper.from_array(x, f"x{i}") for i, x in enumerate(case.inputs) if i != fed],
     )
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("qonnx_kernels", 1)]
     options = ort.SessionOptions()
@@ -24,4 +26,4 @@ def bare_kernel(case):
     options.register_custom_ops_library(library_path())
     proto = helper.make_model(graph, opset_imports=opsets, ir_version=10)
     session = ort.InferenceSession(proto.SerializeToString(), options, enable_fallback=False)
-    return session.run(None, {"x0": case.inputs[0]})[0]
+    return session.run(None, {names[fed]: case.inputs[fed]})[0]

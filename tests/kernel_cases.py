@@ -284,6 +284,48 @@ def narrow_cases(random):
         yield convolution(random, x.shape, 16, kernel, x=x, weights=weights)
 
 
+def block_cases(random):
+    """A block is its layers, one after the other. It ignores the inputs that it has no use for."""
+    for shape, stride in (((1, 70, 45, 16), 1), ((2, 33, 60, 9), 2), ((1, 1, 1, 24), 1)):
+        layers = [convolution(random, shape, 40, 1)]
+        for outputs, kernel, step in ((None, 5, stride), (19, 1, 1)):
+            x = layers[-1].expected
+            layers.append(convolution(random, x.shape, outputs, kernel, step, x=x))
+        attributes = {"layers": 3, "gated": 0, "adds": 0, "averages": 0}
+        inputs = [layers[0].inputs[0], *[codes(random, 256)] * 5]
+        for index, layer in enumerate(layers):
+            attributes |= {f"{index}_{name}": value for name, value in layer.attributes.items()}
+            inputs += layer.inputs[1:]
+        yield Case("IntegerBlock", inputs, layers[-1].expected, attributes)
+
+
+def layout_cases(random):
+    for (rows, columns), channels in itertools.product(((1, 1), (2, 3)), (1, 5, 70)):
+        sizes, x = {"rows": rows, "columns": columns}, codes(random, 2, 9, 7, 6 * channels)
+        to_pixels = x.reshape(2, 9, 7, rows, columns, -1).swapaxes(2, 3)
+        to_planes = x.reshape(2, 9, 7, -1, rows, columns).transpose(0, 3, 1, 4, 2, 5)
+        results = (
+            x.repeat(rows, 1).repeat(columns, 2),
+            to_pixels.reshape(2, 9 * rows, 7 * columns, -1),
+            to_planes.reshape(2, -1, 9 * rows, 7 * columns),
+        )
+        for mode, expected in enumerate(results):
+            yield Case("SpreadPixels", [x], expected, sizes | {"mode": mode})
+    for count, has_lines in itertools.product((1, 3, 29, 100), (0, 1)):
+        images, tables = [codes(random, 3, 31, count) for _ in range(2)], codes(random, 2, 256)
+        zipped = np.arange(2 * count).reshape(2, -1).T.ravel()
+        sources = np.r_[zipped, -8, -8, np.arange(count), random.integers(2 * count, size=5)]
+        joined = np.concatenate([t[x] for t, x in zip(tables, images, strict=True)], -1)
+        expected = np.where(sources < 0, 7, joined[..., sources.clip(0)])
+        # With so few bits, the line is exact.
+        slopes, offsets = f32(random.integers(-99, 99, (2, has_lines * len(sources))) / [[32], [1]])
+        if has_lines:
+            expected = np.rint(expected * slopes + offsets).clip(3, 250)
+        attributes = {"input_channels": [count] * 2, "output_channels": [len(sources)]}
+        attributes |= {"sources": sources.tolist(), "least": 3, "most": 250}
+        yield Case("GatherChannels", [tables, slopes, offsets, *images], u8(expected), attributes)
+
+
 def odd_convolution_cases(random):
     for index in range(90):
         axes = 1 + (index % 5 > 0)
@@ -422,7 +464,7 @@ def transformer_cases(random):
 POINTWISE = (activation_cases, pact_cases, table_cases, arithmetic_cases, quantize_cases)
 DENSE = (dense_cases, odd_convolution_cases, wide_weight_cases, residual_cases, matmul_cases)
 ON_CUDA = (*POINTWISE, depthwise_cases, *DENSE, pooling_cases, mean_cases)
-ALL = (*ON_CUDA, grouped_cases, narrow_cases, transformer_cases)
+ALL = (*ON_CUDA, grouped_cases, narrow_cases, block_cases, layout_cases, transformer_cases)
 
 
 def cases_of(*families):

@@ -1,16 +1,18 @@
 """`Session` beside stock onnxruntime and OpenVINO, on whole networks.
 
-python -m benchmarks.speed.runtimes [--folder KEEPS_THE_FILES] [NETWORK ...]
+python -m benchmarks.speed.runtimes [--folder CACHE] [--chart docs/speed.svg] [NETWORK ...]
 """
 
 import argparse
 import functools
 import math
 import os
+import statistics
 import subprocess
 import tempfile
 import warnings
 from pathlib import Path
+from unittest import mock
 
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = os.environ["NNCF_CI"] = "1"
 
@@ -20,16 +22,18 @@ import onnx
 import onnxruntime as ort
 import openvino as ov
 
-from benchmarks.speed.networks import NETWORKS, files
+from benchmarks.speed.chart import bar_chart
+from benchmarks.speed.networks import NETWORKS, files, our_file
 from benchmarks.speed.options import quiet_options
 from benchmarks.targets import Targets
 from qonnx_core.text import as_table
 from qonnx_core.timing import median_times
 from qonnx_runtime import Session
+from qonnx_runtime._backends.library import cpu_support
 
-# At batch 1 on one thread: against stock on the same file, and against the fastest peer.
-TARGETS = {"mobilenet": (2.0, 1.1), "efficientnet": (1.8, 1.0)}
-KINDS = ("ours", "onnxruntime")
+FLOAT, OURS, ON_AVX2, ON_THEIRS = "stock float", "Session", "Session avx2", "Session onnxruntime"
+# Of each ratio at batch 1 on one thread, with two threads or at batch 8.
+KEPT = 0.85
 
 
 def core_peak() -> float:
@@ -81,62 +85,111 @@ def by_nncf(name: str, plain: Path) -> Path:
     """OpenVINO's own way to int8."""
     if not (path := plain.with_name(f"{name}.nncf.xml")).exists():
         data = nncf.Dataset([NETWORKS[name].batch(1, seed).numpy() for seed in range(4)])
-        kind = nncf.ModelType.TRANSFORMER if name == "distilbert" else None
         model = ov.Core().read_model(plain)
-        model = nncf.quantize(model, data, subset_size=4, model_type=kind)
+        model = nncf.quantize(model, data, subset_size=4)
         ov.save_model(model, path, compress_to_fp16=False)
     return path
 
 
-def measure(name: str, paths: dict[str, Path], batch: int, threads: int) -> dict[str, float]:
+def on_session(path: Path, x: np.ndarray, threads: int, instruction_set: str | None = None):
+    """It also checks the bits, unless stock onnxruntime's sums would saturate."""
+    chosen = {"QONNX_ISA": instruction_set} if instruction_set else {}
+    with warnings.catch_warnings(record=True) as corrections, mock.patch.dict(os.environ, chosen):
+        session = Session(path, session_options=quiet_options(threads))
+    if not corrections and len(x) == threads == 1:
+        np.testing.assert_array_equal(session.run(x)[0], on_stock(path, x, threads)()[0])
+    return functools.partial(session.run, x)
+
+
+def contenders(name: str, folder: Path) -> dict:
+    """Each makes a function to time, from an input and a count of threads."""
+    paths, bind = files(name, folder), functools.partial
+    makers = {f"stock {kind}": bind(on_stock, path) for kind, path in paths.items()}
+    makers["OpenVINO float"] = bind(on_openvino, paths["float"])
+    makers["OpenVINO int8"] = bind(on_openvino, by_nncf(name, paths["float"]))
+    makers[OURS] = bind(on_session, paths["ours"])
+    makers[ON_THEIRS] = bind(on_session, paths["onnxruntime"])
+    if "avx2" in cpu_support().runnable:
+        makers[ON_AVX2] = bind(on_session, paths["ours"], instruction_set="avx2")
+    if name == "resnet18":
+        makers["Session W4A4"] = bind(on_session, our_file(name, folder, bits=4))
+    return makers
+
+
+def measure(name: str, makers: dict, seconds: float, batch: int = 1, threads: int = 1) -> dict:
     x = NETWORKS[name].batch(batch, 9).numpy()
-    runs = {f"stock {kind}": on_stock(path, x, threads) for kind, path in paths.items()}
-    for kind in KINDS:
-        with warnings.catch_warnings(record=True) as corrections:
-            session = Session(paths[kind], session_options=quiet_options(threads))
-        runs[f"Session {kind}"] = functools.partial(session.run, x)
-        if not corrections:
-            np.testing.assert_array_equal(session.run(x)[0], runs[f"stock {kind}"]()[0])
-    runs["OpenVINO float"] = on_openvino(paths["float"], x, threads)
-    runs["OpenVINO nncf"] = on_openvino(by_nncf(name, paths["float"]), x, threads)
-    runs["OpenVINO onnxruntime"] = on_openvino(paths["onnxruntime"], x, threads)
-    return median_times(runs, seconds=6)
+    return median_times(
+        {label: make(x, threads) for label, make in makers.items()}, seconds=seconds
+    )
 
 
-def main(names: list[str], folder: Path) -> None:
-    targets, peak, rows = Targets(), core_peak(), []
+def fastest(times: dict[str, float], *starts: str) -> str:
+    return min((label for label in times if label.startswith(starts)), key=times.__getitem__)
+
+
+def run_network(name: str, folder: Path, seconds: float, peak: float, targets: Targets):
+    """A row of the table, the times at batch 1 on one thread, and the lead over the best peer."""
+    title, makers = NETWORKS[name].title, contenders(name, folder)
+    times = measure(name, makers, seconds)
+    best = fastest(times, "stock", "OpenVINO")
+    stock = fastest(times, "stock ours", "stock onnxruntime")
+    over_float = (1.8 if name == "convnext" else 2.5) if cpu_support().has_vnni else 1.5
+    goals = [(FLOAT, over_float), (best, 1.0)]
+    if name == "mobilenet_v3":
+        goals.append((stock, 3.0 if cpu_support().has_vnni else 2.5))
+        opening = median_times(
+            {"": functools.partial(Session, folder / f"{name}.ours8.onnx")}, seconds=3
+        )
+        targets.at_most(f"{title}, seconds to open", opening[""], 1)
+    if name == "resnet18":
+        targets.at_least(f"{title}, W4A4 against W8A8", times[OURS] / times["Session W4A4"], 1.4)
+
+    def ratio(measured: dict[str, float], peer: str, ours: str = OURS) -> str:
+        return f"{measured[peer] / measured.get(ours, math.nan):.2f}"
+
+    few = {label: makers[label] for label in (OURS, *dict(goals))}
+    others = {
+        "2 threads": measure(name, few, seconds / 2, threads=2),
+        "batch 8": measure(name, few, seconds / 2, batch=8),
+    }
+    for peer, goal in goals:
+        targets.at_least(f"{title} against {peer}", times[peer] / times[OURS], goal)
+        for setting, measured in others.items():
+            targets.at_least(f"  {setting}", measured[peer] / measured[OURS], KEPT * goal)
+    work = multiply_adds(folder / f"{name}.float.onnx", NETWORKS[name].batch(1, 9).numpy())
+    row = (
+        title,
+        f"{1e3 * times[OURS]:.1f}",
+        *(ratio(times, peer) for peer in (FLOAT, stock, fastest(times, "OpenVINO"))),
+        ratio(times, "stock onnxruntime", ON_THEIRS),
+        *(f"{ratio(each, FLOAT)}, {ratio(each, best)}" for each in others.values()),
+        f"{ratio(times, FLOAT, ON_AVX2)}, {ratio(times, best, ON_AVX2)}",
+        f"{work / times[OURS] / peak:.0%}",
+    )
+    bars = {
+        "Session": times[OURS],
+        "onnxruntime, int8": times[stock],
+        "OpenVINO, float or int8": times[fastest(times, "OpenVINO")],
+    }
+    return row, {label: times[FLOAT] / t for label, t in bars.items()}, times[best] / times[OURS]
+
+
+def main(names: list[str], folder: Path, seconds: float, chart: Path | None) -> None:
+    targets, peak = Targets(), core_peak()
     targets.note(f"the core's peak in GMAC/s; OpenVINO is {ov.get_version()[:8]}", peak / 1e9)
-    for name in names:
-        paths, ratios = files(name, folder), {}
-        work = multiply_adds(paths["float"], NETWORKS[name].batch(1, 9).numpy())
-        for batch, threads in ((1, 1), (1, 2), (8, 1), (8, 2)):
-            times = measure(name, paths, batch, threads)
-            openvino = min(t for label, t in times.items() if label.startswith("OpenVINO"))
-            best = min(t for label, t in times.items() if not label.startswith("Session"))
-            for kind in KINDS:
-                ours, stock = times[f"Session {kind}"], times[f"stock {kind}"]
-                ratios[kind, batch, threads] = stock / ours, best / ours
-                against = (f"{t / ours:.2f}" for t in (stock, times["stock float"], openvino))
-                share = f"{batch * work / ours / threads / peak:.0%}"
-                rows.append(
-                    (name, kind, str(batch), str(threads), f"{1e3 * ours:.1f}", *against, share)
-                )
-        goals = TARGETS.get(name, (1.0,))
-        for kind in KINDS:
-            for threads, factor in ((1, 1.0), (2, 0.85)):
-                for peer, ratio, goal in zip(
-                    ("stock", "the fastest peer"), ratios[kind, 1, threads], goals, strict=False
-                ):
-                    targets.at_least(
-                        f"{name}, file of {kind}, {threads} threads, against {peer}",
-                        ratio,
-                        factor * goal,
-                    )
-        if name == "mobilenet":
-            opening = median_times({"open": functools.partial(Session, paths["ours"])}, seconds=6)
-            targets.at_most("seconds to open a Session on it", opening["open"], 1)
-    header = "network", "file", "batch", "threads", "ms", "x stock", "x float", "x OpenVINO", "peak"
-    print(as_table(header, rows))
+    results = [run_network(name, folder, seconds, peak, targets) for name in names]
+    rows, speeds, leads = zip(*results, strict=True)
+    targets.at_least(
+        "geometric mean against the fastest peer", statistics.geometric_mean(leads), 1.4
+    )
+    header = ("network", "ms", "x float", "x stock int8", "x OpenVINO", "their file")
+    print(as_table((*header, "2 threads", "batch 8", "AVX2", "peak"), rows))
+    print("Pairs are against float onnxruntime, and against the fastest peer.")
+    if chart:
+        title = "Speed against float onnxruntime, at batch 1 on one thread"
+        chart.write_text(
+            bar_chart(title, {row[0]: bars for row, bars in zip(rows, speeds, strict=True)})
+        )
     targets.finish()
 
 
@@ -144,6 +197,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NETWORK", help=", ".join(NETWORKS))
     parser.add_argument("--folder", type=Path)
+    parser.add_argument("--chart", type=Path)
+    parser.add_argument("--seconds", type=float, default=6, help="for each network")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        main(arguments.names or list(NETWORKS), arguments.folder or Path(temporary))
+        folder = arguments.folder or Path(temporary)
+        main(arguments.names or list(NETWORKS), folder, arguments.seconds, arguments.chart)

@@ -39,7 +39,8 @@ void ToPlanes(const Results& given, const float* bias, size_t pixels, float* __r
     for (; c + kSide <= from.channels && pixel + kSide <= pixels; pixel += kSide) {
       const auto four = [&](size_t i) QONNX_LAMBDA {
         const auto sums = Whole<FourSums>(from.sums + (pixel + i) * from.stride + c);
-        return __builtin_convertvector(sums, Four) * Whole<Four>(from.scale + c) + Whole<Four>(bias + c);
+        return __builtin_convertvector(sums, Four) * Whole<Four>(from.scale + c) +
+               Whole<Four>(bias + c);
       };
       const Four p = four(0), q = four(1), r = four(2), s = four(3);
       const Four low{p[0], q[0], p[1], q[1]}, high{p[2], q[2], p[3], q[3]};
