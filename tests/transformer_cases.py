@@ -160,4 +160,17 @@ def attention_cases(random):
         yield Near("Attention", inputs + [mask] * bool(mask.ndim), y, attributes, 5e-6)
 
 
-TRANSFORMER = (linear_cases, grouped_cases, normalize_cases, attention_cases)
+def rotary_cases(random):
+    for shapes in (
+        ((2,), (), (1,)),
+        ((2, 3, 5, 8), (2, 1, 5, 8), (5, 8)),
+        ((1, 7, 1, 6), (3, 1, 2, 1), (2, 6)),
+        ((900, 64), (900, 64), (64,)),
+        ((0, 4), (4,), (4,)),
+    ):
+        x, cos, sin = (random.standard_normal(shape, f32) for shape in shapes)
+        first, second = np.split(x, 2, -1)
+        yield Case("Rotary", [x, cos, sin], x * cos + np.concatenate([-second, first], -1) * sin)
+
+
+TRANSFORMER = (linear_cases, grouped_cases, normalize_cases, attention_cases, rotary_cases)

@@ -6,6 +6,7 @@
 #include "ops/grouped_linear.h"
 #include "ops/linear.h"
 #include "ops/normalize.h"
+#include "ops/rotary.h"
 
 namespace qonnx {
 
@@ -21,6 +22,7 @@ inline void AddTransformerOps(Ops& ops) {
       Variadic({kFloat}));
   ops.AddGeneral<Normalize<true>>("Normalize", {Types(4, kFloat)}, {{kFloat, kUint8}, 1});
   ops.Add<Normalize<false>>("NormalizeToCodes", Types(4, kFloat), kUint8);
+  ops.Add<Rotary>("Rotary", Types(3, kFloat), kFloat);
   ops.AddGeneral<Attention>("Attention", {Types(4, kFloat), 3}, {{kFloat}});
 }
 

@@ -38,7 +38,8 @@ def test_a_decoder_with_other_bits(tmp_path, monkeypatch):
     proto = export_quantized(model, kwargs=prompt, use_cache=True, verbose=False, **files).model
     past = np.random.default_rng(0).standard_normal((2, 2, 2, 5, 8), np.float32)
     calls = [[np.full((2, n), 7), np.ones((2, 5 + n), np.int64), *past] for n in (1, 6)]
-    assert compared(proto, calls)["Linear"] >= 2
+    kernels = compared(proto, calls)
+    assert (kernels["Linear"], kernels["Rotary"]) == (2, 2)
     kernels = compared(proto, calls, same_bits=False)
     assert (kernels["Attention"], kernels["GroupedLinear"]) == (1, 3)
     assert kernels["Normalize"] + kernels["NormalizeToCodes"] == 3

@@ -12,6 +12,7 @@ from qonnx_runtime._backends.cpu.integer_products import (
 from qonnx_runtime._backends.cpu.layouts import shorten_layouts
 from qonnx_runtime._backends.cpu.normalization import split_skips, substitute_normalizations
 from qonnx_runtime._backends.cpu.product import substitute_products
+from qonnx_runtime._backends.cpu.rotary import substitute_rotary
 from qonnx_runtime._backends.cpu.row_quantizer import read_grid
 from qonnx_runtime._backends.rewrites.substitute import IDENTITY, substitute, undo
 
@@ -28,6 +29,7 @@ def substitute_transformer_steps(graph: ir.Graph, same_bits: bool, threads: int)
     substitute_grouped_products(graph, same_bits, threads)
     substitute_products(graph, read_integer_product, same_bits)
     substitute_normalizations(norms if same_bits else graph, in_order=same_bits)
+    substitute_rotary(graph)
     for node in graph:
         if is_op(node, "QuantizeLinear"):
             _substitute_smoothing(node)
