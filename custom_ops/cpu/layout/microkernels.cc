@@ -4,7 +4,7 @@
 namespace qonnx::cpu {
 namespace {
 
-// Calls body(size, first) for pieces that cover `count`, all of one size that is known when
+// Calls body(size, pixel, first) for pieces that cover `count`, all of one size that is known when
 // compiling. The last overlaps the one before.
 template <size_t kSize, typename Body>
 QONNX_INLINE void ForPieces(size_t count, size_t pixels, Body body) {
@@ -25,13 +25,22 @@ void Copy(Source x, Destination y, size_t count, size_t pixels) {
   });
 }
 
+// A little-endian 16-bit number is a pair of bytes.
+template <size_t kSize>
+QONNX_INLINE void ZipPiece(const uint8_t* a, const uint8_t* b, uint8_t* y) {
+  typedef uint8_t Narrow __attribute__((vector_size(16)));
+  typedef uint16_t Wide __attribute__((vector_size(32)));
+  Narrow left{}, right{};
+  std::memcpy(&left, a, kSize), std::memcpy(&right, b, kSize);
+  const Wide both = __builtin_convertvector(left, Wide) | __builtin_convertvector(right, Wide) << 8;
+  std::memcpy(y, &both, 2 * kSize);
+}
+
 void Zip(Source a, Source b, Destination y, size_t count, size_t pixels) {
   ForPieces<16>(count, pixels, [=](auto size, size_t pixel, size_t first) QONNX_LAMBDA {
-    uint8_t left[size], right[size], both[2 * size];
-    std::memcpy(left, a.data + pixel * a.stride + first, size);
-    std::memcpy(right, b.data + pixel * b.stride + first, size);
-    for (size_t i = 0; i < size; ++i) both[2 * i] = left[i], both[2 * i + 1] = right[i];
-    std::memcpy(y.data + pixel * y.stride + 2 * first, both, 2 * size);
+    ZipPiece<decltype(size)::value>(a.data + pixel * a.stride + first,
+                                    b.data + pixel * b.stride + first,
+                                    y.data + pixel * y.stride + 2 * first);
   });
 }
 
