@@ -58,7 +58,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
     add_cpu_target(AVXVNNI ${avx2_flags})
   endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
-  add_cpu_target(NEON)
+  # GCC would move the loads of a whole loop to its top, and spill the sums to make room.
+  add_cpu_target(NEON $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
   add_table_loop(neon)
 endif()
 

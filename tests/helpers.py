@@ -28,7 +28,7 @@ INSTRUCTION_SETS = cpu_support().runnable
 
 
 needs_tuned_kernels = pytest.mark.skipif(
-    not cpu_support().is_tuned, reason="Session leaves these nodes to onnxruntime here"
+    not cpu_support().is_timed, reason="Session leaves these nodes to onnxruntime here"
 )
 
 

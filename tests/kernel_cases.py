@@ -189,6 +189,7 @@ def convolution(
     size = (channels, 1, *kernel) if outputs is None else (outputs, channels // group, *kernel)
     weights = random.integers(-limit, limit, size, np.int8)
     x, weights = options.pop("x", x), options.pop("weights", weights)
+    clamp = options.pop("clamp", None)
     attributes = {
         "group": channels if outputs is None else group,
         "strides": np.broadcast_to(stride, axes).tolist(),
@@ -214,6 +215,7 @@ def convolution(
     # One channel overflows int32 as it is rounded.
     scale[1::7] *= f32(1e9) * random.choice([1, -1])
     bias, table = random.integers(-9000, 9000, size[0], np.int32), codes(random, 256)
+    table = table if clamp is None else IDENTITY.clip(*clamp)
     result = (np.rint((sums + bias).astype(f32) * scale) + 99).clip(0, 255).astype(u8)
     return Case(
         "IntegerConv", [x, weights, scale, bias, table], table[result], attributes | {"y_zero": 99}
@@ -229,6 +231,16 @@ def depthwise_cases(random):
     yield convolution(random, (1, 1, 1, 3), None, 7)
     yield convolution(random, (2, 301, 21), None, 31)
     yield convolution(random, (1, 9, 9, 20), None, 3, w_zero=-77)
+
+
+def depthwise_window_cases(random):
+    """Arm's kernels treat the edges, a stride of 2 and whole vectors of channels each apart."""
+    for index in range(48):
+        kernel = 3 if index % 2 else random.integers(1, 7, 2)
+        shape = 1, *random.integers(11, 17, 2), random.choice([16, 35])
+        stride, dilation = random.integers(1, 4, 2), random.choice([1, 1, 2], 2)
+        pads = random.integers(0, 5, 4).tolist()
+        yield convolution(random, shape, None, kernel, stride, dilation, pads, clamp=(60, 140))
 
 
 def dense_cases(random):
@@ -464,7 +476,8 @@ def transformer_cases(random):
 POINTWISE = (activation_cases, pact_cases, table_cases, arithmetic_cases, quantize_cases)
 DENSE = (dense_cases, odd_convolution_cases, wide_weight_cases, residual_cases, matmul_cases)
 ON_CUDA = (*POINTWISE, depthwise_cases, *DENSE, pooling_cases, mean_cases)
-ALL = (*ON_CUDA, grouped_cases, narrow_cases, block_cases, layout_cases, transformer_cases)
+_ON_CPU = (depthwise_window_cases, grouped_cases, narrow_cases, block_cases)
+ALL = (*ON_CUDA, *_ON_CPU, layout_cases, transformer_cases)
 
 
 def cases_of(*families):

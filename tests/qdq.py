@@ -52,6 +52,11 @@ class Qdq:
         self._scales[result], self._zeros[result] = grid
         return result
 
+    def dequantized(self, codes):
+        scale = self.scale(0.04)
+        self._scales[result := self.op("DequantizeLinear", codes, scale, np.uint8(120))] = scale
+        return result
+
     def layer(self, op_type, x, *shape, largest=64, **attributes):
         axis = int(op_type == "MatMul")
         count = shape[axis]

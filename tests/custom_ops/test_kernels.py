@@ -121,7 +121,7 @@ def test_the_library_reports_this_cpus_features():
     assert ("avx512vnni" in support.runnable) == ("avx512_vnni" in flags)
     name = support.instruction_set
     assert support.has_vnni == ("vnni" in name or ("vbmi" in name and "avx512_vnni" in flags))
-    assert support.is_tuned == name.startswith("avx")
+    assert support.is_tuned == (name not in ("portable", "neon"))
 
 
 def test_an_unknown_instruction_set_is_refused(monkeypatch):

@@ -76,9 +76,18 @@ def test_on_arm(cases, tmp_path):
     host = kernel_host.build(
         tmp_path, "-DQONNX_CUDA=OFF", *(f"-DCMAKE_{each}" for each in settings)
     )
-    command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", *host, "cpu"]
-    for name in ("neon", "portable"):
-        kernel_host.check(command, cases, unaligned=True, QONNX_ISA=name)
+    layers = [case for case in cases if "Conv" in case.op or "Block" in case.op]
+    # Each runs on a CPU that lacks the next.
+    for cpu, names, chosen, lacking in (
+        ("cortex-a53", ("portable", "neon"), cases, "neondot"),
+        ("neoverse-n1", ("neondot",), layers, "neoni8mm"),
+        ("max", ("neoni8mm",), layers, "avx2"),
+    ):
+        command = ["qemu-aarch64", "-cpu", cpu, "-L", "/usr/aarch64-linux-gnu", *host, "cpu"]
+        for name in names:
+            kernel_host.check(command, chosen, unaligned=True, QONNX_ISA=name)
+        (refusal,) = kernel_host.run(command, layers[:1], QONNX_ISA=lacking)
+        assert refusal.endswith(names[-1])
 
 
 def test_what_nvcc_makes_of_the_kernels(tmp_path, pytestconfig):

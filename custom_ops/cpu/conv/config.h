@@ -15,7 +15,7 @@ struct DepthwiseAxis {
 
 constexpr size_t kDepthwiseVectors = 2;
 
-// Some output pixels, for up to kDepthwiseVectors of channels.
+// Some output pixels, for a few vectors of channels.
 struct DepthwiseBlock {
   // The first pixel that is inside, and the end of what may be read.
   const uint8_t *x, *x_end;
@@ -58,6 +58,7 @@ enum WinogradForm { kTwoOnBytes, kTwo, kFour, kWinogradForms };
 struct ConvConfig {
   // By Packing. That for kQuads is null unless the instruction exists and never saturates.
   void (*depthwise[2])(const DepthwiseBlock&);
+  size_t depthwise_vectors[2] = {kDepthwiseVectors, kDepthwiseVectors};
   void (*winograd_input[kWinogradForms])(const WinogradInput&);
   void (*winograd_output[kWinogradForms])(const WinogradOutput&);
   // From planes to pixels with the channels last.

@@ -32,8 +32,9 @@ class Depthwise final : public Stage {
   explicit Depthwise(const ConvLayer& layer)
       : Stage(layer),
         x_zero_(layer.stage.x_zero),
-        channels_(layer, part_channels_),
+        channels_(layer, config_.depthwise_vectors[kQuads] * lanes_),
         packing_(config_.depthwise[kQuads] && channels_.weights_fit_bytes() ? kQuads : kPairs),
+        part_channels_(config_.depthwise_vectors[packing_] * lanes_),
         per_lane_(packing_ == kQuads ? 4 : 2),
         groups_(DivideUp(horizontal.kernel, per_lane_)),
         part_size_(vertical.kernel * groups_ * part_channels_) {
@@ -48,7 +49,7 @@ class Depthwise final : public Stage {
   Cuts CutsFor(const Geometry&) const override {
     // Rows that two bands share are spread twice.
     const size_t rows = std::max<size_t>(4 * (vertical.Span() - 1) / vertical.stride, 1);
-    return {rows, 1, parts, parts * kDepthwiseVectors * (vertical.kernel * groups_ + 6)};
+    return {rows, 1, parts, DivideUp(outputs, lanes_) * (vertical.kernel * groups_ + 6)};
   }
 
   void Run(const Band& band) const override {
@@ -111,11 +112,11 @@ class Depthwise final : public Stage {
   }
 
   const ConvConfig config_ = SelectConfig<ConvConfig>();
-  const size_t part_channels_ = kDepthwiseVectors * SelectConfig<GemmConfig>().lanes;
+  const size_t lanes_ = SelectConfig<GemmConfig>().lanes;
   const uint8_t x_zero_;
   const ChannelParameters channels_;
   const Packing packing_;
-  const size_t per_lane_, groups_, part_size_;
+  const size_t part_channels_, per_lane_, groups_, part_size_;
   size_t most_columns_;
   Buffer<int32_t> weights_;
 };

@@ -1,5 +1,8 @@
 #include "cpu/conv/depthwise_microkernel.h"
 #include "cpu/conv/winograd_microkernel.h"
+#ifdef QONNX_COMPILE_NEON
+#include "cpu/conv/neon_depthwise.h"
+#endif
 
 namespace qonnx::cpu {
 namespace {
@@ -77,6 +80,9 @@ ConvConfig ConfigFor<ConvConfig, kCompiledTarget>() {
   config.interleave = Interleave;
   config.widen = Widen;
   config.to_planes = ToPlanes;
+#ifdef QONNX_COMPILE_NEON
+  UseArmDots(config);
+#endif
   return config;
 }
 

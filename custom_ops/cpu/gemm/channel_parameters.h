@@ -53,6 +53,7 @@ class ChannelParameters {
     results.limit = static_cast<float>(most_ - y_zero_);
     results.zero_pair = PackPair(y_zero_, y_zero_);
     results.least_quad = PackQuad({least_, least_, least_, least_});
+    results.most_quad = PackQuad({most_, most_, most_, most_});
     results.channels = channels;
     return results;
   }

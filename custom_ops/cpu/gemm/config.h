@@ -15,9 +15,9 @@ struct Results {
   // Unless they are null, a sum that becomes a code is first made sum * factor + late_bias.
   const int32_t *factors, *late_bias;
   const float* scale;
-  // The largest code less the zero point, that zero point twice, and the least code four times.
+  // The largest code less the zero point, that zero point twice, and each end's code four times.
   float limit;
-  int32_t zero_pair, least_quad;
+  int32_t zero_pair, least_quad, most_quad;
   size_t channels;
   // From one pixel to the next.
   size_t stride;
@@ -50,9 +50,11 @@ struct GemmConfig {
   // Channels in one vector, and the most vectors in a panel.
   size_t lanes, panel_vectors;
   bool quads_saturate;
-  // How many steps' quads of one channel stand side by side, and what each weight is XORed with.
+  // How many steps' quads of one channel stand side by side.
   size_t quads_together;
-  uint8_t weight_flip;
+  // kQuads multiplies each code less 128. So each run of weights has one more step, which holds
+  // 128 times their sums.
+  bool flips_codes;
   // By Packing, and null where there is no such instruction. kPairs takes rows of int16.
   void (*multiply[3])(const GemmBlock&);
   // By Packing, the time of one step on one vector, in simple instructions.

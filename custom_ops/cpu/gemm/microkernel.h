@@ -7,9 +7,9 @@
 namespace qonnx::cpu {
 namespace {
 
-template <Packing kPacking, size_t kVectors>
+template <typename On, Packing kPacking, size_t kVectors>
 class GemmMicrokernel {
-  static constexpr size_t kFitting = kTileSums<Isa, kPacking> / kVectors;
+  static constexpr size_t kFitting = kTileSums<On, kPacking> / kVectors;
   static constexpr size_t kMostRows = kFitting < 8 ? kFitting : 8;
 
  public:
@@ -45,7 +45,7 @@ class GemmMicrokernel {
         if (--at.left_in_line == 0)
           at.x = at.line += rows.line_step, at.left_in_line = rows.per_line;
       }
-      Tile<Isa, kPacking, kRows, kVectors> tile(block);
+      Tile<On, kPacking, kRows, kVectors> tile(block);
       WeightStream weights{block.weights, at.ahead, at.ahead_step};
       size_t down = 0, across = 0;
       do {
@@ -57,11 +57,11 @@ class GemmMicrokernel {
   }
 };
 
-template <Packing kPacking>
+template <Packing kPacking, typename On = Isa>
 void Multiply(const GemmBlock& block) {
   WithConstant<Isa::kTileVectors>(
       (block.results.channels + kWidth - 1) / kWidth,
-      [&](auto vectors) { GemmMicrokernel<kPacking, vectors>::Run(block); });
+      [&](auto vectors) { GemmMicrokernel<On, kPacking, vectors>::Run(block); });
 }
 
 }  // namespace

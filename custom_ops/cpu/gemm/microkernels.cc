@@ -1,4 +1,7 @@
 #include "cpu/gemm/microkernel.h"
+#ifdef QONNX_COMPILE_NEON
+#include "cpu/gemm/neon_tiles.h"
+#endif
 
 namespace qonnx::cpu {
 namespace {
@@ -35,6 +38,9 @@ GemmConfig ConfigFor<GemmConfig, kCompiledTarget>() {
   AddQuads<Isa>(config);
   config.step_cost[kQuads] = Isa::kQuadsSaturate ? 2.1f : 1;
   config.step_cost[kPairs] = config.step_cost[kShortQuads] = Isa::kQuadsSaturate ? 1.2f : 1;
+#ifdef QONNX_COMPILE_NEON
+  UseArmDots(config);
+#endif
   return config;
 }
 

@@ -1,6 +1,7 @@
 #include "cpu/gemm/packed_weights.h"
 
 #include <cstdlib>
+#include <numeric>
 
 namespace qonnx::cpu {
 
@@ -13,9 +14,9 @@ PackedWeights::PackedWeights(const GemmConfig& config, const Panels& panels, Pac
   const size_t per_step = packing == kPairs ? 2 : 4;
   const size_t together = packing == kPairs ? 1 : config.quads_together;
   steps_ = DivideUp(run_length, per_step * together) * together;
-  data_ = Buffer<int32_t>({panels.vectors(), runs, steps_, lanes_});
-  const size_t stride = steps_ * per_step, steps = runs * steps_;
-  const uint32_t flip = config.weight_flip * 0x01010101u;
+  stored_steps_ = steps_ + (packing == kQuads && config.flips_codes);
+  data_ = Buffer<int32_t>({panels.vectors(), runs, stored_steps_, lanes_});
+  const size_t stride = steps_ * per_step, steps = runs * stored_steps_;
   std::vector<int16_t> column(runs * stride);
   for (size_t index = 0; index < panels.size(); ++index) {
     const Panel& panel = panels[index];
@@ -32,12 +33,15 @@ PackedWeights::PackedWeights(const GemmConfig& config, const Panels& panels, Pac
         for (size_t i = 0; i < steps; ++i, w += 2) to[i * width] = PackPair(w[0], w[1]);
         continue;
       }
-      for (size_t i = 0; i < steps; i += together) {
-        for (size_t j = 0; j < together; ++j, w += 4) {
-          to[i * width + j] = PackQuad({w[0], w[1], w[2], w[3]}) ^ flip;
+      for (size_t run = 0; run < runs; ++run, to += stored_steps_ * width) {
+        if (saturates_) NoteSums(w);
+        if (stored_steps_ > steps_) to[steps_ * width] = 128 * std::accumulate(w, w + stride, 0u);
+        for (size_t i = 0; i < steps_; i += together) {
+          for (size_t j = 0; j < together; ++j, w += 4) {
+            to[i * width + j] = PackQuad({w[0], w[1], w[2], w[3]});
+          }
         }
       }
-      for (size_t run = 0; saturates_ && run < runs; ++run) NoteSums(&column[run * stride]);
     }
   }
 }

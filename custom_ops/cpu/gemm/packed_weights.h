@@ -25,7 +25,7 @@ class PackedWeights {
 
   size_t run_bytes() const { return 4 * steps_; }
   const int32_t* From(const Panel& panel, size_t run = 0) const {
-    return &data_[(panel.first_vector * runs_ + run * panel.vectors) * steps_ * lanes_];
+    return &data_[(panel.first_vector * runs_ + run * panel.vectors) * stored_steps_ * lanes_];
   }
 
   // The quickest way that cannot saturate on codes up to `largest`.
@@ -41,7 +41,7 @@ class PackedWeights {
 
   Packing packing_;
   bool saturates_;
-  size_t lanes_, runs_, steps_;
+  size_t lanes_, runs_, steps_, stored_steps_;
   Buffer<int32_t> data_;
   // The largest sum of weights of one sign that meet in 16 bits.
   int largest_pair_ = 1, largest_short_[kShortLengths] = {1, 1, 1};

@@ -7,6 +7,9 @@
 namespace qonnx::cpu {
 namespace {
 
+// Then it is quicker to limit the bytes than four times as many floats.
+constexpr bool kRoundSaturates = kCompiledTarget == Target::kNeon;
+
 // Out of line, since most layers never need it.
 [[maybe_unused]] __attribute__((noinline)) void StorePartOfTile(const I* tile, size_t tile_stride,
                                                                 size_t pixels, size_t channels,
@@ -51,11 +54,17 @@ QONNX_INLINE void StoreTile(const I (&sums)[kPixels][kVectors], const Results& t
       const size_t i = Least(pack * kTogether + slot / kSlots, kPixels - 1);
       const size_t v = Least(slot % kSlots, kVectors - 1);
       const F scaled = Isa::ToFloats(whole[i][v]) * Isa::Load(to.scale + v * kWidth, kWidth);
+      if constexpr (kRoundSaturates) return Isa::Round(scaled);
       // Only the upper end needs a limit: what is too low for int32 rounds to its lowest value.
       return Isa::Round(Min(scaled, F(to.limit)));
     };
     const I codes = Isa::PackInOrder(code(0), code(1), code(2), code(3), Isa::Repeat(to.zero_pair));
-    packs[pack] = As<I>(Larger(As<Bytes>(codes), As<Bytes>(Isa::Repeat(to.least_quad))));
+    Bytes kept = Larger(As<Bytes>(codes), As<Bytes>(Isa::Repeat(to.least_quad)));
+    if constexpr (kRoundSaturates) {
+      const Bytes most = As<Bytes>(Isa::Repeat(to.most_quad));
+      kept = kept < most ? kept : most;
+    }
+    packs[pack] = As<I>(kept);
   }
   uint8_t* const y = to.codes + first * stride;
   if (to.channels != kVectors * kWidth || pixels != kPixels) {

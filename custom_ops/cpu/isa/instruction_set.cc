@@ -4,6 +4,9 @@
 #include <stdexcept>
 #include <string>
 
+#ifdef QONNX_TARGET_NEON
+#include "cpu/isa/arm_features.h"
+#endif
 #ifdef QONNX_TARGET_AVX2
 #include "cpu/isa/x86_features.h"
 #endif
@@ -15,10 +18,17 @@ void PortableTable(const uint8_t* x, uint8_t* y, size_t count, const uint8_t* ta
 }
 
 std::vector<InstructionSet> RunnableInstructionSets() {
-  // Plain C++ loses to onnxruntime's assembly, and NEON has never been timed against it.
+  // Plain C++ loses to onnxruntime's assembly, and plain NEON has not been measured against it.
   std::vector<InstructionSet> sets{{"portable", Target::kPortable, PortableTable, false}};
 #ifdef QONNX_TARGET_NEON
   sets.push_back({"neon", Target::kNeon, NeonTable, false});
+  static const ArmDots dots = ReadArmDots();
+  if (dots >= ArmDots::kDot) {
+    sets.push_back({"neondot", Target::kNeon, NeonTable, true, ArmDots::kDot});
+  }
+  if (dots >= ArmDots::kI8mm) {
+    sets.push_back({"neoni8mm", Target::kNeon, NeonTable, true, ArmDots::kI8mm});
+  }
 #endif
 #ifdef QONNX_TARGET_AVX2
   // CPUID is slow in a virtual machine, so ask once.

@@ -14,12 +14,16 @@ enum class Target { kPortable, kNeon, kAvx2, kAvxVnni, kAvx512, kAvx512Vnni };
 using TableLoop = void(const uint8_t* x, uint8_t* y, size_t count, const uint8_t* table);
 TableLoop PortableTable, NeonTable, Avx2Table, Avx512Table, Avx512VbmiTable;
 
+// NEON's optional dot products of bytes. A CPU with the second also has the first.
+enum class ArmDots { kNone, kDot, kI8mm };
+
 struct InstructionSet {
   const char* name;
   Target target;
   TableLoop* table;
-  // Whether the kernels that replace onnxruntime's own have been measured to be faster.
+  // Whether the kernels that replace onnxruntime's own have been measured to be better.
   bool is_tuned;
+  ArmDots arm_dots = ArmDots::kNone;
 
   bool HasVnni() const { return target == Target::kAvxVnni || target == Target::kAvx512Vnni; }
 };

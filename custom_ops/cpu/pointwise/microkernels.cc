@@ -1,6 +1,9 @@
 #include "cpu/isa/target.h"
 #include "cpu/pointwise/code_microkernels.h"
 #include "cpu/pointwise/float_microkernels.h"
+#ifdef QONNX_COMPILE_NEON
+#include "cpu/pointwise/neon_product.h"
+#endif
 
 namespace qonnx::cpu {
 
@@ -22,6 +25,9 @@ PointwiseConfig ConfigFor<PointwiseConfig, kCompiledTarget>() {
   config.multiply_channels = OnCodes::MultiplyChannels;
   config.add = OnCodes::Apply<Sum>;
   config.sum_pixels = OnCodes::SumPixels;
+#ifdef QONNX_COMPILE_NEON
+  config.multiply = NeonProduct;
+#endif
   return config;
 }
 

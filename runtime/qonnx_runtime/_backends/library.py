@@ -84,11 +84,16 @@ class CpuSupport:
     """What kernels that are created now will use on this CPU."""
 
     instruction_set: str
-    # Whether the kernels that replace onnxruntime's own are known to be faster.
+    # Whether the kernels that replace onnxruntime's own have been measured to be better.
     is_tuned: bool
     has_vnni: bool
     # Each name that QONNX_ISA accepts here.
     runnable: list[str]
+
+    @property
+    def is_timed(self) -> bool:
+        """On Arm, instructions were only counted, and only those of convolutional networks."""
+        return self.is_tuned and not self.instruction_set.startswith("neon")
 
 
 def cpu_support() -> CpuSupport:

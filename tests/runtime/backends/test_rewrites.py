@@ -1,5 +1,6 @@
 """`Session` on other tools' files: the kernels that it picks, and stock onnxruntime's bits."""
 
+import dataclasses
 import json
 from collections import Counter
 from pathlib import Path
@@ -20,6 +21,7 @@ from kernel_cases import SPECIAL
 from qdq import Qdq, adain, mobile_net, noise, silu, span_gate
 from qonnx_core.graph.traits import ONNX_TRAITS, Trait
 from qonnx_runtime import Session
+from qonnx_runtime._backends.cpu import plan
 from qonnx_runtime._backends.rewrites import code_arithmetic
 
 
@@ -69,7 +71,7 @@ def test_a_mobile_net_at_any_size(name, monkeypatch):
     force_instruction_set(name, monkeypatch)
     calls = [[noise(*shape)] for shape in ((1, 3, 64, 61), (3, 3, 17, 40), (1, 3, 1, 1))]
     kernels = kernels_with_the_same_bits(mobile_net(), *calls)
-    if name not in ("portable", "neon"):
+    if name.startswith("avx"):
         assert kernels == {
             "IntegerBlockFromFloat": 1,
             "IntegerBlock": 2,
@@ -125,6 +127,19 @@ def test_a_sum_that_this_onnxruntime_rounds_otherwise_is_left_alone(monkeypatch)
     g = Qdq()
     proto = g.model(g.quantized(g.op("Add", g.quantized(g.input(99)), g.quantized(g.input(99)))))
     assert not kernels_with_the_same_bits(proto, [noise(99), noise(99, seed=1)])
+
+
+@needs_tuned_kernels
+@pytest.mark.parametrize(("zero", "expected"), [(128, {"IntegerConv": 1}), (127, {}), (129, {})])
+def test_on_arm_wide_weights_and_matrix_products_stay(zero, expected, monkeypatch):
+    on_arm = dataclasses.replace(plan.cpu_support(), instruction_set="neondot")
+    monkeypatch.setattr(plan, "cpu_support", lambda: on_arm)
+    g = Qdq()
+    codes = np.arange(256, dtype=np.uint8).reshape(16, 16, 1, 1)
+    weights = g.op("DequantizeLinear", codes, 0.002, np.uint8(zero))
+    y = g.quantized(g.op("Conv", g.quantized(g.input(1, 16, 9, 32)), weights))
+    proto = g.model(g.quantized(g.layer("MatMul", y, 32, 32)))
+    assert kernels_with_the_same_bits(proto, [noise(1, 16, 9, 32)]) == expected
 
 
 @needs_tuned_kernels

@@ -22,12 +22,27 @@ from qonnx_runtime._backends.rewrites.convolutions import (
 from qonnx_runtime._backends.rewrites.substitute import IDENTITY, is_kernel, substitute
 
 
-def substitute_convolutions(graph: ir.Graph) -> None:
+def substitute_convolutions(graph: ir.Graph, is_timed: bool) -> None:
     for node in graph:
+        if not is_timed and _stays_on_arm(node):
+            continue
         if node.op_type == "QLinearConv" and node.attributes.get_int("channels_last"):
             _substitute_to_codes(node)
         elif is_op(node, "ConvInteger"):
             substitute_convolution_to_floats(node)
+
+
+def _stays_on_arm(node: ir.Node) -> bool:
+    """int8 inputs suit onnxruntime there, and our dot products take no weights beyond int8."""
+    if (places := {"QLinearConv": (3, 5), "ConvInteger": (1, 3)}.get(node.op_type)) is None:
+        return False
+    if is_signed(operand(node, 2)):
+        return True
+    weights, zero = (constant(operand(node, place)) for place in places)
+    if weights is None or not weights.size:
+        return False
+    centre = int(zero.flat[0]) if zero is not None and zero.size else 0
+    return int(weights.min()) < centre - 128 or int(weights.max()) > centre + 127
 
 
 def _substitute_to_codes(node: ir.Node) -> None:

@@ -45,12 +45,14 @@ def rewrite_for_cpu(
     if not with_kernels:
         return Rewritten(model, finish(model), corrected, bool(corrected or signed))
     substitute_pointwise(model)
-    if cpu_support().is_tuned:
+    if (support := cpu_support()).is_tuned:
         substitute_code_arithmetic(model, must_match=True)
-        substitute_convolutions(model.graph)
-        unsign_pools(model.graph)
+        substitute_convolutions(model.graph, support.is_timed)
+        if support.is_timed:
+            unsign_pools(model.graph)
         substitute_means(model.graph)
-        substitute_transformer_steps(model.graph, same_bits, options.intra_op_num_threads)
+        if support.is_timed:
+            substitute_transformer_steps(model.graph, same_bits, options.intra_op_num_threads)
         merge_kernels(model.graph)
         shuffle_codes(model.graph)
         substitute_channel_moves(model, shapes)
