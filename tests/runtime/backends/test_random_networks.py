@@ -4,9 +4,9 @@ import warnings
 
 import numpy as np
 import pytest
+
 from helpers import needs_tuned_kernels, run_stock
 from qdq import Qdq, noise
-
 from qonnx_runtime import Session
 
 
