@@ -5,6 +5,8 @@ if(platform MATCHES "^manylinux_2_([0-9]+)_(x86_64|aarch64)$")
   set(CMAKE_SYSTEM_NAME Linux)
   set(CMAKE_SYSTEM_PROCESSOR ${CMAKE_MATCH_2})
   set(triple ${CMAKE_MATCH_2}-linux-gnu.2.${CMAKE_MATCH_1})
+  # Zig gives a library no way to withdraw its exit handlers, so it must never be unloaded.
+  set(CMAKE_SHARED_LINKER_FLAGS_INIT -Wl,-z,nodelete)
 elseif(platform MATCHES "^macosx_([0-9]+)_0_arm64$")
   set(triple aarch64-macos.${CMAKE_MATCH_1}.0)
   set(CMAKE_SYSTEM_NAME Darwin)
