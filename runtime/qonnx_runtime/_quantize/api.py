@@ -25,7 +25,7 @@ from qonnx_core.placement.rules import Rule, default_rule
 from qonnx_core.targets.registry import target_named
 from qonnx_core.text import wrapped
 from qonnx_runtime._quantize.batches import read_batches
-from qonnx_runtime._quantize.outcome import QuantizeResult, measure, summarize
+from qonnx_runtime._quantize.outcome import QuantizeResult, file_errors, measure, summarize
 from qonnx_runtime._quantize.preparation import prepare
 from qonnx_runtime._quantize.reading import FloatGraph
 from qonnx_runtime._quantize.rules import Rules, match_rules
@@ -93,6 +93,7 @@ def quantize_onnx(
     matched = match_rules(prepared.graph, rules)
     data = read_batches(batches, describe_inputs(prepared), verbose)
     source = FloatGraph(prepared, data.sample[0][1])
+    measured = [feeds for _, feeds in data.for_measuring]
 
     def attempt(raised: dict[str, Rule]) -> Attempt[QuantizedFile]:
         scopes = by_scope([*matched, *match_rules(prepared.graph, as_rules(raised))], {})
@@ -104,13 +105,16 @@ def quantize_onnx(
             )
         runner = FileRunner(source, placement, data)
         run_algorithms(run := Calibration(runner, calibration))
-        return Attempt(QuantizedFile(runner, runtime), placement, run, raised)
+        file = QuantizedFile(runner, runtime)
+        # A budget holds for the file, whose integer kernels differ slightly from the simulation.
+        run.final_errors = file_errors(original, file.model, measured)
+        return Attempt(file, placement, run, raised)
 
     first, count = attempt({}), data.count
     chosen, missed = keep_accuracy(first, attempt, budget, original)  # type: ignore[misc]
-    quantized, measured = chosen.model.model, [feeds for _, feeds in data.for_measuring]
+    quantized = chosen.model.model
     parity = chosen.model.check(measured[0])
-    outcome = measure(original, quantized, measured)
+    outcome = measure(original, quantized, chosen.errors, measured[0])
     warnings = [*ineffective_rules(matched, first.placement), *filter(None, [missed])]
     in_float = source.left_in_float()
     summary = summarize(chosen, outcome, count, in_float, warnings, path)

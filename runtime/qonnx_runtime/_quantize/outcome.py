@@ -8,6 +8,7 @@ from typing import Any
 
 import onnx
 import onnx_ir as ir
+import onnxruntime as ort
 
 from qonnx_core.algorithms.report import report_lines
 from qonnx_core.algorithms.search import Attempt
@@ -66,14 +67,26 @@ class QuantizeResult:
         return wrapped(self.summary)
 
 
-def measure(original: ir.Model, quantized: ir.Model, batches: Sequence[Feeds]) -> Outcome:
-    plain, ours = open_session(original, intra_op_num_threads=1), Session(quantized, threads=1)
+def _sessions(original: ir.Model, quantized: ir.Model) -> tuple[ort.InferenceSession, Session]:
+    return open_session(original, intra_op_num_threads=1), Session(quantized, threads=1)
+
+
+def file_errors(
+    original: ir.Model, quantized: ir.Model, batches: Sequence[Feeds]
+) -> dict[str, OutputError]:
+    plain, ours = _sessions(original, quantized)
     names = [info.name for info in ours.outputs]
-    errors = compare(
+    return compare(
         [float_outputs(dict(zip(names, ours.run(feeds), strict=True))) for feeds in batches],
         [float_outputs(run_by_name(plain, feeds)) for feeds in batches],
     )
-    runs = {"float": lambda: plain.run(None, batches[0]), "ours": lambda: ours.run(batches[0])}
+
+
+def measure(
+    original: ir.Model, quantized: ir.Model, errors: dict[str, OutputError], feeds: Feeds
+) -> Outcome:
+    plain, ours = _sessions(original, quantized)
+    runs = {"float": lambda: plain.run(None, feeds), "ours": lambda: ours.run(feeds)}
     times = median_times(runs, _TIMING_SECONDS)
     return Outcome(
         errors, file_bytes(original), file_bytes(quantized), times["float"], times["ours"]
