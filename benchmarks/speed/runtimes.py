@@ -182,8 +182,9 @@ def main(names: list[str], folder: Path, seconds: float, chart: Path | None) -> 
     targets.at_least(
         "geometric mean against the fastest peer", statistics.geometric_mean(leads), 1.4
     )
-    header = ("network", "ms", "x float", "x stock int8", "x OpenVINO", "their file")
-    print(as_table((*header, "2 threads", "batch 8", "AVX2", "peak"), rows))
+    header = ("network", "ms", "x float", "x stock int8", "x OpenVINO", "their file", "peak")
+    print(as_table(header, [(*row[:6], row[-1]) for row in rows]))
+    print(as_table(("network", "2 threads", "batch 8", "AVX2"), [(r[0], *r[6:-1]) for r in rows]))
     print("Pairs are against float onnxruntime, and against the fastest peer.")
     if chart:
         title = "Speed against float onnxruntime, at batch 1 on one thread"
