@@ -129,7 +129,7 @@ def export_quantized(
     path, record_path = _destinations(f, reference, external_data)
     parts: dict[Part | None, _File] = {}
     part = Part.DECODER if use_cache or has_cache(args, kwargs) else None
-    if part and has_encoder(unwrapped(model)):
+    if part and isinstance(model, nn.Module) and has_encoder(unwrapped(model)):
         if f is not None and path is None:
             raise QonnxError("An encoder-decoder with a cache takes two files. Pass a path as f.")
         plain = replace(settings, input_names=None, output_names=None)

@@ -28,4 +28,4 @@ def _identity(value: ir.Value | None) -> Hashable:
     tensor = None if value is None else ir.convenience.get_const_tensor(value)
     if tensor is None or tensor.size > 8:
         return value
-    return tensor.dtype, tuple(tensor.shape), tensor.tobytes()
+    return tensor.dtype, str(tensor.shape), tensor.tobytes()

@@ -95,7 +95,7 @@ class _RecipeWriter:
         self._addresses[activation] = [path, name]
         if activation.live_range != ANY_VALUE:
             # JSON has no infinity.
-            entry["live_range"] = np.nan_to_num(np.float32(activation.live_range)).tolist()
+            entry["live_range"] = np.nan_to_num(np.array(activation.live_range, "f")).tolist()
         if activation in self._groups:
             entry["channel_group"] = self._groups[activation]
         _add_tensors(module, name, device, activation_numbers(activation))
