@@ -64,6 +64,17 @@ def test_walkthroughs_run_as_pasted(page, tmp_path, monkeypatch, capsys):
     assert max(map(len, capsys.readouterr().out.splitlines())) <= 100
 
 
+def text_names():
+    from tiny_transformers import gpt2, tokenized
+
+    def tokenizer(text, return_tensors):
+        return tokenized(1, len(text))
+
+    sizes = {"n_positions": 160}
+    models = {"model": gpt2(**sizes), "float_model": gpt2(**sizes)}
+    return models | {"tokenizer": tokenizer, "texts": ["a first text", "one more"]}
+
+
 @pytest.mark.parametrize(
     "page", [page for page in REFERENCE if "```python" in page.read_text("utf-8")], ids=title
 )
@@ -71,6 +82,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     if page.stem == "cuda":
         require_gpu()
     monkeypatch.chdir(tmp_path)
+    if page.stem == "text":
+        return follow(page, text_names() | vars(qonnx_torch))
     model, x = FloatModel().eval(), images(2, size=64)
     export(qmodel := calibrated(model, x), x, f="model.onnx")
     onnx.save(paddle_net(), "float.onnx")

@@ -50,11 +50,12 @@ const CustomOp& Find(const Domain& domain, const std::string& name, const std::s
                      const KernelInfo& node) {
   for (const CustomOp* op : domain.ops) {
     const size_t count = op->GetInputTypeCount(op), given = node.inputs.size();
-    bool fits =
-        op->GetName(op) == name && op->GetExecutionProviderType(op) == provider &&
-        (given == count || (given < count && op->GetInputCharacteristic(op, given) == kOptional));
+    const bool repeats = given > count && op->GetInputCharacteristic(op, count - 1) == kVariadic;
+    bool fits = op->GetName(op) == name && op->GetExecutionProviderType(op) == provider &&
+                (given == count || repeats ||
+                 (given < count && op->GetInputCharacteristic(op, given) == kOptional));
     for (size_t i = 0; fits && i < node.inputs.size(); ++i)
-      fits = op->GetInputType(op, i) == node.inputs[i].type;
+      fits = op->GetInputType(op, std::min(i, count - 1)) == node.inputs[i].type;
     if (fits) return *op;
   }
   throw std::invalid_argument("no such op: " + name);

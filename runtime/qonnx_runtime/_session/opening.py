@@ -122,7 +122,8 @@ class _Opener:
             self._warnings.append(f"Session runs on stock onnxruntime alone. {self._no_library}")
 
     def open(self) -> Opened:
-        if self._gpu is None and (opened := self._plain_float()) is not None:
+        # With other bits, a float transformer has kernels too.
+        if self._gpu is None and self._same_bits and (opened := self._plain_float()) is not None:
             return opened
         try:
             model = load_model(self._source)
