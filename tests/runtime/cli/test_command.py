@@ -146,7 +146,9 @@ def test_bench_at_a_shape_beside_float_and_by_layer(qonnx, monkeypatch):
     result = qonnx("bench ours.onnx --seconds 0.05 --shape batch=5 --float float.onnx --layers")
     assert result["speedup_over_float"] == pytest.approx(result["float_ms"] / result["session_ms"])
     assert sum(row["share"] for row in result["layers"]) == pytest.approx(1)
-    assert sum("Conv" in row["kernel"] for row in result["layers"]) == 3
+    kernels = [row["kernel"] for row in result["layers"]]
+    # A stem is a block, with the input's Q.
+    assert sum("Conv" in kernel or "Block" in kernel for kernel in kernels) == 3
     assert sum(row["ours"] for row in result["layers"]) == result["kernels"]
     qonnx("bench ours.onnx --seconds 0.05 --shape x=2x3x12x12")
     assert shapes == {(5, 3, 12, 12), (2, 3, 12, 12)}
