@@ -26,6 +26,7 @@ def test_a_branch_on_values_prints_no_graph(capfd):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.skipif(not hasattr(torch.jit, "save"), reason="this PyTorch writes no archives")
 def test_a_torchscript_archive(capfd):
     torch.jit.save(torch.jit.script(nn.Conv2d(3, 4, 3)), file := io.BytesIO())
     archive = torch.jit.load(io.BytesIO(file.getvalue()))
