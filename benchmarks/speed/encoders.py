@@ -13,10 +13,10 @@ os.environ["OPENVINO_TELEMETRY_OPTOUT"] = os.environ["NNCF_CI"] = "1"
 
 import numpy as np
 import onnxruntime as ort
-import openvino as ov
 
 from benchmarks.accuracy.sqnr import sqnr
-from benchmarks.speed.encoder_files import ENCODERS, Feeds, files
+from benchmarks.speed.encoder_files import ENCODERS, files
+from benchmarks.speed.openvino_peer import on_openvino
 from benchmarks.speed.options import quiet_options
 from benchmarks.targets import Targets
 from qonnx_core.timing import median_times
@@ -26,20 +26,6 @@ from qonnx_runtime._backends.library import cpu_support
 MODES = {"default": True, "same_bits=False": False}
 # Against `quantize_dynamic`, without VNNI and with it.
 GOALS = {"default": (1.1, 1.4), "same_bits=False": (1.3, 1.8)}
-
-
-def on_openvino(path: Path, feeds: Feeds, threads: int):
-    """Compiled for these very sizes, which is its fastest form."""
-    core = ov.Core()
-    model = core.read_model(path)
-    model.reshape({name: list(x.shape) for name, x in feeds.items()})
-    settings = {
-        "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
-        "ENABLE_CPU_PINNING": False,
-    }
-    request = core.compile_model(model, "CPU", settings).create_infer_request()
-    return functools.partial(request.infer, feeds, share_inputs=True, share_outputs=True)
 
 
 def measure(targets: Targets, name: str, paths: dict[str, Path], threads: int, seconds: float):

@@ -22,6 +22,7 @@ import onnx
 import onnxruntime as ort
 import openvino as ov
 
+from benchmarks.speed import openvino_peer
 from benchmarks.speed.chart import bar_chart
 from benchmarks.speed.networks import NETWORKS, files, our_file
 from benchmarks.speed.options import quiet_options
@@ -69,16 +70,7 @@ def on_stock(path: Path, x: np.ndarray, threads: int):
 
 
 def on_openvino(path: Path, x: np.ndarray, threads: int):
-    core = ov.Core()
-    model = core.read_model(path)
-    model.reshape(list(x.shape))
-    settings = {
-        "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
-        "ENABLE_CPU_PINNING": False,
-    }
-    request = core.compile_model(model, "CPU", settings).create_infer_request()
-    return functools.partial(request.infer, x, share_inputs=True, share_outputs=True)
+    return openvino_peer.on_openvino(path, {"x": x}, threads)
 
 
 def by_nncf(name: str, plain: Path) -> Path:

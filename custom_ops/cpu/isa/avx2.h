@@ -39,9 +39,6 @@ struct Avx2 : PartialAccess {
   using I = __m256i;
   static constexpr size_t kWidth = 8, kTileVectors = 2;
   static constexpr bool kHasQuads = true, kQuadsSaturate = !kVnni;
-  static constexpr size_t TileRows(size_t vectors, Packing packing) {
-    return vectors == 1 ? 8 : kVnni && packing == kQuads ? 6 : 4;
-  }
 
   static QONNX_INLINE F Load(const float* from, size_t count) { return Read<__m256>(from, count); }
   static QONNX_INLINE void Store(float* to, F value, size_t count) {

@@ -39,9 +39,6 @@ struct Avx512 {
   using I = __m512i;
   static constexpr size_t kWidth = 16, kTileVectors = 4;
   static constexpr bool kHasQuads = true, kQuadsSaturate = !kVnni;
-  static constexpr size_t TileRows(size_t vectors, Packing packing) {
-    return packing == kPairs ? (vectors > 2 ? 4 : 8) : vectors > 3 ? 6 : 8;
-  }
 
   static QONNX_INLINE __mmask16 First(size_t count) { return (1u << count) - 1; }
   static QONNX_INLINE __mmask64 FirstBytes(size_t count) { return ~uint64_t{0} >> (64 - count); }

@@ -39,7 +39,6 @@ struct Neon : PartialAccess {
   using I = uint32x4_t;
   static constexpr size_t kWidth = 4, kTileVectors = 4;
   static constexpr bool kHasQuads = false, kQuadsSaturate = false;
-  static constexpr size_t TileRows(size_t, Packing) { return 4; }
 
   static QONNX_INLINE int32x4_t Signed(I value) { return vreinterpretq_s32_u32(value); }
   static QONNX_INLINE F Load(const float* from, size_t count) {

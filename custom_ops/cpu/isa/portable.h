@@ -20,9 +20,8 @@ struct Portable {
   // Whether there is AddQuads, a dot product of four bytes, and whether it passes through int16.
   // Where it does, there is also AddShortQuads, which leaves two 16-bit sums in each lane.
   static constexpr bool kHasQuads = false, kQuadsSaturate = false;
-  // The tile of a GEMM's accumulators that fits the registers: vectors of channels, by rows.
+  // How many vectors of channels wide a GEMM's tile is, to fit the registers.
   static constexpr size_t kTileVectors = 4;
-  static constexpr size_t TileRows(size_t, Packing) { return 2; }
 
   // Each `count` says how many lanes, or bytes, to touch.
   static F Load(const float* from, size_t) { return *from; }

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from qonnx_core.graph.edits import Builder, constant, first_input, only_consumer, replace
 from qonnx_runtime._backends.library import KERNEL_DOMAIN
-from qonnx_runtime._backends.rewrites.merge import attribute_values
+from qonnx_runtime._backends.rewrites.merge import attribute_values, product_attributes
 from qonnx_runtime._backends.rewrites.substitute import IDENTITY, is_kernel
 
 _MOST_LAYERS = 3
@@ -99,11 +99,7 @@ class _Block:
                 node.inputs[2],
                 node.inputs[gates[node]],
             )
-            values = attribute_values(node)
-            for role in ("scale", "zero") if gates[node] == 0 else ():
-                a, b = f"mul_a_{role}", f"mul_b_{role}"
-                values[a], values[b] = values[b], values[a]
-            self._attributes |= values | {"gated": 1}
+            self._attributes |= product_attributes(node, first=1 - gates[node]) | {"gated": 1}
         elif is_kernel(node, "QuantizeCodes") and first.attributes.get_int("channels_first"):
             self._kernel, self._inputs[:2] = "IntegerBlockFromFloat", node.inputs
             self._attributes |= attribute_values(node)

@@ -66,6 +66,15 @@ def attribute_values(node: ir.Node) -> dict[str, Any]:
     return {name: attribute.value for name, attribute in node.attributes.items()}
 
 
+def product_attributes(product: ir.Node, first: int) -> dict[str, Any]:
+    """Those of an IntegerMul, for a kernel that takes the factor at place `first` as `a`."""
+    attributes = attribute_values(product)
+    for role in ("scale", "zero") if first else ():
+        a, b = f"mul_a_{role}", f"mul_b_{role}"
+        attributes[a], attributes[b] = attributes[b], attributes[a]
+    return attributes
+
+
 def _merge_product_into(add: ir.Node) -> None:
     for place in (0, 1):
         if (product := _bare(add.inputs[place], "IntegerMul")) is not None:
@@ -80,10 +89,7 @@ def _merge_sum_into(product: ir.Node) -> None:
     for place in (0, 1):
         if (add := _bare(product.inputs[place], "IntegerAdd")) is None:
             continue
-        attributes = attribute_values(add) | attribute_values(product)
-        for role in ("scale", "zero") if place else ():
-            a, b = f"mul_a_{role}", f"mul_b_{role}"
-            attributes[a], attributes[b] = attributes[b], attributes[a]
+        attributes = attribute_values(add) | product_attributes(product, first=place)
         gate, table = product.inputs[1 - place], IDENTITY
         lookup = None if gate is None else gate.producer()
         if is_kernel(lookup, "Table") and _is_unsigned(lookup):
