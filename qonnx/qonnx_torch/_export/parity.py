@@ -19,7 +19,7 @@ from qonnx_torch._export.capture.signature import has_cache
 from qonnx_torch._export.capture.steps import Part, part_of
 from qonnx_torch._export.pipeline import best_attempt, trace
 from qonnx_torch._export.recognize.findings import Findings
-from qonnx_torch._export.record.recorder import record
+from qonnx_torch._export.record.recorder import Recorder, record
 from qonnx_torch._export.record.unsteadiness import own_noise, training_rows
 from qonnx_torch._support.conventions import TARGETS
 from qonnx_torch._support.trees import as_dicts, tensors_in
@@ -139,4 +139,4 @@ def _record(
             raise QonnxError(f"Expected each batch to have the inputs {reference.inputs.names}.")
         tensors = [by_name[name] for name in reference.inputs.names]
         require_inputs(declared, tensors)
-        return record(captured, findings, tensors, reference.run(tensors))
+        return record(reference, Recorder(captured, findings), tensors, reference.run(tensors))

@@ -246,9 +246,10 @@ def _attributes_restored(model: nn.Module) -> Iterator[None]:
 
 
 def _refusal(reference: Reference, error: Exception) -> QonnxError:
-    return QonnxError(
-        f"Cannot capture {reference.scope.module}{raising_line(error)}: {_cause(error)}"
-    )
+    module, cause = reference.scope.module, _cause(error)
+    if "experts" in module and hasattr(reference.model, "set_experts_implementation"):
+        cause += ' For these experts, call model.set_experts_implementation("batched_mm") first.'
+    return QonnxError(f"Cannot capture {module}{raising_line(error)}: {cause}")
 
 
 def _cause(error: Exception) -> str:

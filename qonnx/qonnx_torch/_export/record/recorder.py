@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -30,6 +31,7 @@ from qonnx_torch._export.record.bounds import FALSE, at
 from qonnx_torch._export.record.dynamic import record_dynamic
 from qonnx_torch._export.record.float8 import record_float8
 from qonnx_torch._export.record.recognized import record_recognized
+from qonnx_torch._export.record.wide_sums import WideSums
 from qonnx_torch._layers.dynamic import QUANTIZE_DYNAMICALLY, RECUR
 from qonnx_torch._support.symbolic import without_values
 
@@ -53,12 +55,13 @@ def record_example(
 ) -> Record:
     example = reference.inputs.tensors
     try:
-        return record(capture, findings, example, reference.outputs)
+        return record(reference, Recorder(capture, findings), example, reference.outputs)
     except CaptureMismatch as error:
         if not (grown := [axis for axis in axes if axis.size(example) == 1]):
             raise
         traced = example_to_trace(example, axes)
-        record(capture, findings, traced, reference.run(traced))  # raises if size is not to blame
+        # This raises if the size is not to blame.
+        record(reference, Recorder(capture, findings), traced, reference.run(traced))
         ones = at(sizes_of(axes, example))
         places = [
             f" {condition.place}"
@@ -94,17 +97,20 @@ def shapes_fit(capture: Capture, shapes: Sequence[Sequence[int]]) -> bool:
 
 
 def record(
-    capture: Capture, findings: Findings, inputs: Sequence[Tensor], expected: Mapping[str, Tensor]
+    reference: Reference,
+    recorder: "Recorder",
+    inputs: Sequence[Tensor],
+    expected: Mapping[str, Tensor],
 ) -> Record:
     """`expected` is what the user's own model gave. The graph has to agree with it."""
-    return record_with(Recorder(capture, findings), inputs, expected)
-
-
-def record_with(
-    recorder: "Recorder", inputs: Sequence[Tensor], expected: Mapping[str, Tensor]
-) -> Record:
     capture = recorder.capture
-    outputs = require_same_outputs(recorder, inputs, expected)
+    try:
+        outputs = require_same_outputs(recorder, inputs, expected)
+    except CaptureMismatch:
+        if not (recorder.results and _agrees_but_for_sums(reference, capture, inputs)):
+            raise
+        # The outputs have to be those that follow from the recorded codes.
+        outputs = [y.numpy() for y in recorder.results]
     weights = {
         q.name: WeightCodes.of(q.grid, q.codes)
         for q in capture.quantizers
@@ -117,6 +123,17 @@ def record_with(
     }
     arrays = [_to_numpy(f"input {index}", x) for index, x in enumerate(inputs)]
     return Record(arrays, recorder.activations, weights, outputs)
+
+
+def _agrees_but_for_sums(reference: Reference, capture: Capture, inputs: Sequence[Tensor]) -> bool:
+    """A model may lay out a product in another way at one size, as attention does for one token.
+
+    Its sums then differ in the last bit. That flips a code, and the flips grow from layer to layer.
+    """
+    with suppress(QonnxError), WideSums():
+        require_same_outputs(Recorder(capture, Findings()), inputs, reference.run(inputs))
+        return True
+    return False
 
 
 def require_same_outputs(
@@ -163,6 +180,7 @@ class Recorder(fx.Interpreter):
         self.extra_traceback = False
         self.activations: dict[str, RecordedActivation] = {}
         self.shapes: dict[fx.Node, torch.Size] = {}
+        self.results: list[Tensor] = []
         self.capture, self._findings = capture, findings
         # The interpreter frees a value after its last use, which may be early in a quantizer.
         self._sources: dict[fx.Node, Tensor] = {}
@@ -171,7 +189,10 @@ class Recorder(fx.Interpreter):
     def run_on(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         values: dict[fx.Node, Any] = dict(zip(self.capture.inputs, inputs, strict=True))
         self._sources = {node: x for node, x in values.items() if node in self._readers}
-        return self.run(initial_env=values | self.capture.constants, enable_io_processing=False)
+        self.results = self.run(
+            initial_env=values | self.capture.constants, enable_io_processing=False
+        )
+        return self.results
 
     def run_node(self, node: fx.Node) -> Any:
         result = self._compute(node)

@@ -21,7 +21,7 @@ from qonnx_torch._export.record.recorder import (
     CaptureMismatch,
     Recorder,
     graph_runs,
-    record_with,
+    record,
     shapes_fit,
 )
 from qonnx_torch._support.symbolic import expression_of
@@ -101,7 +101,7 @@ class Trials:
             return self._compare(sizes, varied=False)
         recorder = Recorder(self._capture, self._findings)
         try:
-            result = record_with(recorder, tensors, outputs)
+            result = record(self._reference, recorder, tensors, outputs)
         except CaptureMismatch as error:
             return Trial(sizes, Outcome.DIFFERS, error.cause)
         self._note_other_shapes(sizes, recorder.shapes)

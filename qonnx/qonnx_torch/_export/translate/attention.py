@@ -34,7 +34,7 @@ def attend_in_place(graph: fx.Graph) -> None:
         if node.args[2:] in ((0, _WHOLE), (), (None, None)):
             node.replace_all_uses_with(node.all_input_nodes[0], lambda user: user.op != "output")
     for node in graph.find_nodes(op="call_function", target=_ATTENTION):
-        given: Any = dict(zip(argument_names(_ATTENTION), node.args, strict=False)) | node.kwargs
+        given = _arguments(node)
         q, k, v = given["query"], given["key"], given["value"]
         if given.get("is_causal") or given.get("dropout_p") or not all(map(_has_heads, (q, k, v))):
             continue
@@ -54,17 +54,39 @@ def hide_masked_keys(graph: ir.Graph) -> None:
     """PyTorch gives zeros for a query that sees no key, as in padding on the left.
 
     Its translation turns NaN into those zeros. But it fills a boolean mask with the lowest finite
-    number, so that such a query gets the mean of all values instead.
+    number, so that such a query gets the mean of all values instead. With a float mask, NaN stays.
     """
-    for node in graph:
-        source = node.meta.get("node")
-        if node.op_type != "Where" or source is None or source.target is not _ATTENTION:
+    for node in list(graph):
+        if (source := node.meta.get("node")) is None or source.target is not _ATTENTION:
             continue
-        fill = ir.convenience.get_const_tensor(node.inputs[2])  # type: ignore[arg-type]
-        if fill is not None and fill.size == 1 and fill.numpy().item() == fill.dtype.min:
-            lowest = ir.tensor(np.full_like(fill.numpy(), -np.inf))
-            graph.insert_before(node, constant := ir.node("Constant", [], {"value": lowest}))
-            node.replace_input_with(2, constant.outputs[0])
+        if node.op_type == "Where":
+            _fill_with_infinity(graph, node)
+        elif node.op_type == "Softmax":
+            mask = _arguments(source).get("attn_mask")
+            if mask is not None and mask.meta["val"].dtype == torch.float32:
+                _zero_for_nan(graph, node)
+
+
+def _fill_with_infinity(graph: ir.Graph, where: ir.Node) -> None:
+    fill = ir.convenience.get_const_tensor(where.inputs[2])  # type: ignore[arg-type]
+    if fill is not None and fill.size == 1 and fill.numpy().item() == fill.dtype.min:
+        lowest = ir.tensor(np.full_like(fill.numpy(), -np.inf))
+        graph.insert_before(where, constant := ir.node("Constant", [], {"value": lowest}))
+        where.replace_input_with(2, constant.outputs[0])
+
+
+def _zero_for_nan(graph: ir.Graph, softmax: ir.Node) -> None:
+    (weights,) = softmax.outputs
+    readers = list(weights.uses())
+    is_nan, zero = ir.node("IsNaN", [weights]), ir.node("Constant", [], {"value_float": 0.0})
+    where = ir.node("Where", [*is_nan.outputs, *zero.outputs, weights])
+    graph.insert_after(softmax, [is_nan, zero, where])
+    for reader, place in readers:
+        reader.replace_input_with(place, where.outputs[0])
+
+
+def _arguments(attention: fx.Node) -> dict[str, Any]:
+    return dict(zip(argument_names(_ATTENTION), attention.args, strict=False)) | attention.kwargs
 
 
 def _shape(node: fx.Node) -> list[Any]:

@@ -190,3 +190,15 @@ def test_refusals():
         export(model, ids, use_cache=True, dynamic_shapes={})
     with pytest.raises(QonnxError, match="StaticCache"):
         export(model, ids, transformers.StaticCache(model.config, 16))
+
+
+@pytest.mark.slow
+def test_a_mixture_of_experts_is_told_what_to_change():
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "vocab_size": 64}
+    config = transformers.MixtralConfig(**sizes, num_attention_heads=2, num_key_value_heads=2)
+    model = weights_only(transformers.MixtralForCausalLM(config).eval(), prompt := tokenized(2, 6))
+    with pytest.raises(QonnxError, match=r'set_experts_implementation\("batched_mm"\)'):
+        export(model, kwargs=prompt, dynamic_shapes={})
+    model.set_experts_implementation("batched_mm")
+    logits = Session(export(model, kwargs=prompt, dynamic_shapes={}).model).run(prompt)[0]
+    assert relative_error(torch.from_numpy(logits), model(**prompt).logits) < 1e-5

@@ -176,3 +176,18 @@ def test_a_translation_that_is_wrong_at_one_size_is_guarded(monkeypatch):
         result = export(nn.ReLU(), torch.rand(4, 4))
     assert any("at batch = 1, its translation" in str(each.message) for each in caught)
     assert_refuses(result.model, 1, 4)
+
+
+def test_sums_in_another_order_are_no_other_path():
+    """As transformers' attention for one token. The last bit of a sum shows in the result."""
+
+    def last_bits(model, x):
+        weight = model.layer.weight
+        y = x.flip(1) @ weight.flip(0) if x.shape[0] == 1 else x @ weight
+        return (y * 2**22).round() % 2
+
+    model = Lambda(last_bits, layer=nn.Linear(256, 256))
+    x = torch.randn(3, 256)
+    assert not torch.equal(model(x[:1]), model(x[:2])[:1])
+    result = export(model, x, dynamic_shapes=({0: "rows"},))
+    assert run_stock(result.model, x[:1])[0].shape == (1, 256)

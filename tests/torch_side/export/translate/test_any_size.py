@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from helpers import Lambda, eager, export, operators
+from helpers import Lambda, eager, export, operators, run_stock
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model has no quantizer")
 
@@ -74,3 +74,12 @@ def test_interpolate_on_images(options):
 )
 def test_a_whole_scale_stays_a_resize(forward):
     assert operators(assert_right_at_every_length(forward).model)["Resize"] == 1
+
+
+@pytest.mark.filterwarnings("ignore:The model has no quantizer")
+def test_a_float_mask_may_hide_every_key_from_a_query():
+    model = Lambda(lambda _, x, mask: F.scaled_dot_product_attention(x, x, x, mask))
+    x, mask = torch.randn(2, 2, 5, 8), torch.zeros(2, 1, 5, 5)
+    result = export(model, x, mask)
+    mask[0, :, :2] = -torch.inf
+    np.testing.assert_allclose(run_stock(result.model, x, mask)[0], model(x, mask), atol=1e-5)
