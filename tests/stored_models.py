@@ -50,6 +50,19 @@ class Plain(nn.Module):
         return self.head(self.second(self.first(x).relu()).relu().mean((2, 3)))
 
 
+class Upsampler(nn.Module):
+    """Version 2 left its transposed convolution in float."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second, self.last = (nn.Conv2d(3, 3, 3) for _ in range(3))
+        self.up, self.head = nn.ConvTranspose2d(3, 3, 2, 2), nn.Conv2d(3, 2, 1)
+
+    def forward(self, x):
+        y = self.up(self.second(self.first(x).relu()).relu())
+        return self.head(self.last(y.relu()).relu())
+
+
 class SmallWeights(nn.Module):
     """Weights in FP8, in blocks and of 2 bits."""
 

@@ -28,8 +28,8 @@ from qonnx_runtime import Session, quantize_onnx
 Feeds = dict[str, np.ndarray]
 PEERS = ("onnxruntime", "NNCF")
 CALIBRATION = range(32)
-# `cls` gives one probability, and is sure of most pictures. The few others make up all its noise.
-SCORED = {"cls": 512}
+# These give probabilities, and are sure of most. The few others make up all their noise.
+SCORED = {"cls": 512, "rec": 256}
 
 
 def ocr(role: str, height: int, width: int, _: Path) -> tuple[Path, Callable[[int], Feeds]]:

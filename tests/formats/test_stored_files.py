@@ -12,7 +12,7 @@ from helpers import calibrated, eager, export, run_stock
 from qonnx_runtime import Session, library_path
 from qonnx_runtime._cli.main import main
 from qonnx_torch import PACT, load_quantized, validate_parity
-from stored_models import Net, Plain, Reader
+from stored_models import Net, Plain, Reader, Upsampler
 
 VERSIONS = sorted(Path(__file__).parent.glob("v[0-9]*"))
 
@@ -60,6 +60,15 @@ def stored(folder, name):
     if not (folder / name).exists():
         pytest.skip(f"{folder.name} has no {name}")
     return folder / name
+
+
+def test_a_state_dict_that_learns_fewer_ranges_than_the_model(folder, numbers):
+    saved = torch.load(stored(folder, "upsampler.pt"))
+    model = calibrated(Upsampler(), numbers["x"], weight_bits=4, activation_bits=4)
+    assert len(list(model.parameters())) > len(saved["parameters"])
+    model.load_state_dict(saved["state"])
+    assert [name for name, _ in model.named_parameters()] == saved["parameters"]
+    np.testing.assert_allclose(eager(model, numbers["x"]), saved["y"], atol=1e-6)
 
 
 def test_a_compiled_file(folder, numbers):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from qonnx_core.algorithms.calibration import Calibration
-from qonnx_core.algorithms.search import Attempt, Model, raise_precision
+from qonnx_core.algorithms.search import FEW_SCOPES, Attempt, Model, raise_precision
 from qonnx_core.algorithms.sqnr import RUINED, compare, worst_score
 from qonnx_core.errors import QonnxError
 from qonnx_core.placement.rules import Rule
@@ -19,8 +19,11 @@ Retry = Callable[[dict[str, Rule]], Attempt[Model]]
 # With fewer than 8 bits, more noise is the price that the user chose to pay.
 _RUINED_AT_FEW_BITS = 6
 # A rescue starts below the first of these, since new data fares worse than the sample, and aims
-# at the second.
-_AT_RISK, _RESCUED = 20, 25
+# at the last. A large model gets one round below that too, and no further round from the second on.
+_AT_RISK, _SAFE, _RESCUED = 20, 22, 25
+_RESCUE_ROUNDS = 6
+# The raised layers are slower, so they have to gain this many dB.
+_WORTHWHILE = 1
 # A metric says little about how far there is to go, so a round asks for this many dB.
 _METRIC_STEPS = (1.5, 6)
 
@@ -119,21 +122,25 @@ def _meet_budget(
 
 
 def _rescue(first: Attempt[Model], retry: Retry[Model]) -> Attempt[Model]:
-    """An 8-bit model at risk with raised precision, if that helps. Any other stays as it is."""
-    calibration, before = first.calibration, worst_score(first.errors.values())
-    if calibration.plan.has_low_bits or before >= _AT_RISK or _varies(calibration):
+    """A noisy 8-bit model with raised precision, if that helps. Any other stays as it is."""
+    calibration = first.calibration
+    if calibration.plan.has_low_bits:
         return first
+    before, is_large = calibration.score, len(calibration.plan.quantizers_by_scope()) > FEW_SCOPES
+    if before >= (_RESCUED if is_large else _AT_RISK) or _varies(calibration):
+        return first
+
+    def shortfall(attempt: Attempt[Model]) -> float:
+        score = attempt.calibration.score
+        is_safe = is_large and attempt is not first and score >= _SAFE
+        return 0 if is_safe else min(_RESCUED - score, 60)
+
     asked = first.placement.options.rules
     fixed = {scope for scope, rule in asked.items() if rule.mode or rule.input_range}
-    rescued, _ = raise_precision(
-        first,
-        retry,
-        lambda each: min(_RESCUED - worst_score(each.errors.values()), 60),
-        fixed,
-        is_brief=True,
-    )
-    after = worst_score(rescued.errors.values())
-    return rescued if after >= (RUINED if before < RUINED else _AT_RISK) else first
+    rounds = _RESCUE_ROUNDS if before < _AT_RISK else 1
+    rescued, _ = raise_precision(first, retry, shortfall, fixed, rounds)
+    enough = RUINED if before < RUINED else before + _WORTHWHILE
+    return rescued if rescued.calibration.score >= enough else first
 
 
 def _is_ruined(calibration: Calibration) -> bool:

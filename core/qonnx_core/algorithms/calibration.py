@@ -11,7 +11,14 @@ import numpy as np
 
 from qonnx_core.algorithms.histogram import Histogram
 from qonnx_core.algorithms.layer_input import LayerInput
-from qonnx_core.algorithms.sqnr import OutputError, Outputs, compare, worst_score
+from qonnx_core.algorithms.sqnr import (
+    OutputError,
+    Outputs,
+    compare,
+    probabilities_in,
+    with_logarithms,
+    worst_score,
+)
 from qonnx_core.errors import QonnxError
 from qonnx_core.placement.plan import Plan, PlannedActivation, PlannedLayer, Quantizer
 
@@ -109,15 +116,25 @@ class Calibration:
         return self.runner.outputs(())
 
     def measure(self, active: Collection[Quantizer] | None = None) -> dict[str, OutputError]:
-        """The error of each output with these quantizers at work, or with all."""
-        if active is None:
-            active = {*self.plan.activations, *self.plan.layers}
-        return compare(self.runner.outputs(active), self.float_outputs)
+        """To choose by: each output's error with these quantizers at work, or with all."""
+        actual = self.runner.outputs(self.plan.quantizers if active is None else active)
+        names = self._probabilities
+        return compare(with_logarithms(actual, names), with_logarithms(self.float_outputs, names))
+
+    @cached_property
+    def _probabilities(self) -> set[str]:
+        """Near 0 or 1 they hide any error, so the few unsure ones would decide by chance."""
+        return probabilities_in(self.float_outputs)
 
     @cached_property
     def final_errors(self) -> dict[str, OutputError]:
         """Ask once all algorithms have run."""
-        return self.measure()
+        return compare(self.runner.outputs(self.plan.quantizers), self.float_outputs)
+
+    @cached_property
+    def score(self) -> float:
+        """Then too: that of the worst output, as `measure` judges it."""
+        return worst_score((self.measure() if self._probabilities else self.final_errors).values())
 
     @cached_property
     def scores_alone(self) -> dict[str, float]:

@@ -8,7 +8,6 @@ import numpy as np
 
 from qonnx_core.algorithms.calibration import Calibration
 from qonnx_core.algorithms.input_moments import InputMoments
-from qonnx_core.algorithms.layer_trial import round_to_nearest
 from qonnx_core.algorithms.linalg import solve_factored, upper_factor
 from qonnx_core.algorithms.sqnr import RUINED, badness, worst_score
 from qonnx_core.placement.grids import grid_with_step, rounded, two_largest, weight_grid
@@ -19,8 +18,11 @@ from qonnx_core.scheme.saturation import INT16_MAX
 # At 8 bits it is tried on a model whose SQNR lies between these. A ruined model needs more
 # precision, and a close fit to the sample would only hide that.
 _WORTH_A_TRY = (RUINED, 35)
-# A layer then needs this many rows for each column: more, if no other batches can show a bad fit.
-_ROWS_IF_HELD_OUT, _ROWS_OTHERWISE = 0.5, 8
+# A layer then needs this many rows for each column, if other batches can show a bad fit.
+_ROWS_IF_HELD_OUT = 0.5
+# Otherwise it needs this many, as it does to make up for earlier layers: at 8 bits their errors
+# are mostly noise, to which fewer rows would be overfitted.
+_ROWS_TO_GENERALIZE = 8
 # It then has to lower the noise to this share.
 _WORTHWHILE = 0.9
 # Added to the Hessian's diagonal: this share of its mean, and the next of itself if there are as
@@ -52,22 +54,21 @@ def round_with_gptq(calibration: Calibration) -> None:
 
 
 def _fit_in_sequence(calibration: Calibration, layers: list[PlannedLayer]) -> None:
-    least = _ROWS_IF_HELD_OUT if calibration.runner.holds_out else _ROWS_OTHERWISE
+    least = _ROWS_IF_HELD_OUT if calibration.runner.holds_out else _ROWS_TO_GENERALIZE
     for layer, count, calls in calibration.runner.in_sequence(layers):
         moments = InputMoments(calls, count, is_centred=layer.bias is not None)
         if not moments.row_count:
             continue
-        matrix = moments.matrix
-        if layer.rounding == "gptq" or moments.row_count >= least * matrix.shape[2]:
-            layer.fitted = _fit(layer, moments)
+        shape = moments.matrix.shape
+        if layer.rounding == "auto" and moments.row_count < least * shape[2]:
+            continue
+        # Not even the bias then makes up for earlier layers. It would spread the errors of a few
+        # active positions over all others, and with sparse activations that grows with depth.
+        if layer.rounding == "auto" and moments.row_count < _ROWS_TO_GENERALIZE * shape[2]:
+            moments.forget_earlier_errors()
+        layer.fitted = fitted = _fit(layer, moments)
         if layer.bias is not None:
-            layer.bias = moments.mean_error(_rounded_weight(layer, matrix))
-
-
-def _rounded_weight(layer: PlannedLayer, matrix: np.ndarray) -> np.ndarray:
-    if layer.fitted is not None:
-        return rounded(layer.fitted.grid, layer.fitted.values).reshape(matrix.shape)
-    return round_to_nearest(layer, matrix, layer.saturating_code)
+            layer.bias = moments.mean_error(rounded(fitted.grid, fitted.values).reshape(shape))
 
 
 def _fit(layer: PlannedLayer, moments: InputMoments) -> FittedWeight:

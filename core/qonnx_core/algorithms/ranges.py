@@ -16,6 +16,8 @@ def choose_ranges(calibration: Calibration) -> None:
     def use(power: float) -> None:
         for activation in calibration.histograms:
             activation.bounds = bounds_for(calibration, activation, activation.max_code, power)
+        for activation in calibration.histograms:
+            _drop_what_no_addend_lifts(activation)
 
     def badness_with(power: float) -> tuple[int, float]:
         use(power)
@@ -23,6 +25,13 @@ def choose_ranges(calibration: Calibration) -> None:
 
     has_choice = calibration.options.ranges == "least_error" and calibration.histograms
     use(min(_POWERS, key=badness_with) if has_choice else _POWERS[0])
+
+
+def _drop_what_no_addend_lifts(activation: PlannedActivation) -> None:
+    """At the end of a residual block, a lower value gives zero whatever is added to it."""
+    if activation.addend is not None:
+        low, high = activation.bounds
+        activation.bounds = np.array([max(low, -activation.addend.bounds[1]), high], np.float32)
 
 
 def bounds_for(

@@ -19,8 +19,11 @@ from qonnx_core.placement.rules import Rule, merged
 Model = TypeVar("Model")
 
 _MOST_ROUNDS, _MOST_UNDOINGS = 16, 4
-# A brief search may raise half of the scopes, or this many.
-_BRIEF_ROUNDS, _FEW_SCOPES = 6, 8
+# In a model with more scopes than this, a brief search raises half of them at most.
+FEW_SCOPES = 8
+# It then takes only those with this many times the usual noise for their cost, and only if they
+# make this share of all noise.
+_OUTSTANDING, _FELT = 3, 1 / 4
 # Aiming this many dB beyond the goal saves rounds.
 _OVERSHOOT = 0.5
 _NEXT_MODE = {
@@ -50,7 +53,7 @@ def raise_precision(
     retry: Callable[[dict[str, Rule]], Attempt[Model]],
     shortfall: Callable[[Attempt[Model]], float],
     fixed: Collection[str] = (),
-    is_brief: bool = False,
+    brief_rounds: int = 0,
 ) -> tuple[Attempt[Model], bool]:
     """The last attempt, and whether it meets the goal.
 
@@ -59,33 +62,37 @@ def raise_precision(
         retry: Quantizes the model with these rules added.
         shortfall: By how many dB an attempt misses the goal. It is met at 0 or less.
         fixed: The scopes to leave as they are.
-        is_brief: Give up after a few rounds, or once most of a large model would be raised.
+        brief_rounds: For a brief search, which leaves most of a large model as it is, how many
+            rounds it may take.
     """
     if (missing := shortfall(attempt)) <= 0:
         return attempt, True
     costs, scores = _costs(attempt.placement), attempt.calibration.scores_alone
     # For each scope, its rule before it was last raised, and what that was worth.
     undo: dict[str, tuple[Rule | None, float]] = {}
-    for _ in range(_BRIEF_ROUNDS if is_brief else _MOST_ROUNDS):
+    chosen: list[str] = []
+    for _ in range(brief_rounds or _MOST_ROUNDS):
         if missing <= 0:
             break
+        left = {layer.scope for layer in attempt.calibration.plan.layers}
+        scores = {s: scores[s] for s in scores if s in left}
+        scores |= attempt.calibration.measure_alone(chosen)
         steps = {s: rule for s, rule in _next_rules(attempt.placement).items() if s not in fixed}
         noise = {scope: noise_share(score) for scope, score in scores.items()}
         chosen = _choose(noise, costs, steps, 10 ** (-(missing + _OVERSHOOT) / 10))
         if len(chosen) == len(scores) and all(steps[s].mode == "float" for s in chosen):
             chosen.pop()  # Something has to stay quantized.
-        is_most = len({*attempt.raised, *chosen}) > max(len(costs) / 2, _FEW_SCOPES)
-        if not chosen or (is_brief and is_most):
+        if brief_rounds and len(costs) > FEW_SCOPES:
+            chosen = _outstanding(noise, costs, chosen)
+            if len({*attempt.raised, *chosen}) > max(len(costs) / 2, FEW_SCOPES):
+                break
+        if not chosen:
             break
         raised = attempt.raised
         undo |= {s: (raised.get(s), noise[s] / costs[s]) for s in chosen}
         attempt = retry(raised | {s: merged(raised.get(s, Rule()), steps[s]) for s in chosen})
-        if (missing := shortfall(attempt)) > 0:
-            left = {layer.scope for layer in attempt.calibration.plan.layers}
-            scores = {
-                s: scores[s] for s in scores if s in left
-            } | attempt.calibration.measure_alone(chosen)
-    if missing > 0 or is_brief:
+        missing = shortfall(attempt)
+    if missing > 0 or brief_rounds:
         return attempt, missing <= 0
     for scope in sorted(undo, key=lambda s: undo[s][1])[: min(_MOST_UNDOINGS, len(undo) - 1)]:
         rules = {s: r for s, r in (attempt.raised | {scope: undo[scope][0]}).items() if r}
@@ -110,6 +117,13 @@ def _choose(
             chosen.remove(scope)
             excess += noise[scope]
     return chosen
+
+
+def _outstanding(noise: dict[str, float], costs: dict[str, float], among: list[str]) -> list[str]:
+    total = sum(noise.values())
+    usual = total / sum(costs.values())
+    found = [scope for scope in among if noise[scope] > _OUTSTANDING * usual * costs[scope]]
+    return found if sum(noise[scope] for scope in found) > _FELT * total else []
 
 
 def _costs(placement: Placement) -> dict[str, float]:
@@ -140,5 +154,9 @@ def _next_rules(placement: Placement) -> dict[str, Rule]:
                 weight_bits=8 if low_weight else None, activation_bits=8 if low_input else None
             )
         else:
-            steps.setdefault(node.scope, _NEXT_MODE[rule.mode or "static"])
+            mode = rule.mode or "static"
+            # A "precise" grouped convolution would run in float too, and gain little.
+            if mode == "static" and node.weight is not None and node.weight.groups > 1:
+                mode = "precise"
+            steps.setdefault(node.scope, _NEXT_MODE[mode])
     return steps

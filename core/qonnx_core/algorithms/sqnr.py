@@ -1,7 +1,7 @@
 """The signal-to-quantization-noise ratio (SQNR) of a model's outputs against float."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,8 @@ _MASKED = 100
 _FEWEST_FOR_VARIANCE = 16
 # An output's mean may raise its score by this many dB at most.
 _CREDIT_FOR_MEAN = 5
+# How a class of less probability fares is of no interest.
+_LEAST_PROBABILITY = 1e-9
 
 
 @dataclass
@@ -74,6 +76,25 @@ def compare(actual: Sequence[Outputs], expected: Sequence[Outputs]) -> dict[str,
             if name in ours and ours[name].shape == values.shape:
                 errors.setdefault(name, OutputError()).add(ours[name], values)
     return {name: error for name, error in errors.items() if error.count}
+
+
+def probabilities_in(batches: Sequence[Outputs]) -> set[str]:
+    """The names of the outputs that a softmax gave."""
+    names = {name for outputs in batches for name in outputs}
+    return names - {name for each in batches for name, y in each.items() if not _sums_to_one(y)}
+
+
+def with_logarithms(batches: Sequence[Outputs], names: Collection[str]) -> list[Outputs]:
+    return [
+        {n: np.log(y.clip(min=_LEAST_PROBABILITY)) if n in names else y for n, y in each.items()}
+        for each in batches
+    ]
+
+
+def _sums_to_one(y: np.ndarray) -> bool:
+    if y.ndim < 2 or not y.size or not y.min() >= 0:
+        return False
+    return any(y.shape[axis] > 1 and np.allclose(y.sum(axis), 1, atol=1e-3) for axis in (1, -1))
 
 
 def badness(errors: Iterable[OutputError]) -> tuple[int, float]:

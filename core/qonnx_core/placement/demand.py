@@ -48,6 +48,9 @@ class Demand:
             calls[node.key].append(node)
         for key, activation in self.outputs.items():
             activation.live_range = _live_range(calls[key])
+            other = _addend_before_relu(calls[key][0]) if len(calls[key]) == 1 else None
+            if other is not None:
+                activation.addend = self.outputs.get(self._origin(other).key)
 
     def _has_codes(self, layer: Node) -> bool:
         """Whether an integer kernel can run it, from codes to codes."""
@@ -182,6 +185,14 @@ def _live_range(calls: list[Node]) -> tuple[float, float]:
     if not ranges or any(move.is_output for call in calls for move in _moves(call)):
         return ANY_VALUE
     return min(low for low, _ in ranges), max(high for _, high in ranges)
+
+
+def _addend_before_relu(node: Node) -> Node | None:
+    add = node.only_user
+    if add is None or add.operator != "Add" or len(set(add.inputs)) != 2:
+        return None
+    is_rectified = add.only_user is not None and add.only_user.operator == "Relu"
+    return add.inputs[add.inputs[0] is node] if is_rectified else None
 
 
 def _only_feeds(node: Node, kind: Kind) -> bool:

@@ -33,6 +33,8 @@ class PlannedActivation:
     factors: np.ndarray | None = None
     # Its readers are flat beyond these bounds, so no level is spent there.
     live_range: tuple[float, float] = ANY_VALUE
+    # What is added to it, if all that reads it is that sum, and then a ReLU.
+    addend: "PlannedActivation | None" = field(default=None, repr=False)
 
     @classmethod
     def for_input(cls, bits: int, bounds: tuple[float, float] | None) -> "PlannedActivation":
@@ -121,6 +123,10 @@ class Plan:
     activations: list[PlannedActivation]
     layers: list[PlannedLayer]
     channel_groups: list[ChannelGroup]
+
+    @property
+    def quantizers(self) -> set[Quantizer]:
+        return {*self.activations, *self.layers}
 
     @property
     def has_low_bits(self) -> bool:

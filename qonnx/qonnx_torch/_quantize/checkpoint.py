@@ -113,11 +113,14 @@ def load_recipe(model: nn.Module, tensors: dict[str, Any], prefix: str, *_: Any)
     """Take the checkpoint's quantizers, and what `freeze` decided."""
     if (encoded := tensors.pop(prefix + KEY, None)) is None:
         return
-    stored = _decode(encoded)["modules"]
+    stored = _decode(encoded)
     modules = {
-        p: (m, own, stored.get(p, state.empty_recipe())) for p, m, own in state.recipes(model)
+        path: (module, own, stored["modules"].get(path, state.empty_recipe()))
+        for path, module, own in state.recipes(model)
     }
-    if not all(_can_take(own, other) for _, own, other in modules.values()):
+    # Those releases left more layers in float, such as transposed convolutions.
+    may_lack = stored["version"] < 3 and any(_learned(other) for *_, other in modules.values())
+    if not all(_can_take(own, other, may_lack) for _, own, other in modules.values()):
         raise QonnxError(
             "The checkpoint's quantizers are not this model's, so it was quantized with other "
             "options. Use load_quantized(float_model, state_dict)."
@@ -126,6 +129,8 @@ def load_recipe(model: nn.Module, tensors: dict[str, Any], prefix: str, *_: Any)
         # With the same quantizers, the sites stay those of today's code, which may be reworded.
         if _names(own) != _names(other):
             own["sites"] = {key: other["sites"].get(key, {}) for key in own["sites"]}
+        for name in _learned(own) - _learned(other):
+            state.remove_tensor(module, name, "range")
         own["activations"], own["layers"] = other["activations"], other["layers"]
         with torch.inference_mode(False):
             _match_tensors(model, path, tensors, prefix)
@@ -139,11 +144,15 @@ def load_recipe(model: nn.Module, tensors: dict[str, Any], prefix: str, *_: Any)
     state.note_placed_quantizers(model)
 
 
-def _can_take(own: state.Recipe, other: state.Recipe) -> bool:
+def _can_take(own: state.Recipe, other: state.Recipe, may_lack_ranges: bool) -> bool:
     """Data and releases differ in where they put quantizers. An optimizer's parameters must not."""
-    learned = [{n for n, a in r["activations"].items() if a["is_learned"]} for r in (own, other)]
+    learned = _learned(own) & _learned(other) if may_lack_ranges else _learned(own)
     has_sites = all(key in own["sites"] for key, steps in other["sites"].items() if steps)
-    return learned[0] == learned[1] and (has_sites or _names(own) == _names(other))
+    return learned == _learned(other) and (has_sites or _names(own) == _names(other))
+
+
+def _learned(recipe: state.Recipe) -> set[str]:
+    return {name for name, entry in recipe["activations"].items() if entry["is_learned"]}
 
 
 def _names(recipe: state.Recipe) -> tuple[set[str], set[str]]:
@@ -155,7 +164,7 @@ def _decode(encoded: Tensor) -> dict[str, Any]:
         packed = bytes(encoded.float().round().int().tolist())
         data = json.loads(zlib.decompressobj().decompress(packed, _LARGEST_RECIPE))
         state.check_version(data["version"])
-        return {"modules": dict(data["modules"]), "inputs": data["inputs"]}
+        return data | {"modules": dict(data["modules"]), "inputs": data["inputs"]}
     except (AttributeError, KeyError, TypeError, ValueError, zlib.error) as error:
         raise QonnxError(
             f"The checkpoint's '{KEY}' is corrupt ({brief(error)}). If it is an average of "

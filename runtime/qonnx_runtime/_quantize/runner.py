@@ -32,10 +32,6 @@ class FileRunner(Runner):
         self.plan, self.holds_out = placement.plan, batches.holds_out
         self._keys = {layer: str(key) for key, layer in placement.layers.items()}
 
-    @property
-    def quantizers(self) -> set[Quantizer]:
-        return {*self.plan.activations, *self.plan.layers}
-
     def with_placeholders(self, active: Collection[Quantizer]) -> ir.Model:
         model = self._source.model.clone()
         insert_quantizers(model, self._source, self._placement, active)
@@ -100,7 +96,7 @@ class FileRunner(Runner):
         self, layers: Collection[PlannedLayer]
     ) -> Iterator[tuple[PlannedLayer, int, Iterable[tuple[LayerInput, LayerInput]]]]:
         def quantize(part: ir.Model) -> None:
-            insert_quantizers(part, self._source, self._placement, self.quantizers)
+            insert_quantizers(part, self._source, self._placement, self.plan.quantizers)
             Simulation(part)
 
         model, batches = self._source.model, self._for_stepping()

@@ -29,7 +29,7 @@ class QuantizedFile:
 
     @cached_property
     def model(self) -> ir.Model:
-        model = self.runner.with_placeholders(self.runner.quantizers)
+        model = self.runner.with_placeholders(self.runner.plan.quantizers)
         inputs, outputs = (
             [str(v.name) for v in side] for side in (model.graph.inputs, model.graph.outputs)
         )
@@ -46,7 +46,9 @@ class QuantizedFile:
                 "float file passes onnx.checker, please report this fault of ours."
             ) from error
         self.target.require_rules(self.model)
-        record = Simulation(self.runner.with_placeholders(self.runner.quantizers)).record(feeds)
+        record = Simulation(self.runner.with_placeholders(self.runner.plan.quantizers)).record(
+            feeds
+        )
         is_large = weight_bytes(self.model) > LARGE
         if not (report := export_judge(self.model, self.target, is_large)(record)).ok:
             raise QonnxError(

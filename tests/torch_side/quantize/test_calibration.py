@@ -128,3 +128,18 @@ def test_a_failed_calibration_changes_nothing():
     torch.testing.assert_close(qmodel.state_dict(), before, rtol=0, atol=0)
     with pytest.raises(QonnxError, match="a model from quantize"):
         calibrate(nn.Linear(4, 4), batches)
+
+
+@pytest.mark.parametrize("alpha", [1, 100])
+def test_a_residual_branch_spends_no_levels_on_what_the_relu_drops(alpha):
+    def block(m, x):
+        shortcut = m.a(x).relu()
+        return m.c(torch.add(m.b(shortcut), shortcut, alpha=alpha).relu())
+
+    model = Lambda(block, **{name: nn.Conv2d(3, 3, 1) for name in "abc"})
+    model.a.bias.data.fill_(1)
+    model.b.bias.data[0] = -50
+    qmodel = calibrated(model, x := images(), smoothing=False)
+    low, highest_addend = qmodel.b.qonnx_conv2d_range[0], qmodel.qonnx_relu_range[1]
+    assert low == -highest_addend if alpha == 1 else low < -49
+    assert relative_error(qmodel(x), model(x)) < 0.03

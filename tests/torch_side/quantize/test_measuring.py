@@ -196,3 +196,38 @@ def test_rules_that_hold_give_no_warning():
         calibrated(
             SmallResNet(), images(), rules={"block": Rule(weight_bits=6), "block.*": "float"}
         )
+
+
+def deep(delicate):
+    """Twelve layers. The input of one has a large mean, which that layer ignores."""
+    layers = nn.ModuleList(nn.Linear(16, 16, bias=False) for _ in range(12))
+    for layer in layers:
+        nn.init.orthogonal_(layer.weight)
+    layers[5].weight.data -= layers[5].weight.data.mean(1, keepdim=True)
+
+    def forward(model, x):
+        for index, layer in enumerate(model.layers):
+            x = layer(F.layer_norm(x, (16,)) + delicate * (index == 5))
+        return x
+
+    return Lambda(forward, layers=layers), torch.randn(512, 16)
+
+
+def test_a_large_model_that_is_not_at_risk_has_its_one_noisy_layer_raised(capsys):
+    model, x = deep(36)
+    plain = decibels(calibrated(model, x, min_sqnr=0)(x), model(x))
+    assert 20 < plain < 25
+    assert decibels(quantize(model, [x])(x), model(x)) > plain + 1
+    assert list(eval(re.search("(?s)rules=({.*?})", capsys.readouterr().out)[1])) == ["layers.5"]
+
+
+def test_probabilities_are_judged_by_their_logarithms():
+    """The model is sure of every calibration input, so its outputs alone show no error."""
+    inner, x = barometer()
+    inner[3].bias.data[0] = 14
+    model = Lambda(lambda m, x: m.inner(x).softmax(1), inner=inner)
+    inner[3].weight.data *= 4
+    plain = calibrated(model, x, min_sqnr=0)
+    assert decibels(plain(x), model(x)) > 30
+    errors = [relative_error(q(x).log(), model(x).log()) for q in (calibrated(model, x), plain)]
+    assert errors[0] < errors[1] / 3

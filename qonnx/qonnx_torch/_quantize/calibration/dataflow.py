@@ -47,6 +47,8 @@ class Dataflow(Handler):
         operator, kind = classify(func, kwargs)
         inputs = [self._maker(t) for t in _tensors((args, kwargs)) if not self._is_constant(t)]
         node, site = Node(ONNX_OPERATORS.get(operator, ""), kind, inputs=inputs), None
+        if kwargs.get("alpha", 1) != 1:
+            node.operator = ""  # not a plain sum
         node.live_range = LIVE_RANGES.get(node.operator, ANY_VALUE)
         if has_site(kind):
             self.sites.append(site := current_site(operator))

@@ -51,6 +51,7 @@ class _RecipeWriter:
     def __init__(self, placement: Placement, learn_ranges: bool | None) -> None:
         self._placement, self._learn_ranges = placement, learn_ranges
         self._addresses: dict[PlannedActivation | PlannedLayer, list[str]] = {}
+        self._entries: dict[PlannedActivation, state.ActivationEntry] = {}
         self._groups = {
             member: index
             for index, group in enumerate(placement.plan.channel_groups)
@@ -79,6 +80,9 @@ class _RecipeWriter:
                 layers.append((site.module, name, layer, device))
         for each in layers:
             self._add_layer(*each)
+        for activation, entry in self._entries.items():
+            if activation.addend in self._addresses:
+                entry["addend"] = self._addresses[activation.addend]
 
     def _add_activation(
         self, module: nn.Module, path: str, name: str, activation: PlannedActivation, device: Any
@@ -92,7 +96,7 @@ class _RecipeWriter:
             positive_only=activation.positive_only,
             is_symmetric=activation.is_symmetric,
         )
-        self._addresses[activation] = [path, name]
+        self._addresses[activation], self._entries[activation] = [path, name], entry
         if activation.live_range != ANY_VALUE:
             # JSON has no infinity.
             entry["live_range"] = np.nan_to_num(np.array(activation.live_range, "f")).tolist()

@@ -28,6 +28,9 @@ class StoredPlan:
             for name, activation in recipe["activations"].items():
                 self._read_activation(module, name, activation)
         for _, module, recipe in recipes:
+            for name, activation in recipe["activations"].items():
+                if "addend" in activation and (found := self._at([activation["addend"]])):
+                    self.activations[id(module), name].addend = found[0]
             for name, layer in recipe["layers"].items():
                 self._read_layer(module, name, layer)
         for each in self.layers.values():

@@ -54,6 +54,8 @@ class ActivationEntry(TypedDict):
     channel_group: NotRequired[int]
     # The bounds beyond which its readers are flat, if there are any.
     live_range: NotRequired[list[float]]
+    # The activation that is added to it before a ReLU.
+    addend: NotRequired[list[str]]
 
 
 class LayerEntry(TypedDict):
