@@ -1,4 +1,4 @@
-"""Run a case of kernel_cases.py in onnxruntime. It needs no PyTorch."""
+"""Run a case of kernel_cases/ in onnxruntime. It needs no PyTorch."""
 
 import onnx
 import onnxruntime as ort

@@ -13,11 +13,11 @@ import onnxruntime as ort
 from bare_kernel import bare_kernel
 from float_files import paddle_net
 from kernel_cases import ALL, cases_of
+from kernel_cases.transformers import TRANSFORMER
 from qdq import mobile_net, noise
 from qonnx_runtime import Session, library_path
 from qonnx_runtime._backends.library import cpu_support
 from qonnx_runtime._cli.main import main
-from transformer_cases import TRANSFORMER
 
 # Emulation is slow, so of the larger cases only these many run, from each family.
 SMALL, LARGE_CASES = 20_000, 2

@@ -3,9 +3,7 @@
 python -m benchmarks.speed.decoding [--folder KEEPS_THE_FILES] [--threads N ...] [MODEL ...]
 """
 
-import argparse
 import functools
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +12,7 @@ import onnxruntime as ort
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from benchmarks.speed.options import quiet_options
+from benchmarks.speed.transformer_command import run
 from benchmarks.targets import Targets
 from qonnx_core.graph.edits import Builder, replace
 from qonnx_core.timing import median_times
@@ -106,21 +105,5 @@ def measure(targets: Targets, name: str, paths: dict[str, Path], threads: int, s
             targets.at_least(*row, share * least) if least else targets.note(*row)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", metavar="MODEL", help=", ".join(MODELS))
-    parser.add_argument("--folder", type=Path)
-    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--seconds", type=float, default=10, help="for each count of threads")
-    options, targets = parser.parse_args(), Targets()
-    print("Each row starts with the model and the threads.")
-    with tempfile.TemporaryDirectory() as temporary:
-        for name in options.names or MODELS:
-            paths = files(name, options.folder or Path(temporary))
-            for threads in options.threads:
-                measure(targets, name, paths, threads, options.seconds)
-    targets.finish()
-
-
 if __name__ == "__main__":
-    main()
+    run(__doc__, MODELS, files, measure)

@@ -19,7 +19,9 @@ sys.path.append(str(ROOT / "tests"))
 import kernel_host  # noqa: E402
 from benchmarks.speed.gpu_convolutions import check_convolutions  # noqa: E402
 from benchmarks.targets import Targets  # noqa: E402
-from kernel_cases import IDENTITY, ON_CUDA, Case, cases_of, codes, grids, multiplied  # noqa: E402
+from kernel_cases import ON_CUDA, cases_of  # noqa: E402
+from kernel_cases.arithmetic import grids, multiplied  # noqa: E402
+from kernel_cases.case import IDENTITY, Case, codes  # noqa: E402
 
 SHAPE = (64, 64, 256, 256)  # 256 Mi elements
 

@@ -9,7 +9,8 @@ import numpy as np
 
 import kernel_host
 from benchmarks.targets import Targets
-from kernel_cases import Case, convolution
+from kernel_cases.case import Case
+from kernel_cases.convolutions import convolution
 
 BATCH = 32
 

@@ -10,11 +10,12 @@ import torch
 
 from bare_kernel import bare_kernel
 from helpers import INSTRUCTION_SETS, export, force_instruction_set, run_stock
-from kernel_cases import ALL, SIZES, SPECIAL, Case, cases_of
+from kernel_cases import ALL, cases_of
+from kernel_cases.case import SIZES, SPECIAL, Case
+from kernel_cases.transformers import TRANSFORMER
 from qonnx_runtime import QonnxError, Session
 from qonnx_runtime._backends.library import cpu_support
 from qonnx_torch import PACT, HardSigmoid, HardSwish
-from transformer_cases import TRANSFORMER
 
 
 @pytest.fixture(autouse=True, params=INSTRUCTION_SETS)

@@ -14,8 +14,9 @@ import torchvision
 
 import kernel_host
 from helpers import INSTRUCTION_SETS, force_instruction_set
-from kernel_cases import ALL, DENSE, ON_CUDA, POINTWISE, cases_of, mutated
-from transformer_cases import TRANSFORMER
+from kernel_cases import ALL, DENSE, ON_CUDA, POINTWISE, cases_of
+from kernel_cases.mutations import mutated
+from kernel_cases.transformers import TRANSFORMER
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("native")]
 ARCHITECTURES = (75, 80, 86, 89, 90, 100, 120)

@@ -60,6 +60,11 @@ def only_consumer(value: ir.Value) -> ir.Node | None:
     return consumers[0] if len(consumers) == 1 and not value.is_graph_output() else None
 
 
+def only_use(value: ir.Value) -> ir.Node | None:
+    """The same, if that node also reads it just once."""
+    return only_consumer(value) if len(value.uses()) == 1 else None
+
+
 def remove_if_unused(node: ir.Node) -> None:
     """Remove `node` if nothing reads it, and then whatever only it read."""
     pending = [node]

@@ -17,7 +17,7 @@ from helpers import (
     optimized_operators,
     run_stock,
 )
-from kernel_cases import SPECIAL
+from kernel_cases.case import SPECIAL
 from qdq import Qdq, adain, mobile_net, noise, silu, span_gate
 from qonnx_core.graph.traits import ONNX_TRAITS, Trait
 from qonnx_runtime import Session

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import Builder, constant, first_input, only_consumer, replace
+from qonnx_core.graph.edits import Builder, constant, first_input, only_use, replace
 from qonnx_runtime._backends.library import KERNEL_DOMAIN
 from qonnx_runtime._backends.rewrites.merge import attribute_values, product_attributes
 from qonnx_runtime._backends.rewrites.substitute import IDENTITY, is_kernel
@@ -25,10 +25,6 @@ def link_blocks(graph: ir.Graph) -> None:
             if not block.take_sum():
                 block.take_means()
             block.substitute()
-
-
-def _sole_reader(value: ir.Value) -> ir.Node | None:
-    return only_consumer(value) if len(value.uses()) == 1 else None
 
 
 def _weights(layer: ir.Node) -> np.ndarray:
@@ -57,7 +53,7 @@ def _pooled(value: ir.Value | None) -> ir.Value | None:
 
 def _gate_place(node: ir.Node) -> int | None:
     """Which factor of a product is a gate: a code for each image and channel of the other."""
-    if not is_kernel(node, "IntegerMul") or (reader := _sole_reader(node.outputs[0])) is None:
+    if not is_kernel(node, "IntegerMul") or (reader := only_use(node.outputs[0])) is None:
         return None
     if not is_kernel(reader, "IntegerConv") or reader.attributes.get_int("channels_first"):
         return None
@@ -77,7 +73,7 @@ class _Block:
         self._layers = [first]
         while len(self._layers) < _MOST_LAYERS:
             last = self._layers[-1]
-            node = _sole_reader(last.outputs[0])
+            node = only_use(last.outputs[0])
             if not is_kernel(node, "IntegerConv") or node.attributes.get_int("channels_first"):
                 break
             # Dense layers spend long on each byte, and gain nothing.
@@ -91,7 +87,7 @@ class _Block:
 
     def take_input(self, gates: dict[ir.Node, int]) -> None:
         first, x = self._layers[0], first_input(self._layers[0])
-        if (node := x.producer()) is None or _sole_reader(x) is None:
+        if (node := x.producer()) is None or only_use(x) is None:
             return
         if node in gates:
             self._inputs[:3] = (
@@ -105,7 +101,7 @@ class _Block:
             self._attributes |= attribute_values(node)
 
     def take_sum(self) -> bool:
-        if not is_kernel(node := _sole_reader(self._results[0]), "IntegerAdd"):
+        if not is_kernel(node := only_use(self._results[0]), "IntegerAdd"):
             return False
         is_first = node.inputs[1] is self._results[0]
         self._inputs[_RESIDUAL], self._inputs[_SUM_TABLE] = (
@@ -126,7 +122,7 @@ class _Block:
         self._attributes |= {f"mean_{name}": value for name, value in values.items()}
         self._attributes["averages"] = 1
         self._results.append(pools[0].outputs[0])
-        lookup = _sole_reader(self._results[1])
+        lookup = only_use(self._results[1])
         if is_kernel(lookup, "Table") and lookup.outputs[0].dtype == ir.DataType.UINT8:
             self._inputs[_MEANS_TABLE], self._results[1] = lookup.inputs[1], lookup.outputs[0]
         else:

@@ -5,7 +5,15 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import constant, first_input, is_op, only_consumer, operand, producer
+from qonnx_core.graph.edits import (
+    constant,
+    first_input,
+    is_op,
+    only_consumer,
+    only_use,
+    operand,
+    producer,
+)
 from qonnx_core.graph.layers import Layer, find_layers, match_layer
 from qonnx_runtime._backends.cuda.layout import substitute_channels_last
 from qonnx_runtime._backends.cuda.qdq import grid_of, target_of
@@ -190,8 +198,8 @@ def fuse_residuals(graph: ir.Graph) -> None:
             continue
         for place in (0, 1):
             term = node.inputs[place]
-            layer = term.producer() if term is not None and len(term.uses()) == 1 else None
-            if is_kernel(layer, "IntegerConv") and only_consumer(layer.outputs[0]):
+            layer = term.producer() if term is not None and only_use(term) else None
+            if is_kernel(layer, "IntegerConv"):
                 inputs = [*layer.inputs, node.inputs[1 - place], node.inputs[2]]
                 attributes = {**layer.attributes, **node.attributes, "residual_first": place}
                 node.name = layer.name

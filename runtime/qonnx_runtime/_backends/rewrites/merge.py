@@ -11,6 +11,7 @@ from qonnx_core.graph.edits import (
     first_input,
     is_op,
     only_consumer,
+    only_use,
     producer,
     replace,
 )
@@ -46,7 +47,7 @@ def merge_kernels(graph: ir.Graph) -> None:
 
 def _only_for(value: ir.Value | None, *kernels: str) -> ir.Node | None:
     """The kernel that makes `value`, if that is used once."""
-    if value is None or len(value.uses()) != 1 or only_consumer(value) is None:
+    if value is None or only_use(value) is None:
         return None
     return node if is_kernel(node := value.producer(), *kernels) else None
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernel_cases import Case, codes, f32, u8
+from kernel_cases.case import Case, codes, f32, u8
 
 f64 = np.float64
 GRID = {"step": 0.03, "zero": 77, "low": 3, "high": 240}

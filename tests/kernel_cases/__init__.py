@@ -1,0 +1,36 @@
+"""Nodes for our kernels, each with its result from plain NumPy. Every path is held to these."""
+
+import numpy as np
+
+from kernel_cases.arithmetic import arithmetic_cases
+from kernel_cases.convolutions import (
+    block_cases,
+    dense_cases,
+    depthwise_cases,
+    depthwise_window_cases,
+    grouped_cases,
+    matmul_cases,
+    narrow_cases,
+    odd_convolution_cases,
+    residual_cases,
+    wide_weight_cases,
+)
+from kernel_cases.pointwise import (
+    activation_cases,
+    feature_cases,
+    pact_cases,
+    quantize_cases,
+    table_cases,
+)
+from kernel_cases.resampling import layout_cases, mean_cases, pooling_cases
+
+POINTWISE = (activation_cases, pact_cases, table_cases, arithmetic_cases, quantize_cases)
+DENSE = (dense_cases, odd_convolution_cases, wide_weight_cases, residual_cases, matmul_cases)
+ON_CUDA = (*POINTWISE, depthwise_cases, *DENSE, pooling_cases, mean_cases)
+_ON_CPU = (depthwise_window_cases, grouped_cases, narrow_cases, block_cases)
+ALL = (*ON_CUDA, *_ON_CPU, layout_cases, feature_cases)
+
+
+def cases_of(*families):
+    with np.errstate(all="ignore"):
+        return [case for family in families for case in family(np.random.default_rng(0))]
