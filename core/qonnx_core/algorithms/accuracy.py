@@ -145,7 +145,8 @@ def _rescue(first: Attempt[Model], retry: Retry[Model]) -> Attempt[Model]:
 
 def _is_ruined(calibration: Calibration) -> bool:
     least = _RUINED_AT_FEW_BITS if calibration.plan.has_low_bits else RUINED
-    return worst_score(calibration.final_errors.values()) < least
+    # A few unsure probabilities can look ruined by chance, so their logarithms have to agree.
+    return worst_score(calibration.final_errors.values()) < least and calibration.score < least
 
 
 def _varies(calibration: Calibration) -> bool:

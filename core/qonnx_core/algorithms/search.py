@@ -74,9 +74,13 @@ def raise_precision(
     for _ in range(brief_rounds or _MOST_ROUNDS):
         if missing <= 0:
             break
-        left = {layer.scope for layer in attempt.calibration.plan.layers}
-        scores = {s: scores[s] for s in scores if s in left}
-        scores |= attempt.calibration.measure_alone(chosen)
+        if brief_rounds:
+            # A raised layer changes its neighbours' quantizers, and so which of them stand out.
+            scores = attempt.calibration.scores_alone
+        elif chosen:
+            left = {layer.scope for layer in attempt.calibration.plan.layers}
+            scores = {s: scores[s] for s in scores if s in left}
+            scores |= attempt.calibration.measure_alone(chosen)
         steps = {s: rule for s, rule in _next_rules(attempt.placement).items() if s not in fixed}
         noise = {scope: noise_share(score) for scope, score in scores.items()}
         chosen = _choose(noise, costs, steps, 10 ** (-(missing + _OVERSHOOT) / 10))

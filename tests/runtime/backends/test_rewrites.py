@@ -59,6 +59,13 @@ def test_a_pointwise_chain_is_one_table(name):
     assert kernels_with_the_same_bits(proto, [noise(9001)], [noise(3)]) == {"Table": 1}
 
 
+def test_a_hard_swish_from_codes_to_floats():
+    g = Qdq()
+    x = g.quantized(g.input("n"))
+    proto = g.model(g.op("Div", g.op("Mul", x, g.op("Clip", g.op("Add", x, 3), 0, 6)), 6))
+    assert kernels_with_the_same_bits(proto, [noise(9001)]) == {"HardSwish": 1}
+
+
 def test_a_chain_whose_codes_depend_on_their_place_is_left_alone(monkeypatch):
     monkeypatch.setitem(ONNX_TRAITS, "Softmax", Trait.POINTWISE)
     g = Qdq()

@@ -14,9 +14,17 @@ def substitute_hard_activations(graph: ir.Graph) -> None:
             substitute(node.outputs[0], "HardSigmoid", [x])
         elif (product := producer(sixfold, "Mul")) is not None:
             for x, gate in (product.inputs, product.inputs[::-1]):
-                if x is not None and _without_shifted_relu6(gate) is x:
+                if x is not None and _is_same(_without_shifted_relu6(gate), x):
                     substitute(node.outputs[0], "HardSwish", [x])
                     break
+
+
+def _is_same(a: ir.Value | None, b: ir.Value) -> bool:
+    """onnxruntime gives each reader of a DQ a copy of its own."""
+    first, second = (producer(value, "DequantizeLinear") for value in (a, b))
+    if first is None or second is None:
+        return a is b
+    return first.inputs == second.inputs and dict(first.attributes) == dict(second.attributes)
 
 
 def _without(value: ir.Value, op_type: str, number: float) -> ir.Value | None:
