@@ -23,7 +23,7 @@ _ROWS_IF_HELD_OUT = 0.5
 # Otherwise it needs this many, as it does to make up for earlier layers: at 8 bits their errors
 # are mostly noise, to which fewer rows would be overfitted.
 _ROWS_TO_GENERALIZE = 8
-# It then has to lower the noise to this share.
+# It has to lower the noise: to this share, if that is measured on the batches that it was fitted to.
 _WORTHWHILE = 0.9
 # Added to the Hessian's diagonal: this share of its mean, and the next of itself if there are as
 # many rows as columns. With few rows, the correlations are mostly chance.
@@ -48,7 +48,8 @@ def round_with_gptq(calibration: Calibration) -> None:
     biases = [layer.bias for layer in layers]
     _fit_in_sequence(calibration, layers)
     broken, noise = badness(before)
-    if badness(calibration.measure().values()) >= (broken, _WORTHWHILE * noise):
+    share = 1 if calibration.runner.holds_out else _WORTHWHILE
+    if badness(calibration.measure().values()) >= (broken, share * noise):
         for layer, bias in zip(layers, biases, strict=True):
             layer.fitted, layer.bias = None, bias
 
