@@ -30,9 +30,11 @@ class Histogram:
             self._counts = np.pad(self._counts.reshape(-1, 2).sum(1), _BINS // 4)
             self._reach *= 2
         exponent = round(math.log2(_BINS / 2 / self._reach))
+        # One factor could overflow a float32, and np.ldexp is slow without AVX-512.
+        first, second = 2.0 ** (exponent // 2), 2.0 ** (exponent - exponent // 2)
         for start in range(0, x.size, _CHUNK):
             part = x[start : start + _CHUNK]
-            bins = (np.ldexp(part, exponent) + _BINS // 2).astype(np.intp)
+            bins = (part * first * second + _BINS // 2).astype(np.intp)
             counts = np.bincount(bins, minlength=_BINS + 1)
             self._counts += counts[:-1]
             self._counts[-1] += counts[-1]
