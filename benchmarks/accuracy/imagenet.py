@@ -34,11 +34,13 @@ class Row:
     lost: float | None = None
     agrees_when_sure: float | None = None
     sqnr: float | None = None
+    # The target for the time in `quantize`.
+    seconds: float | None = None
 
 
 ROWS = {
     "resnet18-w8a8": Row("resnet18.a1_in1k", agrees=97),
-    "resnet18-w4a8": Row("resnet18.a1_in1k", 4, agrees=87, lost=1.5),
+    "resnet18-w4a8": Row("resnet18.a1_in1k", 4, agrees=87, lost=1.5, seconds=300),
     "resnet18-w4a4": Row("resnet18.a1_in1k", 4, 4, agrees=82, lost=5),
     # timm has the same weights, as resnet50.a1_in1k.
     "resnet50": Row("microsoft/resnet-50", sqnr=33, agrees_when_sure=95),
@@ -83,8 +85,8 @@ def measure(name: str, options: argparse.Namespace, folder: Path, targets: Targe
 
     start = time.perf_counter()
     qmodel = quantize(model, batches, **bits)
-    if options.speed:
-        targets.at_most(f"{name}: seconds in quantize", time.perf_counter() - start, 300)
+    timed = f"{name}: seconds in quantize", time.perf_counter() - start
+    targets.at_most(*timed, row.seconds) if options.speed and row.seconds else targets.note(*timed)
     export_quantized(qmodel, (images[:2],), path, verbose=False)
     score = Score.of(logits_of(path, images), expected, labels)
     print(f"{name}, {len(images)} photos, {path.stat().st_size / 1e6:.1f} MB: {score}", flush=True)

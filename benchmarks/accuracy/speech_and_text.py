@@ -2,22 +2,26 @@
 
 python -m benchmarks.accuracy.speech_and_text [wav2vec2] [distilgpt2] [minilm] [--share DIR]
 
-The data come with Debian's pocketsphinx-testdata and python3-pattern: read speech from LibriVox and
-others, and Pang and Lee's film reviews.
+The data come with Debian's pocketsphinx-testdata, asterisk-core-sounds-en and its -wav, and
+python3-pattern: read speech from LibriVox and others, Allison Smith's telephone prompts, and Pang
+and Lee's film reviews.
 """
 
 import argparse
 import csv
+import gzip
 import random
 import re
 import tempfile
 import wave
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 import transformers
+from scipy.signal import resample_poly
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -26,6 +30,8 @@ from benchmarks.targets import Targets
 from qonnx_runtime import Session
 from qonnx_torch import Rule, export_quantized, quantize
 from qonnx_torch._quantize.checkpoints.state import recipes
+
+RATE = 16_000
 
 
 class Result(nn.Module):
@@ -76,36 +82,55 @@ def integer_share(model: nn.Module, qmodel: nn.Module, x: torch.Tensor) -> float
     return integer / total
 
 
+def clip(samples: bytes, rate: int = RATE) -> torch.Tensor:
+    x = torch.tensor(resample_poly(np.frombuffer(samples, np.int16), RATE, rate)).float()[None]
+    return (x - x.mean()) / x.std()
+
+
+def utterance(path: Path, text: str) -> tuple[torch.Tensor, list[str]]:
+    with wave.open(str(path)) as file:
+        x = clip(file.readframes(file.getnframes()), file.getframerate())
+    return x, re.findall("[A-Z']+", text.upper())
+
+
+def read_speech(share: Path) -> Iterator[tuple[torch.Tensor, list[str]]]:
+    for name in ("librivox/transcription", "cards/cards.transcription"):
+        listing = share / "pocketsphinx/test/data" / name
+        for text, stem in re.findall(r"<s>(.*)</s> \((.*)\)", listing.read_text()):
+            yield utterance(listing.with_name(f"{stem}.wav"), text)
+
+
+def telephone_prompts(share: Path) -> Iterator[tuple[torch.Tensor, list[str]]]:
+    """Those of eight words or more, whose transcript has no digits or signs."""
+    with gzip.open(share / "doc/asterisk-core-sounds-en/core-sounds-en.txt.gz", "rt") as file:
+        for stem, text in re.findall(r"(?m)^([a-z/-]+): ([A-Za-z ,.'?]+)$", file.read()):
+            if len(text.split()) >= 8:
+                yield utterance(share / f"asterisk/sounds/en_US_f_Allison/{stem}.wav", text)
+
+
 def wav2vec2(share: Path, path: Path, targets: Targets) -> None:
-    name, data = "facebook/wav2vec2-base-960h", share / "pocketsphinx/test/data"
+    name = "facebook/wav2vec2-base-960h"
     model = Result(transformers.Wav2Vec2ForCTC.from_pretrained(name))
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-
-    def clip(samples: bytes) -> torch.Tensor:
-        x = torch.tensor(np.frombuffer(samples, np.int16)).float()[None]
-        return (x - x.mean()) / x.std()
-
-    test = []
-    for listing in (data / "librivox/transcription", data / "cards/cards.transcription"):
-        for words, stem in re.findall(r"<s>(.*)</s> \((.*)\)", listing.read_text()):
-            with wave.open(str(listing.with_name(f"{stem}.wav"))) as file:
-                test.append((clip(file.readframes(file.getnframes())), words.upper().split()))
-    batches = [clip(file.read_bytes()) for file in sorted(data.rglob("*.raw"))]
+    tests = {"read speech": [*read_speech(share)], "telephone": [*telephone_prompts(share)]}
+    batches = [clip(f.read_bytes()) for f in sorted((share / "pocketsphinx/test").rglob("*.raw"))]
     qmodel = quantize(model, batches)
     export_quantized(qmodel, (batches[0],), path, dynamic_shapes=({1: "samples"},), verbose=False)
-    session, words = Session(path), sum(len(said) for _, said in test)
+    session = Session(path)
 
-    def error_rate(logits: list[np.ndarray]) -> float:
+    def error_rate(logits: list[np.ndarray], said: tuple[list[str], ...]) -> float:
         heard = (tokenizer.decode(y.argmax(-1).tolist()).split() for y in logits)
-        return 100 * sum(map(word_errors, heard, (said for _, said in test))) / words
+        return 100 * sum(map(word_errors, heard, said)) / sum(map(len, said))
 
-    with torch.no_grad():
-        expected = [model(x)[0].numpy() for x, _ in test]
-    actual = [session.run(x.numpy())[0][0] for x, _ in test]
-    targets.note("wav2vec2: SQNR, dB", sqnr(np.concatenate(actual), np.concatenate(expected)))
-    exact = error_rate(expected)
-    targets.note(f"wav2vec2: float's word error on {words} words, %", exact)
-    targets.at_most("wav2vec2: ours", error_rate(actual), exact + 1)
+    for kind, test in tests.items():
+        (clips, said), label = zip(*test, strict=True), f"wav2vec2, {kind}"
+        with torch.no_grad():
+            expected = [model(x)[0].numpy() for x in clips]
+        actual = [session.run(x.numpy())[0][0] for x in clips]
+        targets.note(f"{label}: SQNR, dB", sqnr(np.concatenate(actual), np.concatenate(expected)))
+        exact = error_rate(expected, said)
+        targets.note(f"{label}: float's word error on {sum(map(len, said))} words, %", exact)
+        targets.at_most(f"{label}: ours", error_rate(actual, said), exact + 1)
     targets.at_least(
         "wav2vec2: products in integers", integer_share(model, qmodel, batches[0]), 0.8
     )
