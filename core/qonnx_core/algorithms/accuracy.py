@@ -130,17 +130,21 @@ def _rescue(first: Attempt[Model], retry: Retry[Model]) -> Attempt[Model]:
     if before >= (_RESCUED if is_large else _AT_RISK) or _varies(calibration):
         return first
 
+    best = first
+
     def shortfall(attempt: Attempt[Model]) -> float:
-        score = attempt.calibration.score
+        nonlocal best
+        if (score := attempt.calibration.score) > best.calibration.score:
+            best = attempt
         is_safe = is_large and attempt is not first and score >= _SAFE
         return 0 if is_safe else min(_RESCUED - score, 60)
 
     asked = first.placement.options.rules
     fixed = {scope for scope, rule in asked.items() if rule.mode or rule.input_range}
     rounds = _RESCUE_ROUNDS if before < _AT_RISK else 1
-    rescued, _ = raise_precision(first, retry, shortfall, fixed, rounds)
+    raise_precision(first, retry, shortfall, fixed, rounds)
     enough = RUINED if before < RUINED else before + _WORTHWHILE
-    return rescued if rescued.calibration.score >= enough else first
+    return best if best.calibration.score >= enough else first
 
 
 def _is_ruined(calibration: Calibration) -> bool:

@@ -24,6 +24,9 @@ from qonnx_core.placement.plan import Plan, PlannedActivation, PlannedLayer, Qua
 
 Ranges = Literal["least_error", "min_max", "percentile"]
 
+# Noise that is measured on this many values is off by about 0.8 dB, and on fewer by more.
+_FEW_VALUES = 64
+
 
 class Data(enum.Enum):
     """Which of the calibration batches to run."""
@@ -64,8 +67,8 @@ class Runner(ABC):
         """Run in float. `label` is for a progress bar."""
 
     @abstractmethod
-    def outputs(self, active: Collection[Quantizer]) -> list[Outputs]:
-        """The outputs on a few batches, always the same, with these quantizers alone at work.
+    def outputs(self, active: Collection[Quantizer], whole_sample: bool = False) -> list[Outputs]:
+        """The outputs on the measured batches, or on all, with these quantizers alone at work.
 
         Unless those are all, `fitted` is ignored: it makes up for errors that are then not made.
         """
@@ -118,8 +121,22 @@ class Calibration:
     def measure(self, active: Collection[Quantizer] | None = None) -> dict[str, OutputError]:
         """To choose by: each output's error with these quantizers at work, or with all."""
         actual = self.runner.outputs(self.plan.quantizers if active is None else active)
+        return self._compared(actual, self.float_outputs)
+
+    def measure_enough(self) -> dict[str, OutputError]:
+        """The same with all at work, but on the whole sample if the outputs have few values."""
+        if sum(y.size for outputs in self.float_outputs for y in outputs.values()) >= _FEW_VALUES:
+            return self.measure()
+        actual = self.runner.outputs(self.plan.quantizers, whole_sample=True)
+        return self._compared(actual, self._float_outputs_of_sample)
+
+    @cached_property
+    def _float_outputs_of_sample(self) -> list[Outputs]:
+        return self.runner.outputs((), whole_sample=True)
+
+    def _compared(self, actual: list[Outputs], exact: list[Outputs]) -> dict[str, OutputError]:
         names = self._probabilities
-        return compare(with_logarithms(actual, names), with_logarithms(self.float_outputs, names))
+        return compare(with_logarithms(actual, names), with_logarithms(exact, names))
 
     @cached_property
     def _probabilities(self) -> set[str]:

@@ -21,7 +21,7 @@ def choose_ranges(calibration: Calibration) -> None:
 
     def badness_with(power: float) -> tuple[int, float]:
         use(power)
-        return badness(calibration.measure().values())
+        return badness(calibration.measure_enough().values())
 
     has_choice = calibration.options.ranges == "least_error" and calibration.histograms
     use(min(_POWERS, key=badness_with) if has_choice else _POWERS[0])

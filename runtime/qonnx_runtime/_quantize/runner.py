@@ -86,11 +86,10 @@ class FileRunner(Runner):
     def store(self) -> None:
         """Each graph is built from the plan as it stands, so there is nothing to copy."""
 
-    def outputs(self, active: Collection[Quantizer]) -> list[Outputs]:
+    def outputs(self, active: Collection[Quantizer], whole_sample: bool = False) -> list[Outputs]:
         session = open_session(Simulation(self.with_placeholders(active)).model)
-        return [
-            float_outputs(run_by_name(session, feeds)) for _, feeds in self._batches.for_measuring
-        ]
+        batches = self._batches.sample if whole_sample else self._batches.for_measuring
+        return [float_outputs(run_by_name(session, feeds)) for _, feeds in batches]
 
     def in_sequence(
         self, layers: Collection[PlannedLayer]

@@ -143,3 +143,13 @@ def test_a_residual_branch_spends_no_levels_on_what_the_relu_drops(alpha):
     low, highest_addend = qmodel.b.qonnx_conv2d_range[0], qmodel.qonnx_relu_range[1]
     assert low == -highest_addend if alpha == 1 else low < -49
     assert relative_error(qmodel(x), model(x)) < 0.03
+
+
+def test_the_whole_sample_chooses_the_ranges_of_a_model_with_one_output():
+    """Only the first batch shows that the outlier matters, and the last ones are measured."""
+    torch.manual_seed(0)
+    model, rows = nn.Linear(4096, 1), torch.rand(32, 1, 4096)
+    nn.init.constant_(model.weight[:, 0], 0.5)
+    rows[0, 0, 0] = 40
+    qmodel = quantize(model, list(rows), smoothing=False, rounding="nearest", verbose=False)
+    torch.testing.assert_close(qmodel(rows[0]), model(rows[0]), rtol=0.03, atol=0)

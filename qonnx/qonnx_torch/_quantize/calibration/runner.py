@@ -54,13 +54,13 @@ class ModelRunner(Runner):
         if data is Data.ALL:
             self._part_spans = handler.part_spans
 
-    def outputs(self, active: Collection[Quantizer]) -> list[Outputs]:
+    def outputs(self, active: Collection[Quantizer], whole_sample: bool = False) -> list[Outputs]:
         self.stored.store()
         is_whole = len(active) == len(self.stored.places)
         handler = (PartialPass if is_whole else IsolatedPass)(self.stored, active)
         return [
             {name: to_numpy(_thinned(y)).copy() for name, y in self.run(batch, handler).items()}
-            for batch in self.batches.for_measuring
+            for batch in (self.batches.sample if whole_sample else self.batches.for_measuring)
         ]
 
     def run(self, batch: Batch, handler: PartialPass) -> dict[str, Tensor]:
