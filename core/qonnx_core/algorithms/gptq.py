@@ -23,7 +23,7 @@ _ROWS_IF_HELD_OUT = 0.5
 # Otherwise it needs this many, as it does to make up for earlier layers: at 8 bits their errors
 # are mostly noise, to which fewer rows would be overfitted.
 _ROWS_TO_GENERALIZE = 8
-# It has to lower the noise: to this share, if that is measured on the batches that it was fitted to.
+# It has to lower the noise: to this share, if that is measured on the batches of the fit.
 _WORTHWHILE = 0.9
 # Added to the Hessian's diagonal: this share of its mean, and the next of itself if there are as
 # many rows as columns. With few rows, the correlations are mostly chance.
