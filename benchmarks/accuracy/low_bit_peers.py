@@ -35,21 +35,37 @@ def quantized(
     yield "Brevitas with GPTQ", _by_brevitas(folded, batches, weight_bits, activation_bits)
 
 
+class _Eager(nn.Module):
+    """NNCF would take a bare GraphModule for one from torch.export."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x):
+        return self.model(x)
+
+
 def _by_nncf(model: nn.Module, batches: list, weight_bits: int, activation_bits: int) -> nn.Module:
-    """It has no GPTQ for convolutions. Below 8 bits, the outer layers stay in float."""
+    """It has no GPTQ for convolutions, and 4 bits only as far as Intel's NPU has.
+
+    That takes symmetric activations, and none for pools. So below 8 bits it rounds only the inner
+    convolutions' inputs and weights.
+    """
     advanced = AdvancedQuantizationParameters(
         overflow_fix=OverflowFix.DISABLE,
         weights_quantization_params=QuantizationParameters(num_bits=weight_bits),
         activations_quantization_params=QuantizationParameters(num_bits=activation_bits),
     )
-    is_low = min(weight_bits, activation_bits) < 8
+    is_low, presets = min(weight_bits, activation_bits) < 8, nncf.QuantizationPreset
+    in_float = [".*(pool|add)", *(f"model/{name}/" for name in _OUTER)]
     return nncf.quantize(
-        model,
+        _Eager(model),
         nncf.Dataset(batches),
-        preset=nncf.QuantizationPreset.MIXED,
+        preset=presets.MIXED if activation_bits == 8 else presets.PERFORMANCE,
         target_device=nncf.TargetDevice.NPU if is_low else nncf.TargetDevice.CPU,
         subset_size=len(batches),
-        ignored_scope=nncf.IgnoredScope(patterns=[f"^{n}/" for n in _OUTER] if is_low else []),
+        ignored_scope=nncf.IgnoredScope(patterns=in_float if is_low else []),
         advanced_parameters=advanced,
     )
 
