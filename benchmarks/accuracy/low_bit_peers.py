@@ -91,6 +91,7 @@ def _by_brevitas(
     with calibration_mode(model):
         for batch in batches:
             model(batch)
+    model(batches[0])  # It sets the weights' scales, which calibration leaves out.
     with gptq_mode(model, use_quant_activations=True, act_order=True) as gptq:
         for _ in range(gptq.num_layers):
             for batch in batches:
