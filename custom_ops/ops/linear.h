@@ -39,7 +39,7 @@ class Linear {
       }
     }
     radius_ = std::max<int32_t>(-least, most);
-    const cpu::Panels& panels = results_.panels();
+    const cpu::ResultPanels& panels = results_.panels();
     w_sums_ = panels.Padded(reinterpret_cast<const int32_t*>(sums.data()));
     weights_ = panels.Packed(reinterpret_cast<const uint8_t*>(weights.data), depth_, quads_,
                              static_cast<uint8_t>(radius_));

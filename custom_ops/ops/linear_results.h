@@ -31,7 +31,7 @@ class LinearResults {
     quantizer_ = ReadQuantizer(attributes, ConstantOfSize<float>(attributes, 3, channels_));
   }
 
-  const cpu::Panels& panels() const { return panels_; }
+  const cpu::ResultPanels& panels() const { return panels_; }
   size_t channels() const { return channels_; }
 
   template <typename T>
@@ -56,16 +56,17 @@ class LinearResults {
     }
     Require(!residual || widths_.size() == 1, "a residual needs a single result");
     if (rows == 0) return;
-    panels_.ForEach(context, rows, row_bytes, [&](size_t first, size_t count, const cpu::Panel& p) {
-      const auto stride = static_cast<size_t>(widths_[p.result]);
-      const size_t at = first * stride + p.place;
-      RowQuantizer quantizer = quantizer_;
-      if (quantizer.factors) quantizer.factors += p.first_channel;
-      multiply(first, p.index,
-               cpu::Epilogue{bias_.get() + p.index * panels_.config.panel, activation_,
-                             residual ? residual->data + at : nullptr, kResult, quantizer,
-                             results[p.result] + at, count, p.channels, stride});
-    });
+    panels_.ForEach(
+        context, rows, row_bytes, [&](size_t first, size_t count, const cpu::ResultPanel& p) {
+          const auto stride = static_cast<size_t>(widths_[p.result]);
+          const size_t at = first * stride + p.place;
+          RowQuantizer quantizer = quantizer_;
+          if (quantizer.factors) quantizer.factors += p.first_channel;
+          multiply(first, p.index,
+                   cpu::Epilogue{bias_.get() + p.index * panels_.config.panel, activation_,
+                                 residual ? residual->data + at : nullptr, kResult, quantizer,
+                                 results[p.result] + at, count, p.channels, stride});
+        });
   }
 
  private:
@@ -82,7 +83,7 @@ class LinearResults {
 
   Shape widths_;
   size_t channels_;
-  cpu::Panels panels_;
+  cpu::ResultPanels panels_;
   std::shared_ptr<const float> bias_;
   cpu::Activation activation_;
   RowQuantizer quantizer_{};

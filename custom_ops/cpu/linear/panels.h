@@ -12,16 +12,16 @@
 
 namespace qonnx::cpu {
 
-struct Panel {
+struct ResultPanel {
   size_t index;
   // Which result it belongs to, and where it starts in that and in the whole matrix.
   size_t result, place, first_channel;
   size_t channels;
 };
 
-class Panels {
+class ResultPanels {
  public:
-  explicit Panels(const std::vector<int64_t>& widths) {
+  explicit ResultPanels(const std::vector<int64_t>& widths) {
     for (size_t result = 0; result < widths.size(); ++result) {
       const auto width = static_cast<size_t>(widths[result]);
       for (size_t place = 0; place < width; place += config.panel) {
@@ -41,7 +41,7 @@ class Panels {
     const auto memory = AllocateWeights(size * sizeof(T));
     T* const padded = reinterpret_cast<T*>(memory.get());
     std::fill_n(padded, size, T{});
-    for (const Panel& panel : panels_) {
+    for (const ResultPanel& panel : panels_) {
       for (size_t row = 0; row < rows; ++row) {
         std::copy_n(values + row * channels_ + panel.first_channel, panel.channels,
                     padded + (panel.index * rows + row) * config.panel);
@@ -57,7 +57,7 @@ class Panels {
     const auto packed = AllocateWeights(panels_.size() * quads * 4 * width);
     std::vector<uint8_t> padded(4 * width);
     for (size_t quad = 0; quad < quads; ++quad) {
-      for (const Panel& panel : panels_) {
+      for (const ResultPanel& panel : panels_) {
         const uint8_t* four[4];
         for (size_t i = 0, row = 4 * quad; i < 4; ++i, ++row) {
           const size_t count = row < rows ? panel.channels : 0;
@@ -91,7 +91,7 @@ class Panels {
   }
 
  private:
-  std::vector<Panel> panels_;
+  std::vector<ResultPanel> panels_;
   size_t channels_ = 0;
 };
 
