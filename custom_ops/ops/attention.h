@@ -1,8 +1,9 @@
-// Attention(q, k, v, [mask]): softmax(scale * q k' + mask) v, in float.
+// Attention(q, k, v, [mask], [hidden]): softmax(scale * q k' + mask) v, in float. Where `hidden` is
+// not 0, the product counts as 0, even if it is NaN or infinite.
 //
 // Each tensor is [batch, heads, positions, depth] once its axes are taken in the order of its
 // attribute `q_axes`, `k_axes`, `v_axes` or `y_axes`, which leaves the last one in place. Each head
-// of k and v serves `repeats` neighbouring heads of q. Batches, heads and the mask broadcast.
+// of k and v serves `repeats` neighbouring heads of q. Batches, heads and the masks broadcast.
 #pragma once
 
 #include <array>
@@ -35,6 +36,39 @@ class Attention {
     }
   };
 
+  // An optional input, with a value for each query and key.
+  class Mask {
+   public:
+    Mask(const Context& context, size_t place)
+        : tensor_(context.OptionalInput<float>(place)), view_(FourAxes(), {0, 1, 2, 3}) {}
+
+    size_t size(size_t axis) const { return view_.sizes[axis]; }
+
+    // The microkernel reads a value for each key.
+    void Widen(size_t keys) {
+      Require(size(3) == keys || size(3) == 1, "k, v and the mask must have as many keys");
+      if (!tensor_ || size(3) == keys) return;
+      for (size_t i = 0; i < tensor_->size; ++i) copy_.insert(copy_.end(), keys, tensor_->data[i]);
+      for (size_t& stride : view_.strides) stride *= keys;
+      tensor_->data = copy_.data();
+    }
+
+    cpu::Rows<const float> Of(size_t batch, size_t head, size_t first) const {
+      return view_.Of(tensor_ ? tensor_->data : nullptr, batch, head, first);
+    }
+
+   private:
+    Shape FourAxes() const {
+      Shape shape = tensor_ ? tensor_->shape : Shape();
+      while (shape.size() < 4) shape.insert(shape.begin(), 1);
+      return shape;
+    }
+
+    std::optional<Tensor<float>> tensor_;
+    View view_;
+    std::vector<float> copy_;
+  };
+
  public:
   using Device = cpu::Device;
 
@@ -50,18 +84,18 @@ class Attention {
   void Compute(const Context& context) const {
     const auto q_in = context.Input<float>(0), k_in = context.Input<float>(1);
     const auto v_in = context.Input<float>(2);
-    const auto mask_in = context.OptionalInput<float>(3);
-    Shape mask_shape = mask_in ? mask_in->shape : Shape();
-    while (mask_shape.size() < 4) mask_shape.insert(mask_shape.begin(), 1);
     const View q(q_in.shape, q_axes_), k(k_in.shape, k_axes_), v(v_in.shape, v_axes_);
-    View mask(mask_shape, {0, 1, 2, 3});
-    const size_t batches = Broadcast({q.sizes[0], k.sizes[0], v.sizes[0], mask.sizes[0]});
+    Mask mask(context, 3), hidden(context, 4);
+    const auto with_masks = [&](size_t axis, size_t size) {
+      return Broadcast({size, mask.size(axis), hidden.size(axis)});
+    };
+    const size_t batches = with_masks(0, Broadcast({q.sizes[0], k.sizes[0], v.sizes[0]}));
     const size_t heads =
-        Broadcast({q.sizes[1], k.sizes[1] * repeats_, v.sizes[1] * repeats_, mask.sizes[1]});
-    const size_t queries = Broadcast({q.sizes[2], mask.sizes[2]}), keys = v.sizes[2];
+        with_masks(1, Broadcast({q.sizes[1], k.sizes[1] * repeats_, v.sizes[1] * repeats_}));
+    const size_t queries = with_masks(2, q.sizes[2]), keys = v.sizes[2];
     Require(q.sizes[3] == k.sizes[3] && q.sizes[3] > 0, "q and k must have one depth, above 0");
-    Require(k.sizes[2] == keys && (mask.sizes[3] == keys || mask.sizes[3] == 1),
-            "k, v and the mask must have as many keys");
+    Require(k.sizes[2] == keys || k.sizes[2] == 1, "k, v and the mask must have as many keys");
+    mask.Widen(keys), hidden.Widen(keys);
 
     Shape shape(4);
     const size_t sizes[4] = {batches, heads, queries, v.sizes[3]};
@@ -70,15 +104,6 @@ class Attention {
     const size_t size = batches * heads * queries * v.sizes[3];
     if (size == 0 || keys == 0) return void(std::fill_n(result, size, 0.0f));
     const View y(shape, y_axes_);
-
-    // The microkernel reads a value for each key.
-    std::vector<float> widened;
-    if (mask_in && mask.sizes[3] != keys) {
-      for (size_t i = 0; i < mask_in->size; ++i)
-        widened.insert(widened.end(), keys, mask_in->data[i]);
-      for (size_t& stride : mask.strides) stride *= keys;
-    }
-    const float* masks = !mask_in ? nullptr : widened.empty() ? mask_in->data : widened.data();
 
     const size_t parts = cpu::DivideUp(queries, kTaskQueries), part = cpu::DivideUp(queries, parts);
     const size_t run = cpu::DivideUp(kLeastTask, (part + 8) * keys * q.sizes[3]);
@@ -90,7 +115,8 @@ class Attention {
         const cpu::Head head{q.Of(q_in.data, b, h, first),
                              k.Of(k_in.data, b, h / repeats_),
                              v.Of(v_in.data, b, h / repeats_),
-                             mask.Of(masks, b, h, first),
+                             mask.Of(b, h, first),
+                             hidden.Of(b, h, first),
                              y.Of(result, b, h, first),
                              std::min(part, queries - first),
                              keys,

@@ -75,7 +75,8 @@ class WindowPool {
 
   void Compute(const Context& context) const {
     const auto x = ImagesToPool(context);
-    const Window &vertical = windows_.vertical, &horizontal = windows_.horizontal;
+    const Window vertical = windows_.Padded(windows_.vertical, x.shape[1]);
+    const Window horizontal = windows_.Padded(windows_.horizontal, x.shape[2]);
     // onnxruntime changes to the arithmetic of global pooling here.
     if (kIsAverage && Covers(vertical, x.shape[1]) && Covers(horizontal, x.shape[2])) {
       return PoolWholeImages<uint8_t>(context, device_, average_);
@@ -84,7 +85,7 @@ class WindowPool {
                         Fit(horizontal, x.shape[2])};
     uint8_t* y = context.Output<uint8_t>({x.shape[0], static_cast<int64_t>(images.rows.output),
                                           static_cast<int64_t>(images.columns.output), x.shape[3]});
-    if (x.size == 0) return;
+    if (x.size == 0 || images.rows.output == 0 || images.columns.output == 0) return;
     device_.Run(context, WindowPoolJob{images, static_cast<size_t>(x.shape[3]), vertical,
                                        horizontal, kIsAverage, counts_padding_, average_, y});
   }
@@ -94,14 +95,18 @@ class WindowPool {
     return window.kernel == static_cast<size_t>(extent) && window.before + window.after == 0;
   }
 
-  Extent Fit(Window window, int64_t input) const {
-    if (rounds_up_) window.after += window.stride - 1;
-    Extent extent = windows_.Fit(window, input);
+  Extent Fit(const Window& window, int64_t input) const {
+    const auto stride = static_cast<int64_t>(window.stride);
+    const int64_t end = static_cast<int64_t>(window.before) + input;
+    const int64_t room =
+        end + static_cast<int64_t>(window.after) - static_cast<int64_t>(window.Span());
+    // onnxruntime divides towards 0. So an image that is smaller than the kernel has one window
+    // if it lacks less than a stride, and none if it lacks less than two.
+    int64_t output = (room + (rounds_up_ && room > 0 ? stride - 1 : 0)) / stride + 1;
+    Require(output >= 0, "the image is smaller than the kernel");
     // No window starts in the padding after the image.
-    if (rounds_up_ && (extent.output - 1) * window.stride >= extent.before + extent.input) {
-      --extent.output;
-    }
-    return extent;
+    if (rounds_up_ && (output - 1) * stride >= end) --output;
+    return {static_cast<size_t>(input), window.before, static_cast<size_t>(output)};
   }
 
   Device device_;

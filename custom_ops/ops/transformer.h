@@ -23,7 +23,7 @@ inline void AddTransformerOps(Ops& ops) {
   ops.AddGeneral<Normalize<true>>("Normalize", {Types(4, kFloat)}, {{kFloat, kUint8}, 1});
   ops.Add<Normalize<false>>("NormalizeToCodes", Types(4, kFloat), kUint8);
   ops.Add<Rotary>("Rotary", Types(3, kFloat), kFloat);
-  ops.AddGeneral<Attention>("Attention", {Types(4, kFloat), 3}, {{kFloat}});
+  ops.AddGeneral<Attention>("Attention", {Types(5, kFloat), 3}, {{kFloat}});
 }
 
 }  // namespace qonnx

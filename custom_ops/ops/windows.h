@@ -31,14 +31,22 @@ class Windows {
     horizontal = window(axes - 1);
   }
 
-  Extent Fit(Window window, int64_t extent) const {
+  // With the padding that it has on an image of that extent.
+  Window Padded(Window window, int64_t extent) const {
     Require(0 < extent && extent <= kMostExtent, "the image is empty, or too large");
-    const auto input = static_cast<size_t>(extent);
     if (same_) {
+      const auto input = static_cast<size_t>(extent);
       const size_t needed = (input - 1) / window.stride * window.stride + window.Span();
       const size_t padding = std::max(needed, input) - input;
       window.before = (padding + (same_ == 2)) / 2, window.after = padding - window.before;
     }
+    return window;
+  }
+
+  // For a convolution, whose windows all lie inside the padded image.
+  Extent Fit(Window window, int64_t extent) const {
+    window = Padded(window, extent);
+    const auto input = static_cast<size_t>(extent);
     const size_t padded = window.before + input + window.after;
     Require(padded >= window.Span(), "the image is smaller than the kernel");
     return {input, window.before, (padded - window.Span()) / window.stride + 1};

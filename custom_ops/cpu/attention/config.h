@@ -16,8 +16,8 @@ struct Rows {
 // softmax(scale * q k' + mask) v, for some queries of one head. No size is 0.
 struct Head {
   Rows<const float> q, k, v;
-  // Its data may be null.
-  Rows<const float> mask;
+  // Their data may be null. Where `hidden` is not 0, the score is the mask alone.
+  Rows<const float> mask, hidden;
   Rows<float> y;
   size_t queries, keys, depth, value_depth;
   float scale;

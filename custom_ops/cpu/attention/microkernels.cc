@@ -21,11 +21,16 @@ size_t ScratchSize(const Head& h) {
 // Turns a query's products into weights, in place, and returns what makes their sum 1.
 float Softmax(const Head& h, size_t query, float* scores) {
   const float* mask = h.mask.data ? h.mask.data + query * h.mask.stride : nullptr;
+  const float* hidden = h.hidden.data ? h.hidden.data + query * h.hidden.stride : nullptr;
   const size_t keys = h.keys;
   const F scale(h.scale);
   F largest(-INFINITY), sum(0.0f);
   ForVectors(keys, [&](size_t i, size_t count) QONNX_LAMBDA {
     F score = Isa::Load(scores + i, count) * scale;
+    if (hidden) {
+      const auto is_shown = As<Words>(Abs(Isa::Load(hidden + i, count))) == 0;
+      score = As<F>(As<Words>(score) & As<Words>(is_shown));
+    }
     if (mask) score = score + Isa::Load(mask + i, count);
     if (count < kWidth) {
       alignas(64) float limits[kWidth];
