@@ -8,7 +8,8 @@ import onnx_ir as ir
 from qonnx_core.errors import QonnxError, UnsoundModel
 from qonnx_core.formats.external_data import pieces
 from qonnx_core.formats.manifest import Manifest, digest
-from qonnx_core.graph.edits import constant, every_node, operand
+from qonnx_core.graph.edits import constant, every_node, operand, producer
+from qonnx_core.graph.traits import Trait, has_trait
 
 DEEPEST_CALL, MOST_INLINED_NODES = 32, 500_000
 # The places of the scales.
@@ -18,7 +19,7 @@ _SCALES = {
     **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul"), (1, 4, 6)),
     "QGemm": (1, 4, 7),
 }
-_ON_WEIGHTS = ("Add", "Cast", "Clip", "Mul", "QuantizeLinear", "Transpose")
+_ON_WEIGHTS = ("Add", "Cast", "Clip", "Mul", "QuantizeLinear")
 _WITH_WEIGHTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization")
 
 
@@ -80,24 +81,26 @@ def check_numbers(model: ir.Model) -> None:
 
 def _weights(node: ir.Node) -> list[ir.Value]:
     inputs = [value for value in node.inputs if value is not None]
-    if node.op_type == "Gather":
+    if node.op_type == "Gather" and inputs:
         # An embedding has rows. In a flat lookup table, NaN can stand for a missing entry.
-        return [table for table in inputs[:1] if table.shape is not None and len(table.shape) > 1]
+        table = _tensor(inputs[0])
+        return inputs[:1] if table is not None and len(table.shape) > 1 else []
     return inputs if node.op_type in (*_WITH_WEIGHTS, "QuantizeLinear") else []
 
 
 def _scales(node: ir.Node) -> Iterator[tuple[ir.Value, bool]]:
     for place in _SCALES.get(node.op_type, ()):
         if (scale := operand(node, place)) is not None:
-            data = node.inputs[place - 1] if place < 6 else None
-            while (
-                data is not None
-                and not data.is_initializer()
-                and (maker := data.producer())
-                and maker.op_type in _ON_WEIGHTS
-            ):
-                data = operand(maker, 0)
-            yield scale, data is not None and data.is_initializer()
+            yield scale, place < 6 and _is_stored(node.inputs[place - 1])
+
+
+def _is_stored(value: ir.Value | None) -> bool:
+    """Whether it is a weight: an initializer or a Constant, or that after a few plain steps."""
+    while value is not None and not value.is_initializer() and (maker := value.producer()):
+        if maker.op_type not in _ON_WEIGHTS and not has_trait(maker, Trait.REARRANGES):
+            return maker.op_type == "Constant"
+        value = operand(maker, 0)
+    return value is not None and value.is_initializer()
 
 
 def _is_as_exported(model: ir.Model, value: ir.Value) -> bool:
@@ -110,8 +113,14 @@ def _is_as_exported(model: ir.Model, value: ir.Value) -> bool:
     )
 
 
+def _tensor(value: ir.Value) -> ir.TensorProtocol | None:
+    """That of an initializer, or of a Constant node."""
+    node = producer(value, "Constant")
+    return value.const_value if node is None else node.attributes.get_tensor("value")
+
+
 def _holds_nan(value: ir.Value) -> bool:
-    tensor = value.const_value
+    tensor = _tensor(value)
     if tensor is None or tensor.dtype not in (
         ir.DataType.FLOAT,
         ir.DataType.FLOAT16,
