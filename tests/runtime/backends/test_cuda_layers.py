@@ -52,7 +52,8 @@ def test_a_mobile_net_of_any_size(place):
     proto, x = mobile_net(), noise(1, 3, 37, 30)
     x.flat[:3] = np.nan, np.inf, -np.inf
     kernels = same_bits(proto, x)
-    assert (kernels["IntegerConv"], kernels["ImageMean"], kernels["Table"]) == (7, 1, 0)
+    assert (kernels["IntegerConv"], kernels["IntegerConvAdd"]) == (6, 1)
+    assert (kernels["ImageMean"], kernels["Table"]) == (1, 0)
     assert stock_operators(proto) == {"Transpose": 1, "DequantizeLinear": 1}
 
 

@@ -10,17 +10,17 @@ from qonnx_core.graph.edits import (
     Builder,
     constant,
     first_input,
-    is_op,
-    producer,
     scalar,
 )
-from qonnx_core.graph.traits import ONNXRUNTIME_DOMAINS
 from qonnx_runtime._backends.cpu.layouts import untransposed
-from qonnx_runtime._backends.cpu.sizes import listed_sizes, sizes_of
-from qonnx_runtime._backends.rewrites.substitute import next_step, substitute, undo
+from qonnx_runtime._backends.inference.contents import numbers_in
+from qonnx_runtime._backends.inference.sizes import sizes_of
+from qonnx_runtime._backends.rewrites.matching import made_by, matches, next_step
+from qonnx_runtime._backends.rewrites.substitute import substitute, undo
 
 _IN_ORDER, _SWAPPED = [0, 1, 2, 3], [0, 1, 3, 2]
-# Beside a fill this low, no score leaves a trace in their sum.
+_PRODUCTS = ("MatMul", "FusedMatMul")
+# A Where is taken for a mask if its fill is this low.
 _HIDING = -1e30
 
 
@@ -35,17 +35,17 @@ class _Scores:
 
 def substitute_attention(graph: ir.Graph) -> None:
     for node in graph:
-        if is_op(node, "MatMul"):
+        if matches(node, "MatMul"):
             _substitute(node)
 
 
 def unguarded(p: ir.Value) -> ir.Value | None:
     """The Softmax's result, if `p` is Where(IsNaN(that), 0, that), as PyTorch's exporter writes."""
-    if (where := producer(p, "Where")) is None:
+    if (where := made_by(p, "Where")) is None:
         return None
-    test, fill, p_ = producer(where.inputs[0], "IsNaN"), constant(where.inputs[1]), where.inputs[2]
+    test, fill, p_ = made_by(where.inputs[0], "IsNaN"), constant(where.inputs[1]), where.inputs[2]
     # onnxruntime's Where need not keep the sign of -0, which a Softmax never gives.
-    if test is None or fill is None or test.inputs[0] is not p_ or not producer(p_, "Softmax"):
+    if test is None or fill is None or test.inputs[0] is not p_ or not made_by(p_, "Softmax"):
         return None
     is_zero = fill.dtype == np.float32 and fill.ndim <= 1 and fill.tobytes() == bytes(4)
     return p_ if is_zero else None
@@ -57,7 +57,7 @@ def _substitute(last: ir.Node) -> None:
         return
     grouped, shared = _before_regrouping(weights)
     p = unguarded(grouped) or grouped
-    softmax = producer(p, "Softmax")
+    softmax = made_by(p, "Softmax")
     if softmax is None or softmax.attributes.get_int("axis") not in (-1, 3) or not _has_heads(p):
         return
     # Where something else reads the weights, they have to be computed anyway.
@@ -67,7 +67,7 @@ def _substitute(last: ir.Node) -> None:
         return
     products, heads = _before_regrouping(scores.value)
     first = products.producer()
-    if first is None or not _is_plain_product(first) or (k := first.inputs[1]) is None:
+    if not matches(first, *_PRODUCTS) or (k := first.inputs[1]) is None:
         return
     q, repeats = first_input(first), 1
     if shared or heads:
@@ -89,7 +89,7 @@ def _substitute(last: ir.Node) -> None:
         return
     y_axes, after = _IN_ORDER, next_step(y)
     order = list(after.attributes.get_ints("perm") or ()) if after else []
-    if after is not None and is_op(after, "Transpose") and order[3:] == [3]:
+    if after is not None and matches(after, "Transpose") and order[3:] == [3]:
         y, y_axes = after.outputs[0], np.argsort(order).tolist()
     builder = Builder(last, str(last.name or y.name))
     k_order = _IN_ORDER if first.attributes.get_int("transB") else _SWAPPED
@@ -97,7 +97,7 @@ def _substitute(last: ir.Node) -> None:
     substitute(
         y,
         "Attention",
-        [*(x for x, _ in views), *_added_mask(builder, scores.masks)],
+        [*(x for x, _ in views), *_masks(builder, scores.masks)],
         q_axes=views[0][1],
         k_axes=views[1][1],
         v_axes=views[2][1],
@@ -112,16 +112,10 @@ def _has_heads(x: ir.Value) -> bool:
     return len(sizes_of(x) or ()) == 4
 
 
-def _is_plain_product(node: ir.Node) -> bool:
-    if node.op_type not in ("MatMul", "FusedMatMul") or node.domain not in ONNXRUNTIME_DOMAINS:
-        return False
-    return not any(map(node.attributes.get_int, ("transA", "transBatchA", "transBatchB")))
-
-
 def _before_regrouping(x: ir.Value) -> tuple[ir.Value, int]:
     """The input and `heads`, if `x` is a Reshape to [0, heads, -1, 0]. Otherwise `x` and 0."""
-    if (node := producer(x, "Reshape")) is not None and not node.attributes.get_int("allowzero"):
-        match listed_sizes(node.inputs[-1]):
+    if (node := made_by(x, "Reshape")) is not None and not node.attributes.get_int("allowzero"):
+        match numbers_in(node.inputs[-1]):
             case (0, int(heads), -1, 0) if heads > 0:
                 return first_input(node), heads
     return x, 0
@@ -138,10 +132,10 @@ def _unscaled(x: ir.Value) -> tuple[ir.Value, float]:
 def _read_scores(x: ir.Value) -> _Scores | None:
     if next_step(x) is None:
         return None
-    if (node := producer(x, "Add", "Where")) is None:
+    if (node := made_by(x, "Add", "Where")) is None:
         value, scale = _unscaled(x)
         source = _before_regrouping(value)[0].producer()
-        return _Scores(value, scale, []) if source and _is_plain_product(source) else None
+        return _Scores(value, scale, []) if matches(source, *_PRODUCTS) else None
     a, b = len(node.inputs) - 2, len(node.inputs) - 1
     for place, other in ((a, b), (b, a)):
         before, fill = node.inputs[place], scalar(node.inputs[other])
@@ -153,7 +147,17 @@ def _read_scores(x: ir.Value) -> _Scores | None:
     return None
 
 
-def _added_mask(builder: Builder, steps: list[tuple[ir.Node, int]]) -> list[ir.Value]:
+def _masks(builder: Builder, steps: list[tuple[ir.Node, int]]) -> list[ir.Value]:
+    """What the kernel adds to the scores, and where it drops them first.
+
+    A Where replaces a score. A sum alone would let NaN and infinity through.
+    """
+    hiding = [step for step in steps if step[0].op_type == "Where"]
+    added = _on_zeros(builder, "mask", steps)
+    return added + (added if hiding == steps else _on_zeros(builder, "hidden", hiding))
+
+
+def _on_zeros(builder: Builder, role: str, steps: list[tuple[ir.Node, int]]) -> list[ir.Value]:
     """The same steps on scores of 0. The list is empty if there are none."""
     masks: list[ir.Value] = []
     for index, (node, place) in enumerate(steps):
@@ -163,7 +167,7 @@ def _added_mask(builder: Builder, steps: list[tuple[ir.Node, int]]) -> list[ir.V
         inputs = list(node.inputs)
         scores = 2 * len(inputs) - 3 - place
         inputs[scores] = masks[0] if masks else builder.constant("scores", np.float32(0))
-        masks = [builder.node(f"mask_{index}", node.op_type, inputs)]
+        masks = [builder.node(f"{role}_{index}", node.op_type, inputs)]
     return masks
 
 

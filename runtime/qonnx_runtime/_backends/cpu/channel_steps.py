@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import constant, first_input, operand, producer
+from qonnx_core.graph.edits import constant, first_input, operand
 from qonnx_runtime._backends.cpu.channel_views import View, joined
 from qonnx_runtime._backends.rewrites.convolutions import to_first, to_last
+from qonnx_runtime._backends.rewrites.matching import made_by, matches
 from qonnx_runtime._backends.rewrites.probe import Probe
+from qonnx_runtime._backends.rewrites.substitute import is_kernel
 
 ViewOf = Callable[[ir.Value | None], View | None]
 _Grid = tuple[np.float32, np.ndarray]
@@ -19,6 +21,8 @@ _EXACT = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divid
 
 def views_after(node: ir.Node, view_of: ViewOf, model: ir.Model) -> Sequence[View] | None:
     """One for each output, if the node only moves channels or maps their values."""
+    if not (is_kernel(node, "Table") or matches(node, node.op_type)):
+        return None
     if node.op_type == "Split":
         view = view_of(node.inputs[0])
         return _split(node, view) if view else None
@@ -54,9 +58,7 @@ def _codes(real: np.ndarray, grid: _Grid) -> np.ndarray:
 
 def _dequantize(node: ir.Node, view: View) -> View | None:
     grid = _grid(node.inputs[1], operand(node, 2))
-    if grid is None or node.outputs[0].dtype != ir.DataType.FLOAT:
-        return None
-    return view.mapped(lambda codes: _real(codes, grid))
+    return None if grid is None else view.mapped(lambda codes: _real(codes, grid))
 
 
 def _quantize(node: ir.Node, view: View) -> View | None:
@@ -133,7 +135,7 @@ def _pad(node: ir.Node, view: View) -> View | None:
     if pads is None or value is None or operand(node, 3) is not None or pads.min() < 0:
         return None
     before, after = pads[view.axis :: view.rank]
-    if before + after != pads.sum() or node.attributes.get_string("mode", "constant") != "constant":
+    if before + after != pads.sum():
         return None
     return joined([view.filled(before, value), view, view.filled(after, value)])
 
@@ -154,11 +156,11 @@ def _arithmetic(node: ir.Node, view_of: ViewOf) -> View | None:
 
 def _parameter(value: ir.Value | None) -> np.ndarray | None:
     """A constant, which may be stored as codes."""
-    if (node := producer(value, "DequantizeLinear")) is None:
+    if (node := made_by(value, "DequantizeLinear")) is None:
         return constant(value)
     codes, scale = constant(first_input(node)), constant(node.inputs[1])
     zero = np.zeros((), np.int32) if operand(node, 2) is None else constant(operand(node, 2))
-    if codes is None or scale is None or zero is None or scale.dtype != np.float32:
+    if codes is None or scale is None or zero is None:
         return None
     if scale.size > 1 and scale.shape != codes.shape:
         return None
@@ -169,7 +171,7 @@ def _parameter(value: ir.Value | None) -> np.ndarray | None:
 def _normalize(node: ir.Node, view: View, model: ir.Model) -> View | None:
     """onnxruntime is asked, since its square root and its rounding depend on the build."""
     arrays = [array for value in node.inputs[1:] if (array := _parameter(value)) is not None]
-    if view.is_last or len(arrays) != 4 or node.attributes.get_int("training_mode"):
+    if view.is_last or len(arrays) != 4:
         return None
     probe = Probe(model)
     result = probe.copy(node, [probe.input("x", ir.DataType.FLOAT), *map(probe.constant, arrays)])

@@ -5,43 +5,38 @@ another node reads one, a single kernel makes it.
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import Builder, first_input, is_op, only_consumer, replace
-from qonnx_core.graph.traits import ONNXRUNTIME_DOMAINS
+from qonnx_core.graph.edits import Builder, first_input, replace
 from qonnx_runtime._backends.cpu.channel_steps import views_after
 from qonnx_runtime._backends.cpu.channel_views import View, joined
 from qonnx_runtime._backends.cpu.images import Depth, note_depth, set_depth
 from qonnx_runtime._backends.cpu.lines import Lines, fit_lines
 from qonnx_runtime._backends.cpu.resampling import Resampling, read_resampling
+from qonnx_runtime._backends.inference.sizes import sizes_of
 from qonnx_runtime._backends.library import KERNEL_DOMAIN
 from qonnx_runtime._backends.rewrites.convolutions import to_first
+from qonnx_runtime._backends.rewrites.matching import matches, next_step
 from qonnx_runtime._backends.rewrites.substitute import IDENTITY, is_kernel
 
 _NO_LINES = Lines(np.empty(0, np.float32), np.empty(0, np.float32), 0, 255)
 
 
-def shapes_by_name(graph: ir.Graph) -> dict[str, ir.Shape]:
-    values = (value for node in graph for value in node.outputs)
-    return {value.name: value.shape for value in values if value.name and value.shape is not None}
-
-
-def substitute_channel_moves(model: ir.Model, shapes: Mapping[str, ir.Shape]) -> None:
-    """`shapes` are those of the model's tensors by name, before onnxruntime optimized it."""
-    rewriter = _Rewriter(model, shapes)
+def substitute_channel_moves(model: ir.Model) -> None:
+    rewriter = _Rewriter(model)
     for node in list(model.graph):
-        if node.graph is not None and node.domain in (*ONNXRUNTIME_DOMAINS, KERNEL_DOMAIN):
+        if node.graph is not None:
             rewriter.visit(node)
     for output in list(model.graph.outputs):
         rewriter.provide(output)
 
 
 class _Rewriter:
-    def __init__(self, model: ir.Model, shapes: Mapping[str, ir.Shape]) -> None:
-        self._model, self._shapes = model, shapes
+    def __init__(self, model: ir.Model) -> None:
+        self._model = model
         self._views: dict[ir.Value | None, View] = {}
         # Those that have been made already, or cannot be.
         self._done: set[ir.Value] = set()
@@ -55,7 +50,7 @@ class _Rewriter:
             # Otherwise the half that waits for a later concatenation would be shuffled twice.
             if len(views) > 1:
                 self._make(node.outputs)
-        elif not self._shuffle(node) and not self._resample(node) and not is_op(node, "Shape"):
+        elif not self._shuffle(node) and not self._resample(node) and not matches(node, "Shape"):
             for source in list(node.inputs):
                 self.provide(source)
             note_depth(node)
@@ -103,25 +98,23 @@ class _Rewriter:
 
     def _shuffle(self, node: ir.Node) -> bool:
         """Reshape to [n, groups, rest, h, w], exchange those two, and reshape back."""
-        view = self._view_of(node.inputs[0]) if is_op(node, "Reshape") else None
-        if view is None or view.is_last or (swap := only_consumer(node.outputs[0])) is None:
+        view = self._view_of(node.inputs[0]) if matches(node, "Reshape") else None
+        swap = next_step(node.outputs[0], "Transpose")
+        if view is None or view.is_last or swap is None:
             return False
-        order, back = swap.attributes.get_ints("perm", ()), only_consumer(swap.outputs[0])
-        if list(order) != [0, 2, 1, 3, 4] or back is None or not is_op(back, "Reshape"):
+        order, back = swap.attributes.get_ints("perm", ()), next_step(swap.outputs[0], "Reshape")
+        if list(order) != [0, 2, 1, 3, 4] or back is None:
             return False
-        values = (first_input(node), node.outputs[0], back.outputs[0])
-        before, split, after = (self._shapes.get(str(value.name)) for value in values)
-        if before is None or split is None or after is None or len(before) != 4 or len(after) != 4:
-            return False
+        x, split = first_input(node), sizes_of(node.outputs[0])
         # The batch follows, since the count of elements stays.
-        sizes = [before[1], *before[2:]]
-        if not _same(sizes, after[1:]) or not _same(before[2:], split[3:]):
+        before, after = ((sizes_of(value) or ())[1:] for value in (x, back.outputs[0]))
+        if split is None or len(before) != 3 or before != after or before[1:] != split[3:]:
             return False
         groups, rest = split[1:3]
-        if not isinstance(groups, int) or not isinstance(rest, int) or groups * rest != sizes[0]:
+        if not isinstance(groups, int) or not isinstance(rest, int) or groups * rest != before[0]:
             return False
         shuffled = view.taken(np.arange(groups * rest).reshape(groups, rest).T.ravel())
-        self._views[back.outputs[0]] = dataclasses.replace(shuffled, parents=values[:1])
+        self._views[back.outputs[0]] = dataclasses.replace(shuffled, parents=(x,))
         return True
 
     def _resample(self, node: ir.Node) -> bool:
@@ -142,14 +135,9 @@ class _Rewriter:
         return True
 
 
-def _same(first: Sequence[object], second: Sequence[object]) -> bool:
-    is_known = all(getattr(size, "value", size) is not None for size in first)
-    return is_known and list(first) == list(second)
-
-
 def _is_made(last: ir.Node, view: View) -> bool:
     """Whether it is one step from its image, as a kernel would make it."""
-    is_step = is_kernel(last, "Table") or is_op(last, "Transpose")
+    is_step = is_kernel(last, "Table") or matches(last, "Transpose")
     return is_step and first_input(last) is view.pieces[0].image
 
 

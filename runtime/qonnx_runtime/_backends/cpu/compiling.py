@@ -15,6 +15,10 @@ def compile_model(model: ir.Model, same_bits: bool = True) -> Rewritten:
     require_source(model)
     rewritten = rewrite_for_cpu(model, options_with_kernels(), any_cpu=True, same_bits=same_bits)
     RemoveUnusedOpsetsPass()(rewritten.model)
+    # It will be optimized again, and with our symbols onnxruntime could fuse more than at first.
+    for value in (y for node in rewritten.model.graph for y in node.outputs):
+        if value.shape is not None and not (value.shape.is_static() or value.is_graph_output()):
+            value.shape = None
     # It names tensors that are gone.
     rewritten.model.metadata_props.pop(manifest.KEY, None)
     rewritten.model.metadata_props[COMPILED] = str(COMPILED_VERSION)

@@ -6,9 +6,7 @@ import onnx_ir as ir
 from qonnx_core.graph.edits import (
     constant,
     first_input,
-    is_op,
     operand,
-    producer,
     scalar,
 )
 from qonnx_runtime._backends.cpu.signed_codes import is_signed, sign_result, unsigned
@@ -19,6 +17,7 @@ from qonnx_runtime._backends.rewrites.convolutions import (
     to_last,
     transposed_from,
 )
+from qonnx_runtime._backends.rewrites.matching import made_by, matches
 from qonnx_runtime._backends.rewrites.substitute import IDENTITY, is_kernel, substitute
 
 
@@ -26,9 +25,9 @@ def substitute_convolutions(graph: ir.Graph, is_timed: bool) -> None:
     for node in graph:
         if not is_timed and _stays_on_arm(node):
             continue
-        if node.op_type == "QLinearConv" and node.attributes.get_int("channels_last"):
+        if matches(node, "QLinearConv") and node.attributes.get_int("channels_last"):
             _substitute_to_codes(node)
-        elif is_op(node, "ConvInteger"):
+        elif matches(node, "ConvInteger"):
             substitute_convolution_to_floats(node)
 
 
@@ -92,16 +91,11 @@ def _substitute_quantizer(codes: ir.Value) -> None:
     """A stem can quantize its input a few rows at a time, once that is a kernel of ours."""
     if is_kernel(lookup := codes.producer(), "Table"):
         codes = first_input(lookup)
-    node = producer(codes, "QuantizeLinear")
+    node = made_by(codes, "QuantizeLinear")
     if node is None or codes.dtype != ir.DataType.UINT8 or len(codes.uses()) > 1:
         return
     scale, zero = scalar(node.inputs[1]), scalar(operand(node, 2))
-    if (
-        first_input(node).dtype == ir.DataType.FLOAT
-        and zero is not None
-        and scale
-        and 1e-30 < scale < 1e30
-    ):
+    if zero is not None and scale and 1e-30 < scale < 1e30:
         substitute(
             codes, "QuantizeCodes", node.inputs[:1], {"table": IDENTITY}, scale=scale, zero=zero
         )

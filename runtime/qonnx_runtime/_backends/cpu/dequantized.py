@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import Builder, constant, operand, producer, remove_if_unused
+from qonnx_core.graph.edits import Builder, constant, operand, remove_if_unused
 from qonnx_core.graph.traits import ONNXRUNTIME_DOMAINS
+from qonnx_runtime._backends.rewrites.matching import made_by
 
 _PRODUCTS = ("MatMul", "FusedMatMul", "Gemm", "FusedGemm")
 _CODES = ("uint4", "int4", "uint8", "int8")
@@ -66,21 +67,19 @@ def weights_of(node: ir.Node) -> Weights | None:
 
 
 def _read_weights(value: ir.Value | None) -> Weights | None:
-    if (node := producer(value, "Sum", "Transpose")) is not None and len(node.inputs) == 1:
+    if (node := made_by(value, "Sum", "Transpose")) is not None and len(node.inputs) == 1:
         weights = _read_weights(node.inputs[0])
         swaps = node.op_type == "Transpose" and list(node.attributes.get_ints("perm") or ()) != [
             0,
             1,
         ]
         return weights.transposed() if weights and swaps else weights
-    if (node := producer(value, "DequantizeLinear")) is None:
-        return None
-    if node.attributes.get_int("output_dtype", 0) not in (0, ir.DataType.FLOAT):
+    if (node := made_by(value, "DequantizeLinear", also="block_size")) is None:
         return None
     codes, scale, zero = (constant(operand(node, place)) for place in range(3))
     if codes is None or codes.ndim != 2 or not codes.size or codes.dtype.name not in _CODES:
         return None
-    if scale is None or scale.dtype != np.float32 or (zero is None and operand(node, 2)):
+    if scale is None or (zero is None and operand(node, 2)):
         return None
     axis, block = node.attributes.get_int("axis", 1) % 2, node.attributes.get_int("block_size")
     sizes = list(codes.shape)

@@ -10,6 +10,7 @@ from qonnx_core.graph.edits import constant, first_input, operand
 from qonnx_runtime._backends.cpu.dequantized import weights_of
 from qonnx_runtime._backends.cpu.float_order import keeps_bits
 from qonnx_runtime._backends.cpu.product import Activation, Product, substitute_products
+from qonnx_runtime._backends.rewrites.matching import matches
 
 # What makes each type's codes unsigned.
 _SHIFTS = {"uint4": 0, "int4": 8, "uint8": 0, "int8": 128}
@@ -47,15 +48,9 @@ def substitute_grouped_products(graph: ir.Graph, same_bits: bool, threads: int) 
 
 def _read(node: ir.Node, in_order: bool) -> Product | None:
     weights, attributes = weights_of(node), node.attributes
-    if weights is None or any(map(attributes.get_int, ("transA", "transBatchA", "transBatchB"))):
+    if weights is None or not matches(node, node.op_type) or attributes.get_float("alpha", 1) != 1:
         return None
-    activation = {None: Activation.NONE, "Relu": Activation.RELU}.get(
-        attributes.get_string("activation")
-    )
-    if activation is None or any(
-        attributes.get_float(name, 1.0) != 1 for name in ("alpha", "beta")
-    ):
-        return None
+    activation = Activation.RELU if "activation" in attributes else Activation.NONE
     weights = weights.transposed() if attributes.get_int("transB") else weights
     (depth, width), bias = weights.codes.shape, constant(operand(node, 2))
     if operand(node, 2) is not None and (bias is None or bias.shape not in ((width,), (1, width))):

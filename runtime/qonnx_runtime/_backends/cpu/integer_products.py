@@ -10,14 +10,13 @@ from qonnx_core.graph.edits import (
     Builder,
     constant,
     first_input,
-    is_op,
     operand,
-    producer,
 )
-from qonnx_core.graph.traits import MICROSOFT, ONNXRUNTIME_DOMAINS
+from qonnx_core.graph.traits import MICROSOFT
 from qonnx_runtime._backends.cpu.product import Product
 from qonnx_runtime._backends.cpu.row_quantizer import RowQuantizer, step_on_rows
-from qonnx_runtime._backends.rewrites.substitute import next_step
+from qonnx_runtime._backends.inference.sizes import sizes_of
+from qonnx_runtime._backends.rewrites.matching import as_floats, made_by, matches, next_step
 from qonnx_runtime._stock import run_once
 
 # The places of the weights, their zero point, and the input's.
@@ -40,7 +39,7 @@ def split_dynamic_products(graph: ir.Graph) -> None:
     if graph.opset_imports.get("", 0) < _FIRST_WITH_DYNAMIC_Q:
         return
     for node in graph:
-        if (node.domain, node.op_type) != (MICROSOFT, "DynamicQuantizeMatMul"):
+        if not matches(node, "DynamicQuantizeMatMul"):
             continue
         x, weights, w_scale, w_zero, bias = (operand(node, place) for place in range(5))
         if (array := constant(weights)) is None or array.ndim != 2:
@@ -59,14 +58,14 @@ def split_dynamic_products(graph: ir.Graph) -> None:
 
 def read_integer_product(node: ir.Node) -> Product | None:
     """Only uint8 codes with one zero point, times a constant matrix."""
-    if node.op_type not in _PLACES or node.domain not in ONNXRUNTIME_DOMAINS:
+    if not matches(node, *_PLACES):
         return None
     x, (stored, w_zero, x_zero) = first_input(node), _PLACES[node.op_type]
     weights, zero = constant(node.inputs[stored]), operand(node, x_zero)
     if weights is None or weights.ndim != 2 or not weights.size:
         return None
-    is_unsigned = producer(x, "DynamicQuantizeLinear") or x.dtype == ir.DataType.UINT8
-    if not is_unsigned or node.attributes.get_int("transA") or not _is_single(zero):
+    is_unsigned = made_by(x, "DynamicQuantizeLinear") or x.dtype == ir.DataType.UINT8
+    if not is_unsigned or not _is_single(zero):
         return None
     weights = weights.T if node.attributes.get_int("transB") else weights
     width = weights.shape[1]
@@ -84,15 +83,10 @@ def read_integer_product(node: ir.Node) -> Product | None:
 
 
 def _read_sums(product: Product) -> bool:
-    cast = next_step(product.result)
-    if (
-        cast is None
-        or not is_op(cast, "Cast")
-        or cast.attributes.get_int("to") != ir.DataType.FLOAT
-    ):
+    if (floats := as_floats(product.result)) is None:
         product.kernel = "LinearToSums"
         return True
-    after = next_step(floats := cast.outputs[0])
+    after = next_step(floats)
     product.result = floats
     if after and (scale := step_on_rows(floats, after, "Mul", product.width)) is not None:
         product.parameters["scale"], product.result = scale, after.outputs[0]
@@ -127,7 +121,7 @@ def _read_requantization(product: Product) -> bool:
         return False
     with np.errstate(all="ignore"):
         scale = np.float32(node.attributes.get_float("alpha", 1.0)) * x_scale * w_scale / step
-    if w_scale.dtype != np.float32 or not np.isfinite(scale).all():
+    if not np.isfinite(scale).all():
         return False
     product.parameters |= {"scale": scale, "offset": offset}
     if y_scale is None and y_zero is None:
@@ -149,10 +143,9 @@ def _per_channel(
 
 
 def _is_single(value: ir.Value | None) -> bool:
-    if value is None or (producer(value, "DynamicQuantizeLinear") and value.index()):
+    if value is None or (made_by(value, "DynamicQuantizeLinear") and value.index()):
         return True
-    shape = value.shape if (array := constant(value)) is None else array.shape
-    return shape is not None and list(shape) in ([], [1])
+    return sizes_of(value) in ((), (1,))
 
 
 def _shared(node: ir.Node, number: np.generic) -> ir.Value:

@@ -15,13 +15,12 @@ from qonnx_core.graph.edits import (
     Builder,
     constant,
     first_input,
-    is_op,
     operand,
-    producer,
     replace,
     scalar,
 )
 from qonnx_runtime._backends.library import KERNEL_DOMAIN
+from qonnx_runtime._backends.rewrites.matching import made_by, matches
 from qonnx_runtime._stock import open_session
 
 _PROBE = """<ir_version: 10, opset_import: ["" : 21]>
@@ -31,15 +30,14 @@ probe (float[1, h, w, c] x) => (float[1, 1, 1, c] y) <int64[2] axes = {1, 2}>
 
 def substitute_means(graph: ir.Graph) -> None:
     for node in graph:
-        if not is_op(node, "ReduceMean") or not node.attributes.get_int("keepdims", 1):
+        if not matches(node, "ReduceMean"):
             continue
         axes = node.attributes.get_ints("axes") or constant(operand(node, 1))
-        source = producer(node.inputs[0], "DequantizeLinear")
+        source = made_by(node.inputs[0], "DequantizeLinear")
         if source is None or axes is None or sorted(np.ravel(axes) % 4) != [1, 2]:
             continue
         scale, zero = scalar(source.inputs[1]), scalar(operand(source, 2))
-        is_float = source.outputs[0].dtype == ir.DataType.FLOAT
-        if scale is None or zero is None or not is_float or not _is_image(first_input(source)):
+        if scale is None or zero is None or not _is_image(first_input(source)):
             continue
         if _sums_in_order():
             _substitute(node, source, {"scale": scale, "zero": zero})
@@ -71,7 +69,7 @@ def _sums_in_order() -> bool:
 def _substitute(mean: ir.Node, source: ir.Node, attributes: dict[str, float]) -> None:
     name, codes = mean.name or str(mean.outputs[0].name), first_input(source)
     ours = ir.node("ImageMean", [codes], attributes, domain=KERNEL_DOMAIN, name=name)
-    real = ir.Node("", source.op_type, source.inputs, source.attributes)
+    real = ir.Node(source.domain, source.op_type, source.inputs, source.attributes)
     stock = ir.Node("", mean.op_type, [real.outputs[0], *mean.inputs[1:]], mean.attributes)
     branches = {}
     for branch, nodes in (("then_branch", [ours]), ("else_branch", [real, stock])):

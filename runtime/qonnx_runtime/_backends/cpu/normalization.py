@@ -11,17 +11,17 @@ from qonnx_core.graph.edits import (
     Builder,
     constant,
     first_input,
-    is_op,
     operand,
-    producer,
     replace,
 )
 from qonnx_core.graph.traits import MICROSOFT
 from qonnx_runtime._backends.cpu.float_order import keeps_bits
 from qonnx_runtime._backends.cpu.row_quantizer import no_quantizer, read_quantizer, step_on_rows
-from qonnx_runtime._backends.cpu.sizes import listed_sizes, sizes_of
+from qonnx_runtime._backends.inference.contents import numbers_in
+from qonnx_runtime._backends.inference.sizes import sizes_of
 from qonnx_runtime._backends.library import KERNEL_DOMAIN
-from qonnx_runtime._backends.rewrites.substitute import next_step, undo
+from qonnx_runtime._backends.rewrites.matching import made_by, matches, next_step
+from qonnx_runtime._backends.rewrites.substitute import undo
 
 # onnxruntime's fused forms, each with its plain one and the place of the bias of its first input.
 _WITH_SKIP = {
@@ -46,7 +46,7 @@ class _Norm(NamedTuple):
 
 def split_skips(graph: ir.Graph, same_bits: bool) -> list[ir.Node]:
     """Return the plain norms that are left. The sums can then go into the product before them."""
-    skips = [node for node in graph if node.domain == MICROSOFT and node.op_type in _WITH_SKIP]
+    skips = [node for node in graph if matches(node, *_WITH_SKIP)]
     if same_bits:
         skips = [n for n in skips if n.op_type == "SkipLayerNormalization" and _sums_as_we_do()]
     return [norm for node in skips if (norm := _split(node, same_bits)) is not None]
@@ -55,7 +55,7 @@ def split_skips(graph: ir.Graph, same_bits: bool) -> list[ir.Node]:
 def substitute_normalizations(nodes: Iterable[ir.Node], in_order: bool) -> None:
     """`in_order` gives the bits of the SkipLayerNormalization that each node was a part of."""
     for node in nodes:
-        norm = _read_operator(node) if is_op(node, *_PLAIN) else _read_spelled_out(node)
+        norm = _read_operator(node) if matches(node, *_PLAIN) else _read_spelled_out(node)
         assert norm is not None or not in_order
         if norm is not None:
             _write(node, norm, in_order)
@@ -67,7 +67,7 @@ def _split(node: ir.Node, in_order: bool) -> ir.Node | None:
     arrays = [array for array in map(constant, given) if array is not None]
     if len(arrays) < len(given) or any(map(_is_used, node.outputs[1:3])):
         return None
-    if any(array.dtype != np.float32 or not _spans_a_row(x, array, -1) for array in arrays):
+    if any(not _spans_a_row(x, array, -1) for array in arrays):
         return None
     builder, shape = Builder(node, str(node.name or node.outputs[0].name)), x.shape
     terms = [("skip", node.inputs[1]), ("bias", operand(node, place))]
@@ -99,13 +99,13 @@ def _is_used(value: ir.Value) -> bool:
 
 def _read_operator(node: ir.Node) -> _Norm | None:
     x, gain, bias = first_input(node), constant(node.inputs[1]), constant(operand(node, 2))
-    if gain is None or gain.dtype != np.float32 or x.dtype != ir.DataType.FLOAT:
+    if gain is None:
         return None
     if operand(node, 2) is not None and (bias is None or bias.shape != gain.shape):
         return None
     if not _spans_a_row(x, gain, node.attributes.get_int("axis", -1)):
         return None
-    if any(map(_is_used, node.outputs[1:])) or node.attributes.get_int("stash_type", 1) != 1:
+    if any(map(_is_used, node.outputs[1:])):
         return None
     epsilon = node.attributes.get_float("epsilon", 1e-5)
     return _Norm(x, node.outputs[0], gain, bias, epsilon, node.op_type == "LayerNormalization")
@@ -113,19 +113,19 @@ def _read_operator(node: ir.Node) -> _Norm | None:
 
 def _read_spelled_out(node: ir.Node) -> _Norm | None:
     """x / sqrt(mean(x ** 2) + epsilon), or the same with a reciprocal, and any gain after it."""
-    if not is_op(node, "Mul", "Div"):
+    if not matches(node, "Mul", "Div"):
         return None
     x, root, y = first_input(node), node.inputs[1], node.outputs[0]
     if node.op_type == "Mul":
-        inverse = producer(root, "Reciprocal")
+        inverse = made_by(root, "Reciprocal")
         root = None if inverse is None else inverse.inputs[0]
-    sqrt = producer(root, "Sqrt")
+    sqrt = made_by(root, "Sqrt")
     if sqrt is None or (total := undo(first_input(sqrt), "Add")) is None or total[1].size != 1:
         return None
-    mean, sizes = producer(total[0], "ReduceMean", "GlobalAveragePool"), sizes_of(x)
+    mean, sizes = made_by(total[0], "ReduceMean", "GlobalAveragePool"), sizes_of(x)
     if mean is None or not sizes or not _is_over_rows(mean, len(sizes)):
         return None
-    square, width = producer(mean.inputs[0], "Pow", "Mul"), sizes[-1]
+    square, width = made_by(mean.inputs[0], "Pow", "Mul"), sizes[-1]
     if square is None or square.inputs[0] is not x or not isinstance(width, int) or not width:
         return None
     is_two = (power := constant(square.inputs[1])) is not None and power.tolist() in (2, [2])
@@ -140,8 +140,8 @@ def _read_spelled_out(node: ir.Node) -> _Norm | None:
 def _is_over_rows(mean: ir.Node, rank: int) -> bool:
     if mean.op_type == "GlobalAveragePool":
         return rank == 3
-    axes = mean.attributes.get_ints("axes") or listed_sizes(operand(mean, 1)) or ()
-    return list(axes) in ([-1], [rank - 1]) and bool(mean.attributes.get_int("keepdims", 1))
+    axes = mean.attributes.get_ints("axes") or numbers_in(operand(mean, 1)) or ()
+    return list(axes) in ([-1], [rank - 1])
 
 
 def _spans_a_row(x: ir.Value, gain: np.ndarray, axis: int) -> bool:

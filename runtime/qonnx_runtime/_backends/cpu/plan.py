@@ -6,7 +6,7 @@ import onnxruntime as ort
 from qonnx_core.scheme.saturation import Hazard
 from qonnx_runtime._backends.cpu import signed_weights
 from qonnx_runtime._backends.cpu.blocks import link_blocks
-from qonnx_runtime._backends.cpu.channels import shapes_by_name, substitute_channel_moves
+from qonnx_runtime._backends.cpu.channels import substitute_channel_moves
 from qonnx_runtime._backends.cpu.convolutions import substitute_convolutions
 from qonnx_runtime._backends.cpu.dequantized import dequantize_once
 from qonnx_runtime._backends.cpu.means import substitute_means
@@ -35,7 +35,6 @@ def rewrite_for_cpu(
 ) -> Rewritten:
     """With `any_cpu`, the result holds nothing that is right on this CPU alone."""
     calls = flatten(model)
-    shapes = shapes_by_name(model.graph)
     # onnxruntime fuses and picks layouts first, so our nodes can disturb neither.
     model = optimize(model, options, without=["NchwcTransformer"] * any_cpu)
     begin(model, calls)
@@ -55,7 +54,7 @@ def rewrite_for_cpu(
             substitute_transformer_steps(model.graph, same_bits, options.intra_op_num_threads)
         merge_kernels(model.graph)
         shuffle_codes(model.graph)
-        substitute_channel_moves(model, shapes)
+        substitute_channel_moves(model)
         merge_kernels(model.graph)
         link_blocks(model.graph)
     # A compiled file stays small, and onnxruntime would optimize it again.

@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import Builder, constant, is_op, operand, replace
-from qonnx_core.graph.traits import ONNXRUNTIME_DOMAINS
+from qonnx_core.graph.edits import Builder, constant, operand, replace
 from qonnx_runtime._backends.cpu.row_quantizer import (
     RowQuantizer,
     no_quantizer,
     read_quantizer,
     step_on_rows,
 )
-from qonnx_runtime._backends.cpu.sizes import have_one_shape
+from qonnx_runtime._backends.inference.sizes import sizes_of
 from qonnx_runtime._backends.library import KERNEL_DOMAIN
-from qonnx_runtime._backends.rewrites.substitute import next_step
+from qonnx_runtime._backends.rewrites.matching import matches, next_step
 
 _MOST_RESULTS = 8
 
@@ -97,20 +96,27 @@ def _extend(product: Product, same_bits: bool) -> None:
         product.bias, node = bias, take()
     if node is not None and _take_activation(product, node, same_bits):
         node = take()
-    if node is not None and is_op(node, "Add") and len(product.result.uses()) == 1:
+    if matches(node, "Add") and len(product.result.uses()) == 1:
         (other,) = (value for value in node.inputs if value is not product.result)
-        if other is not None and have_one_shape(other, product.result):
+        if other is not None and _is_residual(other, product.result):
             product.residual, node = other, take()
     if product.kernel == "Linear" and (found := read_quantizer(product.result, node, width)):
         product.kernel, (product.quantizer, product.result) = "LinearToCodes", found
 
 
+def _is_residual(other: ir.Value, result: ir.Value) -> bool:
+    """The kernel broadcasts all axes but the last. That is slow, so it must not be expected."""
+    a, b = sizes_of(other), sizes_of(result)
+    if not a or not b or len(a) != len(b) or a[-1] != b[-1]:
+        return False
+    return all((one == 1) == (two == 1) for one, two in zip(a, b, strict=True))
+
+
 def _take_activation(product: Product, node: ir.Node, same_bits: bool) -> bool:
-    if is_op(node, "Relu"):
+    if matches(node, "Relu"):
         product.activation = Activation.RELU
         return True
-    is_gelu = node.op_type in ("Gelu", "BiasGelu", "FastGelu")
-    if same_bits or not is_gelu or node.domain not in ONNXRUNTIME_DOMAINS:
+    if same_bits or not matches(node, "Gelu", "BiasGelu", "FastGelu"):
         return False
     if (own := operand(node, 1)) is not None:
         bias = constant(own)

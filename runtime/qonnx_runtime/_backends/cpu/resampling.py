@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import Builder, constant, is_op, operand, producer, replace, scalar
+from qonnx_core.graph.edits import Builder, constant, operand, replace, scalar
 from qonnx_runtime._backends.cpu.channel_views import View
-from qonnx_runtime._backends.rewrites.convolutions import read_pool
+from qonnx_runtime._backends.rewrites.convolutions import read_average_pool, read_pool
+from qonnx_runtime._backends.rewrites.matching import made_by, matches
 
 _REPEAT, _TO_PIXELS, _TO_PLANES = range(3)
 # By a whole factor, each of these pairs repeats every pixel.
@@ -32,7 +33,7 @@ class Resampling(NamedTuple):
 
 
 def read_resampling(node: ir.Node, x: View) -> Resampling | None:
-    if x.levels.dtype != np.uint8 or len(node.outputs) != 1:
+    if x.levels.dtype != np.uint8 or len(node.outputs) != 1 or not matches(node, node.op_type):
         return None
     if node.op_type == "Resize":
         return _resize(node, x)
@@ -57,11 +58,7 @@ def _average(node: ir.Node) -> dict[str, Any] | None:
         return None
     if node.op_type == "QLinearGlobalAveragePool":
         return grids
-    pool, counts_padding = read_pool(node), node.attributes.get_int("count_include_pad", 0)
-    # onnxruntime would count taps beyond the padding.
-    if pool is None or (counts_padding and pool["ceil_mode"]):
-        return None
-    return grids | pool | {"count_include_pad": counts_padding}
+    return None if (pool := read_average_pool(node)) is None else grids | pool
 
 
 def _resize(node: ir.Node, x: View) -> Resampling | None:
@@ -70,7 +67,7 @@ def _resize(node: ir.Node, x: View) -> Resampling | None:
         text("coordinate_transformation_mode", "half_pixel"),
         text("nearest_mode", "round_prefer_floor"),
     )
-    if text("mode", "nearest") != "nearest" or how not in _REPEATING or "axes" in node.attributes:
+    if how not in _REPEATING:
         return None
     scales = constant(operand(node, 2))
     if scales is None or scales.size != 4:
@@ -109,7 +106,7 @@ def shuffle_codes(graph: ir.Graph) -> None:
     """DQ -> DepthToSpace becomes DepthToSpace -> DQ, which moves a quarter of the bytes."""
     for node in graph:
         source = (
-            producer(node.inputs[0], "DequantizeLinear") if is_op(node, "DepthToSpace") else None
+            made_by(node.inputs[0], "DequantizeLinear") if matches(node, "DepthToSpace") else None
         )
         if source is None or scalar(source.inputs[1]) is None:
             continue

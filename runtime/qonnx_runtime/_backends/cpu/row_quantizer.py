@@ -7,8 +7,9 @@ import numpy as np
 import onnx.parser
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import constant, is_op, operand, scalar
-from qonnx_runtime._backends.rewrites.substitute import IDENTITY, is_kernel, next_step, undo
+from qonnx_core.graph.edits import constant, operand, scalar
+from qonnx_runtime._backends.rewrites.matching import matches, next_step
+from qonnx_runtime._backends.rewrites.substitute import IDENTITY, is_kernel, undo
 from qonnx_runtime._stock import run_once
 
 _PROBE = """<ir_version: 10, opset_import: ["" : 21]>
@@ -70,12 +71,12 @@ def read_quantizer(
 
 def read_grid(node: ir.Node) -> tuple[float, int] | None:
     """The step and the zero point of a Q from float32 to uint8 that our kernels can repeat."""
-    if not is_op(node, "QuantizeLinear") or node.attributes.get_int("precision"):
+    if not matches(node, "QuantizeLinear"):
         return None
     step, zero = (constant(operand(node, place)) for place in (1, 2))
     if step is None or zero is None or step.size != 1:
         return None
-    if (step.dtype, zero.dtype) != (np.float32, np.uint8) or not _rounds_as_we_do():
+    if zero.dtype != np.uint8 or not _rounds_as_we_do():
         return None
     return step.item(), zero.item()
 

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from qonnx_core.graph.edits import Builder, constant, first_input, operand
 from qonnx_runtime._backends.library import KERNEL_DOMAIN
+from qonnx_runtime._backends.rewrites.matching import matches
 from qonnx_runtime._backends.rewrites.substitute import IDENTITY
 
 _FLIP = IDENTITY ^ np.uint8(128)
@@ -51,8 +52,9 @@ def sign_result(node: ir.Node) -> None:
 
 def unsign_pools(graph: ir.Graph) -> None:
     for node in graph:
-        if (places := _POOLS.get(node.op_type)) is None or not is_signed(first_input(node)):
+        if not matches(node, *_POOLS) or not is_signed(first_input(node)):
             continue
+        places = _POOLS[node.op_type]
         if all(constant(operand(node, place)) is not None for place in places):
             for place in (0, *places):
                 if (value := node.inputs[place]) is not None:

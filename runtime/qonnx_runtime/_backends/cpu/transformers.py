@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import first_input, is_op, only_consumer
+from qonnx_core.graph.edits import first_input, only_consumer
 from qonnx_runtime._backends.cpu.attention import substitute_attention, unguarded
 from qonnx_runtime._backends.cpu.grouped_products import substitute_grouped_products
 from qonnx_runtime._backends.cpu.integer_products import (
@@ -14,6 +14,7 @@ from qonnx_runtime._backends.cpu.normalization import split_skips, substitute_no
 from qonnx_runtime._backends.cpu.product import substitute_products
 from qonnx_runtime._backends.cpu.rotary import substitute_rotary
 from qonnx_runtime._backends.cpu.row_quantizer import read_grid
+from qonnx_runtime._backends.rewrites.matching import matches
 from qonnx_runtime._backends.rewrites.substitute import IDENTITY, substitute, undo
 
 # The kernel takes one row at a time.
@@ -31,7 +32,7 @@ def substitute_transformer_steps(graph: ir.Graph, same_bits: bool, threads: int)
     substitute_normalizations(norms if same_bits else graph, in_order=same_bits)
     substitute_rotary(graph)
     for node in graph:
-        if is_op(node, "QuantizeLinear"):
+        if matches(node, "QuantizeLinear"):
             _substitute_smoothing(node)
         elif (p := unguarded(node.outputs[0])) is not None:
             substitute(node.outputs[0], "NanToZero", [p])

@@ -7,14 +7,13 @@ from qonnx_core.graph.edits import (
     Builder,
     constant,
     first_input,
-    is_op,
-    only_consumer,
     operand,
-    producer,
     replace,
 )
 from qonnx_core.graph.traits import MICROSOFT
+from qonnx_runtime._backends.inference.sizes import sizes_of
 from qonnx_runtime._backends.rewrites.code_arithmetic import kernel_attributes
+from qonnx_runtime._backends.rewrites.matching import as_floats, made_by, matches, next_step
 from qonnx_runtime._stock import NO_OPTIMIZATION, run_once
 
 _FLOAT_OPERATORS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
@@ -25,13 +24,17 @@ _FOLDED = ("DequantizeLinear", "Cast", "Add", "Sub", "Mul", "Reshape", "Transpos
 def fuse_code_arithmetic(model: ir.Model) -> None:
     """DQ, DQ -> Add or Mul -> Q becomes the node that it is on the CPU, for our kernels to take."""
     for node in model.graph:
-        if not is_op(node, "Add", "Mul") or (target := only_consumer(node.outputs[0])) is None:
+        if not matches(node, "Add", "Mul"):
             continue
-        a, b = (producer(value, "DequantizeLinear") for value in node.inputs)
-        if a is None or b is None or not is_op(target, "QuantizeLinear"):
+        a, b = (made_by(value, "DequantizeLinear") for value in node.inputs)
+        if (
+            a is None
+            or b is None
+            or (target := next_step(node.outputs[0], "QuantizeLinear")) is None
+        ):
             continue
         types = {first_input(a).dtype, first_input(b).dtype, target.outputs[0].dtype}
-        if types != {ir.DataType.UINT8} or node.outputs[0].dtype != ir.DataType.FLOAT:
+        if types != {ir.DataType.UINT8}:
             continue
         op_type = f"QLinear{node.op_type}"
         inputs = [operand(each, i) for each in (a, b) for i in range(3)] + [
@@ -47,15 +50,12 @@ def fuse_code_arithmetic(model: ir.Model) -> None:
 def compute_sums_in_float(graph: ir.Graph) -> None:
     """The provider has no integer layer on uint8. As floats, whole numbers are exact to 2^24."""
     for node in graph.all_nodes():
-        if not is_op(node, *_FLOAT_OPERATORS) or (cast := only_consumer(node.outputs[0])) is None:
+        if not matches(node, *_FLOAT_OPERATORS) or (floats := as_floats(node.outputs[0])) is None:
             continue
-        if not is_op(cast, "Cast") or cast.attributes.get_int("to") != ir.DataType.FLOAT:
-            continue
-        zeros = [constant(operand(node, place)) for place in (2, 3)]
         # A vector of zero points runs along an axis that Sub would not follow.
-        if any(zero is not None and zero.size > 1 for zero in zeros):
+        if any(zero and sizes_of(zero) not in ((), (1,)) for zero in node.inputs[2:]):
             continue
-        builder, operands = Builder(cast, str(node.name)), []
+        builder, operands = Builder(node, str(node.name)), []
         for place, role in enumerate("xw"):
             value = _as_float(builder, role, node.inputs[place])
             if (zero := operand(node, 2 + place)) is not None:
@@ -65,7 +65,7 @@ def compute_sums_in_float(graph: ir.Graph) -> None:
                 value.type = ir.TensorType(ir.DataType.FLOAT)
             operands.append(value)
         op_type = _FLOAT_OPERATORS[node.op_type]
-        replace(cast.outputs[0], builder.node(op_type, op_type, operands, "", **node.attributes))
+        replace(floats, builder.node(op_type, op_type, operands, "", **node.attributes))
 
 
 def _as_float(builder: Builder, role: str, value: ir.Value | None) -> ir.Value:

@@ -8,20 +8,19 @@ import onnx_ir as ir
 from qonnx_core.graph.edits import (
     constant,
     first_input,
-    is_op,
-    only_consumer,
     only_use,
     operand,
-    producer,
 )
 from qonnx_core.graph.layers import Layer, find_layers, match_layer
 from qonnx_runtime._backends.cuda.layout import substitute_channels_last
 from qonnx_runtime._backends.cuda.qdq import grid_of, target_of
+from qonnx_runtime._backends.inference.sizes import have_one_shape
 from qonnx_runtime._backends.rewrites.convolutions import (
     as_signed,
     is_dense_or_depthwise,
     read_convolution,
 )
+from qonnx_runtime._backends.rewrites.matching import as_floats, made_by, matches, next_step
 from qonnx_runtime._backends.rewrites.substitute import IDENTITY, is_kernel, substitute
 
 # A grouped convolution runs as a dense one that is mostly zeros, up to this many weights.
@@ -30,9 +29,9 @@ _MOST_DENSE_WEIGHTS = 1 << 24
 
 def substitute_layers(graph: ir.Graph) -> None:
     for node in graph:
-        if is_op(node, "MatMulInteger"):
+        if matches(node, "MatMulInteger"):
             _substitute_integer_product(node)
-        elif is_op(node, "Conv", "Gemm", "MatMul") and (layer := match_layer(node)):
+        elif matches(node, "Conv", "Gemm", "MatMul") and (layer := match_layer(node)):
             (_substitute_convolution if node.op_type == "Conv" else _substitute_product)(layer)
 
 
@@ -41,17 +40,17 @@ def layers_left_in_float(graph: ir.Graph) -> list[str]:
     return [
         layer.name
         for layer in find_layers(graph)
-        if (layer.source and layer.weight) or is_op(layer.node, "ConvInteger", "MatMulInteger")
+        if (layer.source and layer.weight) or matches(layer.node, "ConvInteger", "MatMulInteger")
     ]
 
 
 def _read_sums(layer: Layer) -> tuple[np.ndarray, np.ndarray] | None:
     """For each channel, the real value of 1 in its int32 sums, and its int32 bias."""
     grid, weight = grid_of(layer.source), layer.weight
-    if grid is None or weight is None or layer.transpose or weight.attributes.get_int("block_size"):
+    if grid is None or layer.transpose or not matches(weight, "DequantizeLinear"):
         return None
     codes, scale = constant(weight.inputs[0]), constant(weight.inputs[1])
-    if codes is None or scale is None or scale.dtype != np.float32 or codes.ndim < 2:
+    if codes is None or scale is None or codes.ndim < 2:
         return None
     axis, channels = layer.channel_axis, codes.shape[layer.channel_axis]
     if scale.size != 1 and weight.attributes.get_int("axis", 1) % codes.ndim != axis:
@@ -61,12 +60,13 @@ def _read_sums(layer: Layer) -> tuple[np.ndarray, np.ndarray] | None:
     scale = np.broadcast_to(grid.scale * scale.ravel(), channels)
     if (given := operand(layer.node, 2)) is None:
         return scale, np.zeros(channels, np.int32)
-    if (stored := producer(given, "DequantizeLinear")) is None:
+    if (stored := made_by(given, "DequantizeLinear")) is None:
         return None
     bias, bias_scale = constant(stored.inputs[0]), constant(stored.inputs[1])
     if bias is None or bias.dtype != np.int32 or bias.shape not in ((channels,), (1, channels)):
         return None
-    if bias_scale is None or bias_scale.size not in (1, channels):
+    zero = np.zeros(()) if operand(stored, 2) is None else constant(stored.inputs[2])
+    if zero is None or zero.any() or bias_scale is None or bias_scale.size not in (1, channels):
         return None
     return (scale, bias.ravel()) if np.allclose(bias_scale.ravel(), scale, 1e-3, 0) else None
 
@@ -128,9 +128,8 @@ def _substitute_product(layer: Layer) -> None:
     node, sums, grid = layer.node, _read_sums(layer), grid_of(layer.source)
     if sums is None or grid is None or layer.source is None or layer.weight is None:
         return
-    factors = (node.attributes.get_float(name, 1.0) for name in ("alpha", "beta"))
     matrix = _read_matrix(layer.weight.inputs[0], operand(layer.weight, 2))
-    if matrix is None or node.attributes.get_int("transA") or any(f != 1 for f in factors):
+    if matrix is None:
         return
     constants = {"weights": matrix[0].T if layer.channel_axis == 0 else matrix[0]}
     attributes: dict[str, Any] = {"x_zero": grid.zero, "w_zero": matrix[1]}
@@ -148,15 +147,15 @@ def _substitute_product(layer: Layer) -> None:
 
 def _substitute_integer_product(node: ir.Node) -> None:
     """MatMulInteger -> Cast -> [Mul] -> [Add]"""
-    x, cast = first_input(node), only_consumer(node.outputs[0])
+    x, floats = first_input(node), as_floats(node.outputs[0])
     x_zero = np.zeros((), np.uint8) if operand(node, 2) is None else constant(node.inputs[2])
     matrix = _read_matrix(node.inputs[1], operand(node, 3))
     if matrix is None or x_zero is None or x_zero.size != 1 or x.dtype != ir.DataType.UINT8:
         return
-    if cast is None or not is_op(cast, "Cast") or cast.outputs[0].dtype != ir.DataType.FLOAT:
+    if floats is None:
         return
     channels = matrix[0].shape[1]
-    scaled, scale = _then(cast.outputs[0], "Mul", channels)
+    scaled, scale = _then(floats, "Mul", channels)
     result, shift = _then(scaled, "Add", channels)
     bias = np.zeros(channels, np.int32)
     constants = {"weights": matrix[0], "scale": scale, "bias": bias, "float_bias": shift}
@@ -169,7 +168,7 @@ def _then(value: ir.Value, op_type: str, channels: int) -> tuple[ir.Value, np.nd
 
     Where there is none, it is `value`, and what leaves every number as it is: 1, or -0.
     """
-    if (step := only_consumer(value)) is not None and is_op(step, op_type):
+    if (step := next_step(value, op_type)) is not None:
         array = constant(step.inputs[1 if step.inputs[0] is value else 0])
         if array is not None and array.shape in ((), (1,), (channels,)):
             return step.outputs[0], np.broadcast_to(array, channels)
@@ -194,7 +193,7 @@ def _substitute_named(
 def fuse_residuals(graph: ir.Graph) -> None:
     """A sum goes into the convolution that makes one of its terms, if neither is broadcast."""
     for node in graph:
-        if not is_kernel(node, "IntegerAdd") or not _have_one_shape(*node.inputs[:2]):
+        if not is_kernel(node, "IntegerAdd") or not have_one_shape(node.inputs[0], node.inputs[1]):
             continue
         for place in (0, 1):
             term = node.inputs[place]
@@ -205,10 +204,3 @@ def fuse_residuals(graph: ir.Graph) -> None:
                 node.name = layer.name
                 substitute(node.outputs[0], "IntegerConvAdd", inputs, {}, [], **attributes)
                 break
-
-
-def _have_one_shape(a: ir.Value | None, b: ir.Value | None) -> bool:
-    if a is None or b is None or a.shape is None or b.shape is None:
-        return False
-    is_named = all(isinstance(size, int) or size.value is not None for size in a.shape)
-    return is_named and list(a.shape) == list(b.shape)

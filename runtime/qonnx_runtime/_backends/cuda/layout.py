@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import Builder, constant, first_input, is_op, replace
+from qonnx_core.graph.edits import Builder, constant, first_input, replace
 from qonnx_core.graph.traits import Trait, has_trait
 from qonnx_runtime._backends.rewrites.convolutions import THIN, to_first, to_last, transposed_from
+from qonnx_runtime._backends.rewrites.matching import matches
 from qonnx_runtime._backends.rewrites.substitute import is_kernel, substitute
 
 _UNARY_KERNELS = ("Table", "QuantizeCodes", "HardSigmoid", "HardSwish", "Pact", "PactCodes")
@@ -55,7 +56,7 @@ def substitute_channels_last(
 
 def sink_transposes(graph: ir.Graph) -> None:
     for node in graph:
-        if is_op(node, "Transpose"):
+        if matches(node, "Transpose"):
             _cancel(node)
         elif places := _data_places(node):
             _sink_through(node, places)
@@ -81,7 +82,7 @@ def _data_places(node: ir.Node) -> Sequence[int]:
     """The inputs whose layout the result takes, or none if the node depends on the layout."""
     if is_kernel(node, "IntegerAdd", "IntegerMul"):
         return (0, 1)
-    if is_op(node, "QuantizeLinear", "DequantizeLinear"):
+    if matches(node, "QuantizeLinear", "DequantizeLinear"):
         scale = constant(node.inputs[1])
         # Otherwise floats would be transposed in the place of bytes.
         goes_on = node.op_type == "QuantizeLinear" or any(
@@ -90,7 +91,7 @@ def _data_places(node: ir.Node) -> Sequence[int]:
         return (0,) if scale is not None and scale.size == 1 and goes_on else ()
     if is_kernel(node, *_UNARY_KERNELS):
         return (0,)
-    if is_op(node, "Concat") or (not node.domain and has_trait(node, Trait.POINTWISE)):
+    if matches(node, "Concat") or (not node.domain and has_trait(node, Trait.POINTWISE)):
         return [place for place, value in enumerate(node.inputs) if value is not None]
     return ()
 
@@ -108,7 +109,7 @@ def _sink_through(node: ir.Node, places: Sequence[int]) -> None:
     for place, value in data.items():
         inputs[place] = _followed(builder, value, rank)
     attributes: dict[str, Any] = dict(node.attributes)
-    if is_op(node, "Concat") or is_kernel(node, "Pact", "PactCodes"):
+    if matches(node, "Concat") or is_kernel(node, "Pact", "PactCodes"):
         attributes["axis"] = to_first(rank)[node.attributes["axis"].as_int() % rank]
     inner = builder.node("last", node.op_type, inputs, node.domain, **attributes)
     _describe(inner, node.outputs[0], to_last(rank))
@@ -144,7 +145,7 @@ def drop_remaining_transposes(graph: ir.Graph) -> None:
             if planes is not None and weights.shape[1] < THIN:
                 node.replace_input_with(0, planes)
                 node.attributes.add(ir.AttrInt64("channels_first", 1))
-        elif is_op(node, "Transpose") and (shape := _same_bytes_shape(node)):
+        elif matches(node, "Transpose") and (shape := _same_bytes_shape(node)):
             builder = Builder(node, str(node.name))
             inputs = [node.inputs[0], builder.constant("shape", np.array(shape, np.int64))]
             replace(node.outputs[0], builder.node("Reshape", "Reshape", inputs))

@@ -4,7 +4,6 @@ import os
 
 import onnx_ir as ir
 import onnxruntime as ort
-from onnx_ir.passes.common import ShapeInferencePass
 
 from qonnx_core.errors import QonnxError
 from qonnx_core.graph.edits import first_input, is_op, replace
@@ -14,6 +13,7 @@ from qonnx_runtime._backends.cuda.pooling import substitute_pooling
 from qonnx_runtime._backends.cuda.self_check import differing_kernels
 from qonnx_runtime._backends.rewrites.code_arithmetic import substitute_code_arithmetic
 from qonnx_runtime._backends.rewrites.convolutions import substitute_convolution_to_floats
+from qonnx_runtime._backends.rewrites.matching import matches
 from qonnx_runtime._backends.rewrites.merge import merge_kernels
 from qonnx_runtime._backends.rewrites.plan import (
     Rewritten,
@@ -53,7 +53,6 @@ def rewrite_for_cuda(
         graph_optimization_level=min(_LEVELS.ORT_ENABLE_BASIC, level, key=int),
     )
     _remove_copies(model)
-    ShapeInferencePass(check_type=False, strict_mode=False)(model)
     begin(model, calls)
     graph, left_in_float = model.graph, []
     if in_integers:
@@ -81,7 +80,7 @@ def _remove_copies(model: ir.Model) -> None:
             if copy.is_graph_output():
                 node.op_type = "Identity"
             else:
-                copy.type, copy.shape = x.type or copy.type, x.shape or copy.shape
+                copy.type, copy.shape = x.type or copy.type, x.shape
                 replace(copy, x)
 
 
@@ -91,7 +90,7 @@ def _connect_integer_layers(graph: ir.Graph) -> None:
     layout.sink_transposes(graph)
     # These read either layout, so they wait until that is settled.
     for node in graph:
-        if is_op(node, "ConvInteger"):
+        if matches(node, "ConvInteger"):
             substitute_convolution_to_floats(node)
     layout.drop_remaining_transposes(graph)
     merge_kernels(graph)

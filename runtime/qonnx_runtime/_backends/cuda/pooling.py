@@ -5,19 +5,20 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import constant, first_input, is_op, operand
+from qonnx_core.graph.edits import constant, first_input, operand
 from qonnx_runtime._backends.cuda.layout import substitute_channels_last
 from qonnx_runtime._backends.cuda.qdq import grid_of, requantized, source_of, target_of
-from qonnx_runtime._backends.rewrites.convolutions import read_pool
+from qonnx_runtime._backends.rewrites.convolutions import read_average_pool, read_pool
+from qonnx_runtime._backends.rewrites.matching import matches
 
 
 def substitute_pooling(graph: ir.Graph) -> None:
     for node in graph:
-        if is_op(node, "MaxPool") and len(node.outputs) == 1:
+        if matches(node, "MaxPool") and len(node.outputs) == 1:
             _substitute_maximum(node)
-        elif is_op(node, "AveragePool", "GlobalAveragePool"):
+        elif matches(node, "AveragePool", "GlobalAveragePool"):
             _substitute_average(node)
-        elif is_op(node, "ReduceMean"):
+        elif matches(node, "ReduceMean"):
             _substitute_mean(node)
 
 
@@ -41,15 +42,9 @@ def _substitute_average(node: ir.Node) -> None:
     source, target = source_of(node), target_of(node)
     if source is None or target is None or not _takes_images(node):
         return
-    attributes: dict[str, Any] = {}
-    if node.op_type == "AveragePool":
-        if (pool := read_pool(node)) is None or max(pool["dilations"]) > 1:
-            return
-        counts_padding = node.attributes.get_int("count_include_pad", 0)
-        # onnxruntime's fused kernel would count taps beyond the padding, against the standard.
-        if counts_padding and pool["ceil_mode"]:
-            return
-        attributes = pool | {"count_include_pad": counts_padding}
+    attributes = read_average_pool(node) if node.op_type == "AveragePool" else {}
+    if attributes is None:
+        return
     for side, grid in (("x", grid_of(source)), ("y", grid_of(target))):
         assert grid is not None
         attributes |= {f"{side}_scale": float(grid.scale), f"{side}_zero": grid.zero}
@@ -64,7 +59,6 @@ def _substitute_mean(node: ir.Node) -> None:
     axes = node.attributes.get_ints("axes") or constant(operand(node, 1))
     if axes is None or sorted(np.ravel(axes) % 4) != [2, 3]:
         return
-    if node.attributes.get_int("keepdims", 1):
-        attributes: dict[str, Any] = {"scale": float(grid.scale), "zero": grid.zero}
-        x, result = first_input(source), node.outputs[0]
-        substitute_channels_last(node, result, "ImageMean", x, 4, {}, **attributes)
+    attributes: dict[str, Any] = {"scale": float(grid.scale), "zero": grid.zero}
+    x, result = first_input(source), node.outputs[0]
+    substitute_channels_last(node, result, "ImageMean", x, 4, {}, **attributes)

@@ -12,13 +12,12 @@ from qonnx_core.graph.edits import (
     Builder,
     constant,
     first_input,
-    is_op,
     only_consumer,
     operand,
-    producer,
     replace,
     scalar,
 )
+from qonnx_runtime._backends.rewrites.matching import made_by, matches, next_step
 from qonnx_runtime._backends.rewrites.substitute import IDENTITY, is_kernel, substitute
 
 # They only pick values, and the CUDA provider has them for uint8. MaxPool gets a kernel of ours.
@@ -35,42 +34,40 @@ class CodeGrid(NamedTuple):
 
 def grid_of(node: ir.Node | None) -> CodeGrid | None:
     """That of a Q or a DQ between float32 and uint8, if it has one positive, constant scale."""
-    if node is None or not is_op(node, "QuantizeLinear", "DequantizeLinear"):
+    if not matches(node, "QuantizeLinear", "DequantizeLinear"):
         return None
-    real, codes = first_input(node), node.outputs[0]
-    if node.op_type == "DequantizeLinear":
-        real, codes = codes, real
-    if (real.dtype, codes.dtype) != (ir.DataType.FLOAT, ir.DataType.UINT8):
+    codes = node.outputs[0] if node.op_type == "QuantizeLinear" else first_input(node)
+    if codes.dtype != ir.DataType.UINT8:
         return None
     scale = constant(node.inputs[1])
     zero = 0 if operand(node, 2) is None else scalar(node.inputs[2])
-    if scale is None or scale.size != 1 or scale.dtype != np.float32 or zero is None:
+    if scale is None or scale.size != 1 or zero is None:
         return None
-    if node.attributes.get_int("precision") or not 0 < scale.item() < np.inf:
+    if not 0 < scale.item() < np.inf:
         return None
     return CodeGrid(scale.flat[0], int(zero))
 
 
 def source_of(node: ir.Node) -> ir.Node | None:
     """The DQ with a grid that gives `node` its first input."""
-    source = producer(node.inputs[0], "DequantizeLinear")
+    source = made_by(node.inputs[0], "DequantizeLinear")
     return source if grid_of(source) else None
 
 
 def target_of(node: ir.Node) -> ir.Node | None:
     """The Q with a grid that alone reads the result of `node`."""
-    target = only_consumer(node.outputs[0])
-    return target if target and is_op(target, "QuantizeLinear") and grid_of(target) else None
+    target = next_step(node.outputs[0], "QuantizeLinear")
+    return target if grid_of(target) else None
 
 
 def unsign_activations(graph: ir.Graph) -> None:
     """int8 codes that only DQ nodes read become uint8, with zero points 128 higher."""
     for node in graph:
         codes = node.outputs[0]
-        if not is_op(node, "QuantizeLinear") or codes.dtype != ir.DataType.INT8:
+        if not matches(node, "QuantizeLinear") or codes.dtype != ir.DataType.INT8:
             continue
         readers = codes.consumers()
-        if codes.is_graph_output() or not all(is_op(r, "DequantizeLinear") for r in readers):
+        if codes.is_graph_output() or not all(matches(r, "DequantizeLinear") for r in readers):
             continue
         zeros = {each: scalar(operand(each, 2)) for each in (node, *readers)}
         if None in zeros.values() or constant(node.inputs[0]) is not None:
@@ -85,7 +82,7 @@ def unsign_activations(graph: ir.Graph) -> None:
 def drop_idle_clamps(graph: ir.Graph) -> None:
     """A Relu or a Clip is idle before a Q that saturates at its bounds, or within them."""
     for node in graph:
-        if not is_op(node, "Relu", "Clip") or node.attributes:
+        if not matches(node, "Relu", "Clip"):
             continue
         target = target_of(node)
         if target is None or (grid := grid_of(target)) is None:
@@ -105,15 +102,15 @@ def drop_idle_clamps(graph: ir.Graph) -> None:
 def quantize_before_moves(graph: ir.Graph) -> None:
     """DQ -> Reshape -> Q becomes DQ -> Q -> Reshape, so that codes move instead of floats."""
     for node in reversed(graph):
-        is_moved = is_op(node, "QuantizeLinear") and producer(node.inputs[0], *_RUN_ON_CODES)
+        is_moved = matches(node, "QuantizeLinear") and made_by(node.inputs[0], *_RUN_ON_CODES)
         if is_moved and grid_of(node) and _picks_levels(first_input(node)):
             replace(node.outputs[0], _as_codes(first_input(node), node))
 
 
 def _picks_levels(value: ir.Value) -> bool:
-    if grid_of(producer(value, "DequantizeLinear")):
+    if grid_of(made_by(value, "DequantizeLinear")):
         return True
-    node = producer(value, *_RUN_ON_CODES)
+    node = made_by(value, *_RUN_ON_CODES)
     if node is None or only_consumer(value) is None:
         return False
     return all(_picks_levels(each) for each in _data_inputs(node))
@@ -126,7 +123,7 @@ def _data_inputs(node: ir.Node) -> list[ir.Value]:
 def _as_codes(value: ir.Value, quantize: ir.Node) -> ir.Value:
     node = value.producer()
     assert node is not None
-    if is_op(node, "DequantizeLinear"):
+    if matches(node, "DequantizeLinear"):
         return requantized(node, quantize)
     data = [_as_codes(each, quantize) for each in _data_inputs(node)]
     builder = Builder(quantize, str(node.name))
@@ -142,7 +139,7 @@ def requantized(source: ir.Node, quantize: ir.Node) -> ir.Value:
         return first_input(source)
     inputs = [source.outputs[0], *quantize.inputs[1:]]
     builder = Builder(quantize, str(quantize.name))
-    codes = builder.node("early", "QuantizeLinear", inputs, "", **quantize.attributes)
+    codes = builder.node("early", "QuantizeLinear", inputs, quantize.domain, **quantize.attributes)
     codes.type, codes.shape = ir.TensorType(ir.DataType.UINT8), source.outputs[0].shape
     return codes
 
@@ -150,7 +147,7 @@ def requantized(source: ir.Node, quantize: ir.Node) -> ir.Value:
 def substitute_quantizers(graph: ir.Graph) -> None:
     """Our kernel gives NaN the CPU's code, and takes in a Clip or a table after it."""
     for node in graph:
-        if is_op(node, "QuantizeLinear") and (grid := grid_of(node)):
+        if matches(node, "QuantizeLinear") and (grid := grid_of(node)):
             inputs, scale = (node.inputs[:1], {"table": IDENTITY}), float(grid.scale)
             substitute(node.outputs[0], "QuantizeCodes", *inputs, scale=scale, zero=grid.zero)
 

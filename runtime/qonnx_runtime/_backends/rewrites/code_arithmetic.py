@@ -7,8 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from qonnx_core.graph.edits import scalar
-from qonnx_core.graph.traits import MICROSOFT
 from qonnx_runtime._backends.library import KERNEL_DOMAIN
+from qonnx_runtime._backends.rewrites.matching import matches
 from qonnx_runtime._backends.rewrites.probe import Probe
 from qonnx_runtime._backends.rewrites.substitute import IDENTITY, substitute
 
@@ -22,7 +22,7 @@ def substitute_code_arithmetic(model: ir.Model, must_match: bool) -> None:
     found = {
         node: attributes
         for node in model.graph
-        if node.domain == MICROSOFT and (attributes := kernel_attributes(node.op_type, node.inputs))
+        if matches(node, *_KERNELS) and (attributes := kernel_attributes(node.op_type, node.inputs))
     }
     for node in _matching(model, found) if must_match and found else found:
         kernel, operands = _KERNELS[node.op_type][0], [node.inputs[0], node.inputs[3]]

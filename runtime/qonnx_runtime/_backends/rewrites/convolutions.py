@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import constant, first_input, is_op, only_consumer, operand, producer
+from qonnx_core.graph.edits import constant, first_input, operand
+from qonnx_runtime._backends.rewrites.matching import as_floats, made_by, next_step
 from qonnx_runtime._backends.rewrites.substitute import substitute
 
 _SAME_PADDING = {"NOTSET": 0, "VALID": 0, "SAME_UPPER": 1, "SAME_LOWER": 2}
@@ -60,6 +61,8 @@ def read_windows(node: ir.Node, kernel: Sequence[int]) -> dict[str, Any] | None:
     }
     if [len(values) for values in steps.values()] != [axes, axes, 2 * axes]:
         return None
+    if min(steps["pads"]) < 0:
+        return None
     largest = max(*kernel, *(max(values) for values in steps.values()))
     # With `auto_pad`, onnxruntime has its own ideas about pads, dilations and skipped pixels.
     skips = (np.array(steps["strides"]) > kernel).any()
@@ -79,20 +82,25 @@ def read_pool(node: ir.Node) -> dict[str, Any] | None:
     return windows | {"kernel_shape": kernel, "ceil_mode": rounds_up}
 
 
+def read_average_pool(node: ir.Node) -> dict[str, Any] | None:
+    pool, counts_padding = read_pool(node), node.attributes.get_int("count_include_pad", 0)
+    # onnxruntime's kernel for codes has no dilations, and would count taps beyond the padding.
+    if pool is None or max(pool["dilations"]) > 1 or (counts_padding and pool["ceil_mode"]):
+        return None
+    return pool | {"count_include_pad": counts_padding}
+
+
 def substitute_convolution_to_floats(node: ir.Node) -> None:
     """ConvInteger -> Cast -> [Mul] -> [Add]"""
     layer = read_convolution(node, first_input(node), *(operand(node, i) for i in (1, 2, 3)))
-    cast = only_consumer(node.outputs[0])
-    if layer is None or layer[1]["group"] != 1 or cast is None or not is_op(cast, "Cast"):
+    if layer is None or layer[1]["group"] != 1 or (result := as_floats(node.outputs[0])) is None:
         return
-    if cast.attributes.get_int("to") != ir.DataType.FLOAT:
-        return
-    (weights, attributes), result = layer, cast.outputs[0]
+    weights, attributes = layer
     constants = {"weights": weights}
     # Adding -0 changes no number, not even -0.
     for role, op_type, neutral in (("scale", "Mul", 1.0), ("bias", "Add", -0.0)):
         constants[role] = np.full(len(weights), neutral, np.float32)
-        if (step := only_consumer(result)) is not None and is_op(step, op_type):
+        if (step := next_step(result, op_type)) is not None:
             array = constant(step.inputs[1 if step.inputs[0] is result else 0])
             if array is not None and _is_per_channel(array, weights):
                 result, constants[role][:] = step.outputs[0], array.ravel()
@@ -116,7 +124,7 @@ def to_first(rank: int) -> list[int]:
 
 
 def transposed_from(value: ir.Value, order: list[int]) -> ir.Value | None:
-    node = producer(value, "Transpose")
+    node = made_by(value, "Transpose")
     return (
         first_input(node) if node and list(node.attributes.get_ints("perm", ())) == order else None
     )

@@ -9,12 +9,10 @@ from qonnx_core.graph.edits import (
     Builder,
     constant,
     first_input,
-    is_op,
-    only_consumer,
     only_use,
-    producer,
     replace,
 )
+from qonnx_runtime._backends.rewrites.matching import made_by, next_step
 from qonnx_runtime._backends.rewrites.substitute import IDENTITY, is_kernel, substitute
 
 # The last input of each is a table for its result.
@@ -128,15 +126,11 @@ def _append_table(codes: ir.Value | None, table: np.ndarray) -> bool:
 
 def _merge_casts(node: ir.Node) -> None:
     """The kernels take and give float16 by themselves, and compute in float32."""
-    widen, narrow = producer(node.inputs[0], "Cast"), only_consumer(node.outputs[0])
+    widen, narrow = made_by(node.inputs[0], "Cast"), next_step(node.outputs[0], "Cast")
     if widen is None or first_input(widen).dtype != ir.DataType.FLOAT16:
         return
     if node.op_type != "PactCodes":
-        if (
-            narrow is None
-            or not is_op(narrow, "Cast")
-            or narrow.outputs[0].dtype != ir.DataType.FLOAT16
-        ):
+        if narrow is None or narrow.outputs[0].dtype != ir.DataType.FLOAT16:
             return
         replace(narrow.outputs[0], node.outputs[0])
     node.replace_input_with(0, first_input(widen))

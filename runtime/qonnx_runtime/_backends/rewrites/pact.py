@@ -12,12 +12,10 @@ import onnx_ir as ir
 from qonnx_core.graph.edits import (
     constant,
     first_input,
-    is_op,
-    only_consumer,
     operand,
-    producer,
     scalar,
 )
+from qonnx_runtime._backends.rewrites.matching import made_by, matches, next_step
 from qonnx_runtime._backends.rewrites.substitute import substitute, undo
 
 _ZERO, _ONE = np.zeros((), np.float32), np.ones((), np.float32)
@@ -26,7 +24,7 @@ _CODE_TYPES = {ir.DataType.UINT8: 255, ir.DataType.UINT16: 65535}
 
 def substitute_pact(graph: ir.Graph) -> None:
     for node in graph:
-        if is_op(node, "QuantizeLinear"):
+        if matches(node, "QuantizeLinear"):
             _substitute_at(node)
 
 
@@ -37,12 +35,12 @@ def _substitute_at(quantize: ir.Node) -> None:
     if operand(quantize, 2) is not None and scalar(quantize.inputs[2]) != 0:
         return
     x, top = first_input(quantize), float(_CODE_TYPES[codes.dtype])
-    if (clip := producer(x, "Clip")) is not None:
+    if (clip := made_by(x, "Clip")) is not None:
         bottom, clipped_top = scalar(operand(clip, 1)), scalar(operand(clip, 2))
         if bottom != 0 or clipped_top is None or not 0 <= clipped_top <= top or clipped_top % 1:
             return
         x, top = first_input(clip), clipped_top
-    if (floor := producer(x, "Floor")) is None or x.dtype != ir.DataType.FLOAT:
+    if (floor := made_by(x, "Floor")) is None:
         return
     x, half = first_input(floor), _ZERO
     if (match := undo(x, "Add")) is not None and match[1].size == 1:
@@ -65,15 +63,14 @@ def _substitute_at(quantize: ir.Node) -> None:
 
 def _levels(codes: ir.Value) -> tuple[ir.Value, np.ndarray, np.ndarray, float] | None:
     """The float result, its scale, offset and zero point, if only a DQ reads `codes`."""
-    node = only_consumer(codes)
-    if node is None or not is_op(node, "DequantizeLinear") or node.attributes.get_int("block_size"):
+    if (node := next_step(codes, "DequantizeLinear")) is None:
         return None
     result, scale = node.outputs[0], constant(node.inputs[1])
     zero = _ZERO if operand(node, 2) is None else constant(node.inputs[2])
     if scale is None or zero is None or (zero != zero.flat[0]).any():
         return None
     # A negative scale gives -0, which the kernel's added offset would turn into +0.
-    if result.dtype != ir.DataType.FLOAT or scale.dtype != np.float32 or not (scale > 0).all():
+    if not (scale > 0).all():
         return None
     if scale.size == 1:
         scale = scale.reshape(())
@@ -83,7 +80,7 @@ def _levels(codes: ir.Value) -> tuple[ir.Value, np.ndarray, np.ndarray, float] |
         rank = len(codes.shape)
         scale = scale.reshape(-1, *[1] * (rank - 1 - node.attributes.get_int("axis", 1) % rank))
     offset = _ZERO
-    if (add := only_consumer(result)) is not None and (match := undo(add.outputs[0], "Add")):
+    if (add := next_step(result)) is not None and (match := undo(add.outputs[0], "Add")):
         result, offset = add.outputs[0], match[1]
     return result, scale, offset, float(zero.flat[0])
 

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
-from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass, ShapeInferencePass
+from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass
 
 from qonnx_core.formats.soundness import check_numbers
 from qonnx_core.graph.functions import inline_functions
+from qonnx_runtime._backends.inference.tensors import infer_tensors, restore_interface
 from qonnx_runtime._backends.library import KERNEL_DOMAIN
 from qonnx_runtime._backends.rewrites.hard_activations import substitute_hard_activations
 from qonnx_runtime._backends.rewrites.merge import merge_kernels
 from qonnx_runtime._backends.rewrites.pact import substitute_pact
 from qonnx_runtime._backends.rewrites.substitute import CALLS
 from qonnx_runtime._backends.rewrites.tables import substitute_tables
-from qonnx_runtime._backends.rewrites.types import restore_types
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,9 @@ class Rewritten:
 
 
 def flatten(model: ir.Model) -> set[str]:
+    """It adds no shapes, or onnxruntime would fuse what it does not in a plain session."""
     calls = inline_functions(model)
     check_numbers(model)
-    ShapeInferencePass(check_type=False, strict_mode=False)(model)
     return calls
 
 
@@ -40,7 +40,7 @@ def begin(model: ir.Model, calls: set[str]) -> None:
     # A node that replaces part of one of the inlined calls takes its name.
     model.graph.meta[CALLS] = calls
     model.opset_imports[KERNEL_DOMAIN] = 1
-    restore_types(model.graph)
+    infer_tensors(model.graph)
 
 
 def substitute_pointwise(model: ir.Model) -> None:
@@ -52,6 +52,7 @@ def substitute_pointwise(model: ir.Model) -> None:
 
 def finish(model: ir.Model) -> dict[str, str]:
     merge_kernels(model.graph)
+    restore_interface(model.graph)
     RemoveUnusedNodesPass()(model)
     NameFixPass()(model)
     nodes = model.graph.all_nodes()

@@ -6,8 +6,10 @@ from typing import Any, TypeGuard
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import Builder, constant, first_input, only_consumer, producer, replace
+from qonnx_core.graph.edits import Builder, constant, first_input, replace
+from qonnx_runtime._backends.inference.sizes import may_be_one, sizes_of
 from qonnx_runtime._backends.library import KERNEL_DOMAIN
+from qonnx_runtime._backends.rewrites.matching import made_by
 
 CALLS = "qonnx_calls"
 IDENTITY = np.arange(256, dtype=np.uint8)
@@ -17,24 +19,19 @@ def is_kernel(node: ir.Node | None, *kernels: str) -> TypeGuard[ir.Node]:
     return node is not None and node.domain == KERNEL_DOMAIN and node.op_type in kernels
 
 
-def next_step(value: ir.Value) -> ir.Node | None:
-    """The only node that reads `value`, unless it stands in a loop or a branch."""
-    node = only_consumer(value)
-    return node if node is not None and node.graph is value.graph else None
-
-
 def keeps_shape(array: np.ndarray, x: ir.Value) -> bool:
     """Whether broadcasting `array` against `x` is sure to leave the shape of `x` as it is."""
     if array.ndim == 0:
         return True
-    if x.shape is None or array.ndim > len(x.shape):
+    if (sizes := sizes_of(x)) is None or array.ndim > len(sizes):
         return False
-    return all(size in (1, x.shape[-i]) for i, size in enumerate(reversed(array.shape), 1))
+    pairs = zip(reversed(array.shape), reversed(sizes), strict=False)
+    return all(own == 1 or not may_be_one(size) for own, size in pairs)
 
 
 def undo(value: ir.Value, op_type: str) -> tuple[ir.Value, np.ndarray] | None:
     """`(x, c)` if `value` is `op_type(x, c)`, for a float32 constant that keeps the shape."""
-    if (node := producer(value, op_type)) is None:
+    if (node := made_by(value, op_type)) is None:
         return None
     x, array = first_input(node), constant(node.inputs[1])
     if array is None and op_type in ("Add", "Mul") and node.inputs[1] is not None:
