@@ -69,10 +69,8 @@ def weights_of(node: ir.Node) -> Weights | None:
 def _read_weights(value: ir.Value | None) -> Weights | None:
     if (node := made_by(value, "Sum", "Transpose")) is not None and len(node.inputs) == 1:
         weights = _read_weights(node.inputs[0])
-        swaps = node.op_type == "Transpose" and list(node.attributes.get_ints("perm") or ()) != [
-            0,
-            1,
-        ]
+        order = list(node.attributes.get_ints("perm") or ())
+        swaps = node.op_type == "Transpose" and order != [0, 1]
         return weights.transposed() if weights and swaps else weights
     if (node := made_by(value, "DequantizeLinear", also="block_size")) is None:
         return None

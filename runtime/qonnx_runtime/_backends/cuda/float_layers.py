@@ -27,11 +27,8 @@ def fuse_code_arithmetic(model: ir.Model) -> None:
         if not matches(node, "Add", "Mul"):
             continue
         a, b = (made_by(value, "DequantizeLinear") for value in node.inputs)
-        if (
-            a is None
-            or b is None
-            or (target := next_step(node.outputs[0], "QuantizeLinear")) is None
-        ):
+        target = next_step(node.outputs[0], "QuantizeLinear")
+        if a is None or b is None or target is None:
             continue
         types = {first_input(a).dtype, first_input(b).dtype, target.outputs[0].dtype}
         if types != {ir.DataType.UINT8}:

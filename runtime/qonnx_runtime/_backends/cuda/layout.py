@@ -82,13 +82,14 @@ def _data_places(node: ir.Node) -> Sequence[int]:
     """The inputs whose layout the result takes, or none if the node depends on the layout."""
     if is_kernel(node, "IntegerAdd", "IntegerMul"):
         return (0, 1)
-    if matches(node, "QuantizeLinear", "DequantizeLinear"):
+    if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
         scale = constant(node.inputs[1])
         # Otherwise floats would be transposed in the place of bytes.
         goes_on = node.op_type == "QuantizeLinear" or any(
             map(_data_places, node.outputs[0].consumers())
         )
-        return (0,) if scale is not None and scale.size == 1 and goes_on else ()
+        is_plain = matches(node, node.op_type) and scale is not None and scale.size == 1
+        return (0,) if is_plain and goes_on else ()
     if is_kernel(node, *_UNARY_KERNELS):
         return (0,)
     if matches(node, "Concat") or (not node.domain and has_trait(node, Trait.POINTWISE)):

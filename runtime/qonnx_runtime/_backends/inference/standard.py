@@ -12,6 +12,14 @@ from qonnx_runtime._backends.inference.sizes import Sizes, sizes_of
 # The element type, the sizes, and the elements of a short constant vector.
 _Input = tuple[ir.DataType, Sizes | None, tuple[int, ...] | None]
 Result = tuple[ir.DataType | None, Contents | None]
+# For some other operators, such as Attention, ONNX computes as if an unknown size were 0.
+_RIGHT_ON_SYMBOLS = (
+    *("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND", "Shape", "Split"),
+    *("DepthToSpace", "Pad", "SpaceToDepth", "Squeeze", "Tile", "Transpose", "Trilu", "Unsqueeze"),
+    *("ArgMax", "ArgMin", "CumSum", "Dropout", "IsInf", "IsNaN", "LogSoftmax", "Mod", "Softmax"),
+    *("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LpNormalization"),
+    *("ConvTranspose", "DynamicQuantizeLinear", "GRU", "LRN", "LSTM", "RNN", "TopK"),
+)
 
 
 @functools.cache
@@ -36,7 +44,11 @@ def standard_results(node: ir.Node, opset: int) -> list[Result]:
         return []
     attributes = (ir.serde.serialize_attribute(a) for a in node.attributes.values())
     texts = tuple(attribute.SerializeToString() for attribute in attributes)
-    return _inferred(node.op_type, opset, texts, tuple(inputs), len(node.outputs))
+    results = _inferred(node.op_type, opset, texts, tuple(inputs), len(node.outputs))
+    is_static = all(x is None or (x.shape is not None and x.shape.is_static()) for x in node.inputs)
+    if is_static or node.op_type in _RIGHT_ON_SYMBOLS or node.op_type.startswith("Reduce"):
+        return results
+    return [(dtype, sizes and (None,) * len(sizes)) for dtype, sizes in results]
 
 
 # The layers of a network repeat.

@@ -33,6 +33,8 @@ def result_types(node: ir.Node, schema: onnx.defs.OpSchema | None) -> list[ir.Da
         return [ir.DataType(chosen)]
     place = 0 if has_trait(node, Trait.KEEPS_TYPE) else _TYPED_BY.get(node.op_type)
     if place is not None and (model := operand(node, place)) is not None:
+        if not isinstance(model.type, ir.TensorType):
+            return []
         if node.op_type == "Split":
             return [model.dtype] * len(node.outputs)
         # The fourth result of a norm with a skip is the sum.
