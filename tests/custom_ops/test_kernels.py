@@ -9,7 +9,8 @@ import pytest
 import torch
 
 from bare_kernel import bare_kernel
-from helpers import INSTRUCTION_SETS, export, force_instruction_set, run_stock
+from helpers import export, force_instruction_set, run_stock
+from instruction_sets import EVERY, or_skipped
 from kernel_cases import ALL, cases_of
 from kernel_cases.case import SIZES, SPECIAL, Case
 from kernel_cases.transformers import TRANSFORMER
@@ -18,7 +19,7 @@ from qonnx_runtime._backends.library import cpu_support
 from qonnx_torch import PACT, HardSigmoid, HardSwish
 
 
-@pytest.fixture(autouse=True, params=INSTRUCTION_SETS)
+@pytest.fixture(autouse=True, params=or_skipped(EVERY))
 def instruction_set(request, monkeypatch):
     force_instruction_set(request.param, monkeypatch)
 
@@ -118,6 +119,7 @@ def test_a_malformed_node_is_an_error_and_no_crash(op, change, message):
 def test_the_library_reports_this_cpus_features():
     flags, support = set(Path("/proc/cpuinfo").read_text().split()), cpu_support()
     assert support.runnable[0] == "portable"
+    assert set(support.runnable) <= set(EVERY)
     assert ("avx2" in support.runnable) == ({"avx2", "fma"} <= flags)
     assert ("avx512vnni" in support.runnable) == ("avx512_vnni" in flags)
     name = support.instruction_set

@@ -13,7 +13,8 @@ import torch
 import torchvision
 
 import kernel_host
-from helpers import INSTRUCTION_SETS, force_instruction_set
+from helpers import force_instruction_set
+from instruction_sets import EVERY, or_skipped
 from kernel_cases import ALL, DENSE, ON_CUDA, POINTWISE, cases_of
 from kernel_cases.mutations import mutated
 from kernel_cases.transformers import TRANSFORMER
@@ -46,7 +47,7 @@ def assert_no_crash(command, cases):
     assert 0.3 < refused < 0.9
 
 
-@pytest.mark.parametrize("name", INSTRUCTION_SETS)
+@pytest.mark.parametrize("name", or_skipped(EVERY))
 def test_under_sanitizers(sanitized, cases, name, monkeypatch):
     force_instruction_set(name, monkeypatch)
     kernel_host.check([*sanitized, "cpu"], cases, unaligned=True)
@@ -64,6 +65,17 @@ def test_the_gemm_with_the_instructions_of_sm_75(sanitized):
 
 def test_cuda_kernels_refuse_malformed_nodes(sanitized):
     assert_no_crash([*sanitized, "emulated"], cases_of(*ON_CUDA))
+
+
+def test_no_type_is_defined_in_two_ways(tmp_path):
+    """An optimized build inlines both, so that only a Debug build would mix them up."""
+    needs("g++")
+    emulation = (kernel_host.SOURCE / "tests/emulation" / name for name in ("block.cc", "grid.cc"))
+    flags = ["-std=c++17", "-flto", "-Werror=odr", "-Werror=lto-type-mismatch", "-fPIC", "-shared"]
+    sources = [f"-I{kernel_host.SOURCE}", *kernel_host.portable_sources(), *emulation]
+    command = ["g++", *flags, *sources, "-o", tmp_path / "library.so"]
+    linked = subprocess.run(command, capture_output=True, text=True)
+    assert linked.returncode == 0, linked.stderr
 
 
 def test_on_arm(cases, tmp_path):

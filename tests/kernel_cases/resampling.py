@@ -42,6 +42,12 @@ def pooling_cases(random):
         count = f32(len(taps) if window["count_include_pad"] else (taps == taps).sum(0))
         mean = np.nancumsum(taps, 0)[-1] / count
         yield Case("IntegerAveragePool", [x], saturated(mean / sy + 101), window | average)
+    # One row is less than a stride short of the kernel, and less than two.
+    x, small = codes(random, 2, 1, 6, 21), window | {"pads": [0] * 4, "ceil_mode": 0}
+    small |= {"kernel_shape": [2, 2], "strides": [2, 2]}
+    largest = x.reshape(2, 1, 3, 2, 21).max(3)
+    yield Case("IntegerMaxPool", [x], largest, small)
+    yield Case("IntegerMaxPool", [x], largest[:, :0], small | {"kernel_shape": [3, 2]})
     for shape in ((1, 1, 1, 1), (3, 7, 5, 67), (1, 30, 40, 32), (0, 3, 3, 4)):
         x = codes(random, *shape)
         sums = (x.astype(np.int64) - 120).sum((1, 2), keepdims=True).astype(f32)

@@ -144,9 +144,14 @@ def attention_cases(random):
         q = random.standard_normal((2, 2 * repeats, queries, depth), f32)
         k, v = (random.standard_normal((2, 2, keys, last), f32) for last in (depth, width))
         scores = f64(q) @ k.repeat(repeats, 1).swapaxes(2, 3) * 0.25
-        masks = [(), (queries, keys), (2, 1, 1, keys), (2 * repeats, queries, 1), scores.shape]
-        mask = random.standard_normal(masks[index % 5], f32)
+        shapes = [(), (queries, keys), (2, 1, 1, keys), (2 * repeats, queries, 1), scores.shape]
+        mask = random.standard_normal(shapes[index % 5], f32)
         mask[mask < -0.7] = -np.inf
+        masks = [mask] * bool(mask.ndim)
+        if mask.ndim and index % 3:
+            hidden = random.integers(2, size=(2, 1, 1, keys)).astype(f32)
+            k = np.where(hidden.swapaxes(2, 3), f32(np.nan), k)
+            scores, masks = np.where(hidden, 0, scores), [mask, hidden]
         added = scores + mask if mask.ndim else scores
         p = np.exp(added - added.max(-1, keepdims=True))
         p, guarded = p / p.sum(-1, keepdims=True), index % 2
@@ -157,7 +162,7 @@ def attention_cases(random):
             for x, order in zip((q, k, v, y), axes.values(), strict=True)
         )
         attributes = axes | {"repeats": repeats, "scale": 0.25, "nan_to_zero": guarded}
-        yield Near("Attention", inputs + [mask] * bool(mask.ndim), y, attributes, 5e-6)
+        yield Near("Attention", inputs + masks, y, attributes, 5e-6)
 
 
 def rotary_cases(random):

@@ -7,12 +7,12 @@ import onnx_ir as ir
 import onnxruntime as ort
 import pytest
 
-from helpers import INSTRUCTION_SETS, force_instruction_set, needs_tuned_kernels, run_stock
+from helpers import force_instruction_set, needs_tuned_kernels, run_stock
+from instruction_sets import ARM, EVERY, X86, or_skipped
 from qdq import Qdq, noise, silu
 from qonnx_runtime import Session
 from qonnx_runtime._backends.cpu.lines import fit_lines
 from qonnx_runtime._backends.cpu.plan import rewrite_for_cpu
-from qonnx_runtime._backends.library import cpu_support
 
 pytestmark = needs_tuned_kernels
 SAME = {"pads": [1] * 4}
@@ -156,17 +156,15 @@ def test_it_stays_on_our_kernels(network):
 
 
 @pytest.mark.parametrize("network", NETWORKS)
-def test_it_keeps_the_bits(network, monkeypatch):
-    for seed, name in enumerate(INSTRUCTION_SETS):
-        force_instruction_set(name, monkeypatch)
-        if not cpu_support().is_tuned:
-            continue
-        proto = model_of(network, seed)
-        session = Session(proto, threads=1 + seed % 2)
-        for size in [(2, 3, 10, 14)] if network is channel_shuffle else SIZES:
-            stock = run_stock(proto, noise(*size))[0]
-            assert len(np.unique(stock)) > 3
-            np.testing.assert_array_equal(session.run(noise(*size))[0], stock, strict=True)
+@pytest.mark.parametrize("name", or_skipped([*X86, *ARM[1:]]))
+def test_it_keeps_the_bits(network, name, monkeypatch):
+    force_instruction_set(name, monkeypatch)
+    proto = model_of(network, seed := EVERY.index(name))
+    session = Session(proto, threads=1 + seed % 2)
+    for size in [(2, 3, 10, 14)] if network is channel_shuffle else SIZES:
+        stock = run_stock(proto, noise(*size))[0]
+        assert len(np.unique(stock)) > 3
+        np.testing.assert_array_equal(session.run(noise(*size))[0], stock, strict=True)
 
 
 def test_lines_give_every_code_or_none():

@@ -5,7 +5,8 @@ import numpy as np
 import onnx
 import pytest
 
-from helpers import INSTRUCTION_SETS, force_instruction_set, needs_tuned_kernels
+from helpers import force_instruction_set, needs_tuned_kernels
+from instruction_sets import X86, or_skipped
 from qdq import Qdq, noise
 from qonnx_runtime import Session
 from qonnx_runtime._backends.cpu import grouped_products, normalization
@@ -39,7 +40,7 @@ def dynamic_layer(g, quantized, depth, width, dtype=np.int8):
     return g.op("Add", y, noise(width))
 
 
-@pytest.mark.parametrize("name", [name for name in INSTRUCTION_SETS if name.startswith("avx")])
+@pytest.mark.parametrize("name", or_skipped(X86))
 def test_a_static_block_with_a_shortcut(name, monkeypatch):
     force_instruction_set(name, monkeypatch)
     g = Qdq()

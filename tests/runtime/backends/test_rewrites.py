@@ -11,12 +11,12 @@ import onnxruntime as ort
 import pytest
 
 from helpers import (
-    INSTRUCTION_SETS,
     force_instruction_set,
     needs_tuned_kernels,
     optimized_operators,
     run_stock,
 )
+from instruction_sets import EVERY, or_skipped
 from kernel_cases.case import SPECIAL
 from qdq import Qdq, adain, mobile_net, noise, silu, span_gate
 from qonnx_core.graph.traits import ONNX_TRAITS, Trait
@@ -73,7 +73,7 @@ def test_a_chain_whose_codes_depend_on_their_place_is_left_alone(monkeypatch):
     assert not kernels_with_the_same_bits(proto, [noise(500)])
 
 
-@pytest.mark.parametrize("name", INSTRUCTION_SETS)
+@pytest.mark.parametrize("name", or_skipped(EVERY))
 def test_a_mobile_net_at_any_size(name, monkeypatch):
     force_instruction_set(name, monkeypatch)
     calls = [[noise(*shape)] for shape in ((1, 3, 64, 61), (3, 3, 17, 40), (1, 3, 1, 1))]
