@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from qonnx_core.errors import QonnxError, UnreadableModel
@@ -56,21 +55,6 @@ def pieces(tensor: ir.TensorProtocol) -> Iterator[np.ndarray]:
     else:
         data = tensor.numpy().reshape(-1).view(np.uint8)
         yield from (data[start : start + _PIECE] for start in range(0, len(data), _PIECE))
-
-
-def data_files(path: Path) -> set[Path]:
-    """The files in which the model at `path` keeps its weights. None if it cannot be read."""
-    try:
-        graphs = [onnx.load(path, "protobuf", False).graph] if path.is_file() else []
-    except Exception:  # Loading says what is wrong with it.
-        return set()
-    tensors: list[onnx.TensorProto] = []
-    for graph in graphs:
-        attributes = [attribute for node in graph.node for attribute in node.attribute]
-        graphs += [attribute.g for attribute in attributes if attribute.HasField("g")]
-        tensors += [*graph.initializer, *(attribute.t for attribute in attributes)]
-    entries = (entry for tensor in tensors for entry in tensor.external_data)
-    return {path.parent / str(entry.value) for entry in entries if entry.key == "location"}
 
 
 def map_external_data(model: ir.Model, path: Path) -> None:

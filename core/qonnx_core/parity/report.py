@@ -3,9 +3,10 @@
 import enum
 import os
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
-from qonnx_core.formats.saving import check_destination, save
+from qonnx_core.formats.saving import as_output, save
 from qonnx_core.parity.page import as_fragment, as_page
 from qonnx_core.text import as_table, percent, printable, wrapped
 
@@ -126,6 +127,8 @@ class ParityReport:
     warnings: tuple[str, ...] = ()
     # The same as `free_running_error`, between two ways in which PyTorch itself can compute.
     pytorch_noise: float | None = None
+    # The files that it is about, which `save_html` must not replace.
+    _files: tuple[Path, ...] = field(default=(), repr=False, compare=False)
 
     @property
     def verdict(self) -> Verdict:
@@ -176,7 +179,7 @@ class ParityReport:
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained page, with the error against depth and each histogram."""
-        save({check_destination(path): as_page(self.to_dict()).encode()})
+        save({as_output(path): as_page(self.to_dict()).encode()}, inputs=self._files)
 
     def _repr_html_(self) -> str:
         return as_fragment(self.to_dict())

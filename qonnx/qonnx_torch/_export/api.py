@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, Never
@@ -135,6 +135,7 @@ def export_quantized(
         plain = replace(settings, input_names=None, output_names=None)
         parts[Part.ENCODER] = _File(plain, _for_encoder(path), _for_encoder(record_path))
     parts[part] = _File(settings, path, record_path)
+    _check_outputs(parts.values(), f, external_data)
 
     checked: list[tuple[_File, Draft, ParityReport]] = []
     for part, file in parts.items():
@@ -155,14 +156,18 @@ def export_quantized(
 
     if path is None:
         _write_stream(draft.model, f)
-    saving.save_models(
-        {to.path: each.model for to, each, _ in checked if to.path},
-        external_data,
-        {to.reference: to_bytes(each.example) for to, each, _ in checked if to.reference},
+    contents: dict[Path, ir.Model | bytes] = {}
+    for to, each, _ in checked:
+        contents |= {to.path: each.model} if to.path else {}
+        contents |= {to.reference: to_bytes(each.example)} if to.reference else {}
+    # The model and its example come from memory.
+    saving.save(contents, inputs=(), external_data=external_data)
+    written = tuple(
+        file for path in contents for file in (path.absolute(), saving.data_path(path.absolute()))
     )
     *encoder, result = (
-        ExportResult(_as_proto(each.model, to.path), to.path, parity, summary)
-        for (to, each, parity), summary in zip(checked, summaries, strict=True)
+        ExportResult(_as_proto(each.model, to.path), to.path, replace(parity, _files=written), text)
+        for (to, each, parity), text in zip(checked, summaries, strict=True)
     )
     if verbose:
         print(wrapped("\n".join(summaries)))
@@ -176,24 +181,27 @@ def _as_proto(model: ir.Model, path: Path | None) -> onnx.ModelProto:
 
 
 def _for_encoder(path: Path | None) -> Path | None:
-    return path and saving.check_destination(path.with_suffix(f".encoder{path.suffix}"))
+    return path and path.with_suffix(f".encoder{path.suffix}")
 
 
 def _destinations(f: Any, reference: Any, external_data: Any) -> tuple[Path | None, Path | None]:
     is_stream = hasattr(f, "write") and not isinstance(f, os.PathLike)
     if is_stream and (isinstance(f, io.TextIOBase) or getattr(f, "closed", False)):
         raise QonnxError('Expected a file object that is open for bytes, as from open(path, "wb").')
-    path = None if f is None or is_stream else saving.check_destination(f)
+    path = None if f is None or is_stream else saving.as_output(f)
     if not isinstance(external_data, bool | None) or (external_data and path is None):
         raise QonnxError("Expected external_data to be True or False. True needs a path as f.")
-    record_path = None if reference is None else saving.check_destination(reference)
-    if (
-        path
-        and record_path
-        and record_path.resolve() in (path.resolve(), saving.data_path(path).resolve())
-    ):
-        raise QonnxError(f"The model and the reference would both be '{record_path}'. Rename one.")
-    return path, record_path
+    return path, None if reference is None else saving.as_output(reference)
+
+
+def _check_outputs(files: Iterable[_File], f: Any, external_data: bool | None) -> None:
+    # A file object has its file open already.
+    name = None if isinstance(f, os.PathLike) else getattr(f, "name", None)
+    paths = [Path(name)] if isinstance(name, str) and Path(name).is_file() else []
+    for file in files:
+        paths += saving.model_paths(file.path, external_data) if file.path else []
+        paths += [file.reference] if file.reference else []
+    saving.check_outputs(paths, inputs=())
 
 
 def _write_stream(model: ir.Model, stream: Any) -> None:

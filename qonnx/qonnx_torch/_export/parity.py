@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from qonnx_core.errors import QonnxError, warn
+from qonnx_core.formats.inputs import files_read
 from qonnx_core.formats.loading import ModelSource, load_model
 from qonnx_core.formats.manifest import Manifest
 from qonnx_core.formats.record import Record
@@ -81,7 +82,8 @@ def validate_parity(
         example = _record(reference, captured, findings, declared, first)
     rest = (_record(reference, captured, findings, declared, call) for call in calls)
     report = judge_file(f, itertools.chain([example], rest), device, same_bits)
-    return replace(report, layers=(*training, *report.layers), pytorch_noise=noise)
+    layers = (*training, *report.layers)
+    return replace(report, layers=layers, pytorch_noise=noise, _files=files_read(f))
 
 
 def _calls(args: Any, kwargs: Any, batches: Iterable[Any] | None) -> Iterator[Arguments]:

@@ -3,18 +3,18 @@
 import io
 import zipfile
 from argparse import Namespace
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime as ort
 
 from qonnx_core.errors import QonnxError
-from qonnx_core.formats import reference_file, saving
-from qonnx_core.formats.external_data import data_files, weight_bytes
+from qonnx_core.formats import reference_file
+from qonnx_core.formats.inputs import files_read
 from qonnx_core.formats.loading import load_model, require_source
-from qonnx_core.formats.saving import check_destination, save, save_model
+from qonnx_core.formats.saving import check_outputs, save
 from qonnx_core.formats.soundness import check_numbers
 from qonnx_core.graph.functions import inline_functions
 from qonnx_core.graph.interface import describe_inputs
@@ -48,8 +48,8 @@ class Result(NamedTuple):
 
 
 def verify(args: Namespace) -> Result:
-    if args.html is not None:
-        _check_output(args.html, args.model, args.reference)
+    read = files_read(args.model, args.reference)
+    check_outputs([args.html] if args.html else [], read)
     model, arrays = require_source(load_model(args.model)), read_arrays(args.reference)
     # A file that has meaningless numbers, or does not load, is bad input.
     inline_functions(flat := load_model(model))
@@ -61,12 +61,12 @@ def verify(args: Namespace) -> Result:
     else:
         report = judge_against_itself(model, as_inputs(describe_inputs(model), arrays), runners)
     if args.html is not None:
-        report.save_html(args.html)
+        replace(report, _files=read).save_html(args.html)
     return Result(report.to_dict(), str(report), report.ok)
 
 
 def run(args: Namespace) -> Result:
-    _check_output(args.output, args.model, args.inputs)
+    check_outputs([args.output], read := files_read(args.model, args.inputs))
     session = Session(
         args.model, device=args.device, threads=args.threads, same_bits=args.same_bits
     )
@@ -74,7 +74,7 @@ def run(args: Namespace) -> Result:
     if not all(isinstance(y, np.ndarray) and y.dtype != object for y in outputs):
         raise QonnxError("The model gives sequences or text, which no .npz holds. Use Session.")
     arrays = {info.name: y for info, y in zip(session.outputs, outputs, strict=True)}
-    save({args.output: _as_npz(arrays)})
+    save({args.output: _as_npz(arrays)}, inputs=read)
     rows = [{"name": n, "dtype": str(y.dtype), "shape": list(y.shape)} for n, y in arrays.items()]
     listed = "; ".join("{name}: {dtype}{shape}".format(**row) for row in rows)
     return Result({"path": str(args.output), "outputs": rows}, f"Wrote {args.output} ({listed})")
@@ -166,7 +166,7 @@ def _float_run(args: Namespace, given: dict[str, np.ndarray], providers: Provide
 
 
 def compile(args: Namespace) -> Result:
-    _check_output(args.output, args.model, args.inputs)
+    check_outputs([args.output], read := files_read(args.model, args.inputs))
     source = load_model(args.model)
     compiled = checked = compile_model(load_model(source), args.same_bits)
     if seed_random_nodes(source):
@@ -184,9 +184,7 @@ def compile(args: Namespace) -> Result:
     data = {"path": str(args.output), "kernels": compiled.kernels, "library": library_path()}
     if not _same_bits(expected, list(run_by_name(plain, feeds).values())):
         return Result(data, "The compiled graph gives other bits, so it was not saved.", ok=False)
-    if weight_bytes(compiled.model) > saving.LARGEST_WEIGHTS:
-        _check_output(saving.data_path(args.output), args.model, args.inputs)
-    save_model(compiled.model, args.output)
+    save({args.output: compiled.model}, inputs=read)
     count = len(compiled.kernels)
     text = f"Wrote {args.output}, with {count} nodes on our kernels. It needs {library_path()}"
     return Result(data, text)
@@ -208,14 +206,6 @@ def compare(args: Namespace) -> Result:
     if args.inputs is None:
         lines.append("This is on noise. Real data, with --inputs, tells more.")
     return Result({"layers": rows}, "\n".join(lines))
-
-
-def _check_output(path: Path, model: Path, inputs: Path | None) -> None:
-    if not check_destination(path).exists():
-        return
-    read = [model, inputs or model, *data_files(model)]
-    if any(each.exists() and each.samefile(path) for each in read):
-        raise QonnxError(f"'{path}' is one of the inputs. Choose another file to write.")
 
 
 def _as_npz(arrays: dict[str, np.ndarray]) -> bytes:

@@ -22,6 +22,8 @@ _INPUTS = "an .npy file, or an .npz with an array for each input"
 _SHAPE = "for the noise, an axis as batch=8, or an input as x=1x3x64x64; may be repeated"
 _BITS = "also fuse attention, normalization and GELU, as Session(same_bits=False) does"
 _FATAL_ONLY = 4
+# What a shell reports for a command that Ctrl-C ended.
+_INTERRUPTED = 130
 
 
 class _Parser(argparse.ArgumentParser):
@@ -101,6 +103,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             _say(f"warning: {message}")
         text = wrapped(printable(result.text, keep_lines=True))
         print(json.dumps(result.data) if args.json else text, flush=True)
+    except KeyboardInterrupt:
+        _say("Interrupted.")
+        return _INTERRUPTED
     except QonnxError as error:
         _say(str(error))
     except (OSError, MemoryError) as error:

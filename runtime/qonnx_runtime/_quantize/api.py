@@ -16,6 +16,7 @@ from qonnx_core.algorithms.search import Attempt
 from qonnx_core.errors import QonnxError, warn
 from qonnx_core.formats import saving
 from qonnx_core.formats.external_data import weight_bytes
+from qonnx_core.formats.inputs import files_read
 from qonnx_core.formats.loading import ModelSource, load_model
 from qonnx_core.graph.interface import describe_inputs
 from qonnx_core.placement.matched_rules import as_rules, by_scope, ineffective_rules
@@ -88,7 +89,8 @@ def quantize_onnx(
     options = PlacementOptions(default, runtime, {}, smoothing, bias_correction, rounding)
     budget = Budget(min_sqnr, _on_files(metric) if callable(metric) else metric, max_drop)
     original = load_model(model)
-    path = _destination(f, model, batches)
+    path, read = None if f is None else saving.as_output(f), files_read(model, batches)
+    saving.check_outputs(saving.model_paths(path, external_data) if path else [], read)
     prepared = prepare(original.clone(), runtime.default_opset)
     matched = match_rules(prepared.graph, rules)
     data = read_batches(batches, describe_inputs(prepared), verbose)
@@ -118,7 +120,8 @@ def quantize_onnx(
     warnings = [*ineffective_rules(matched, first.placement), *filter(None, [missed])]
     in_float = source.left_in_float()
     summary = summarize(chosen, outcome, count, in_float, warnings, path)
-    proto = _saved(quantized, path, external_data)
+    proto = _saved(quantized, path, external_data, read)
+    parity = dataclasses.replace(parity, _files=read + files_read(path))
     if verbose:
         print(wrapped(summary))
     for text in warnings:
@@ -142,22 +145,14 @@ def _on_files(metric: Callable[[Session], float]) -> Callable[[QuantizedFile | i
     return lambda file: metric(Session(file if isinstance(file, ir.Model) else file.model))
 
 
-def _destination(f: object, *sources: object) -> Path | None:
-    if f is None:
-        return None
-    path = saving.check_destination(f)
-    for source in sources:
-        if isinstance(source, str | os.PathLike) and Path(source).resolve() == path.resolve():
-            raise QonnxError(f"'{path}' is one of the inputs. Choose another file to write.")
-    return path
-
-
-def _saved(model: ir.Model, path: Path | None, external_data: bool | None) -> onnx.ModelProto:
+def _saved(
+    model: ir.Model, path: Path | None, external_data: bool | None, read: tuple[Path, ...]
+) -> onnx.ModelProto:
     is_huge = weight_bytes(model) > saving.LARGEST_WEIGHTS
     if path is None and (is_huge or external_data):
         raise QonnxError("The weights have to be saved beside a file. Pass its path as f.")
     if path is not None:
-        saving.save_model(model, path, external_data)
+        saving.save({path: model}, inputs=read, external_data=external_data)
         if is_huge:
             return onnx.load(path, format="protobuf", load_external_data=False)
     return ir.to_proto(model)

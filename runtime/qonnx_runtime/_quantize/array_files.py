@@ -11,23 +11,21 @@ import numpy as np
 from numpy.lib import format as npy
 
 from qonnx_core.errors import QonnxError
+from qonnx_core.formats.inputs import array_files
 from qonnx_core.graph.interface import TensorInfo
 from qonnx_runtime._session.arrays import reading
 
 # Where the model leaves the batch size open, a batch ends at either limit.
 _MOST_ROWS, _MOST_BYTES = 8, 2**21
-_SUFFIXES = (".npy", ".npz")
 
 
 def batches_at(path: Path, expected: Sequence[TensorInfo]) -> Iterator[dict[str, np.ndarray]]:
     """From one file, or from each in a folder in the order of their names."""
     with reading(path):
-        listed = sorted(path.iterdir()) if path.is_dir() else None
-    # macOS leaves a hidden twin beside each file that it copies.
-    files = [p for p in listed or () if p.suffix.lower() in _SUFFIXES and p.name[0] != "."]
-    if listed is not None and not files:
+        files = array_files(path) if path.is_dir() else [path]
+    if not files:
         raise QonnxError(f"The folder '{path}' has no .npy or .npz file. Save inputs there.")
-    for file in files or [path]:
+    for file in files:
         with reading(file), ExitStack() as stack:
             yield from _split(_open_arrays(file, stack), expected)
 

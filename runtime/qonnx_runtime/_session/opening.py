@@ -11,7 +11,9 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from qonnx_core.errors import QonnxError, UnreadableModel, UnsoundModel, brief
+from qonnx_core.formats.inputs import files_read
 from qonnx_core.formats.loading import COMPILED, ModelSource, load_model, require_source
+from qonnx_core.formats.saving import check_outputs
 from qonnx_core.formats.soundness import check_numbers
 from qonnx_core.graph.functions import inline_functions
 from qonnx_core.graph.interface import TensorInfo, describe, describe_inputs
@@ -93,6 +95,8 @@ def open_model(
     with suppress(OSError):  # Loading says what is wrong with the path.
         if isinstance(source, str | os.PathLike) and Path(source).is_fifo():
             source = Path(source).read_bytes()  # A pipe can be read only once.
+    if options is not None and options.optimized_model_filepath:
+        check_outputs([Path(options.optimized_model_filepath)], files_read(source))
     with nullcontext() if gpu is None else same_current_gpu():
         opened = _Opener(source, gpu, threads, options, providers, plan, same_bits).open()
     opened.gpu, opened.warnings = gpu, warnings + opened.warnings

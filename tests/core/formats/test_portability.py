@@ -14,7 +14,7 @@ from helpers import run_stock
 from qdq import mobile_net, noise
 from qonnx_core.formats import external_data, scratch
 from qonnx_core.formats.loading import load_model
-from qonnx_core.formats.saving import save_model
+from qonnx_core.formats.saving import save
 from qonnx_runtime import Session
 
 
@@ -24,7 +24,7 @@ def test_a_large_model_is_saved_and_run(tmp_path, monkeypatch):
     monkeypatch.setattr(external_data, "LARGE", 0)
     monkeypatch.delattr(mmap, "MADV_DONTNEED", raising=False)
     monkeypatch.setattr(os, "fsync", lambda handle: os.write(handle, b""))  # needs it writable
-    save_model(load_model(mobile_net()), tmp_path / "m.onnx", external_data=True)
+    save({tmp_path / "m.onnx": load_model(mobile_net())}, inputs=(), external_data=True)
     with monkeypatch.context() as mapped:
         mapped.setattr(shutil, "rmtree", lambda *args, **kwargs: None)
         session, x = Session(tmp_path / "m.onnx"), noise(1, 3, 8, 8)

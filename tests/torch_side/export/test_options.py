@@ -175,7 +175,7 @@ def dying(function):
         return function(*arguments)
     return call
 os.fsync, pathlib.Path.replace = dying(os.fsync), dying(pathlib.Path.replace)
-saving.save_model(new, pathlib.Path(sys.argv[2]), True)
+saving.save({pathlib.Path(sys.argv[2]): new}, inputs=(), external_data=True)
 """
 
 
