@@ -1,5 +1,6 @@
 import hashlib
 import os
+import zlib
 from collections import defaultdict
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -26,7 +27,21 @@ SAMPLED = "tests/torch_side", "tests/core", "tests/models"
 def pytest_addoption(parser):
     parser.addoption("--cases", type=int, help="run at most this many cases of a test that exports")
     parser.addoption("--slow-cases", type=int, help="the same, for the tests marked slow")
-    parser.addoption("--sample-seed", default="0", help="another sample for those two")
+    parser.addoption("--sample-seed", default="0", help="other cases, and other drawn models")
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `drawn_seed` runs on 16 seeds, or on as many as DRAWN_MODELS says."""
+    if "drawn_seed" in metafunc.fixturenames:
+        sample = metafunc.config.getoption("sample_seed")
+        first = int(sample) if sample.isdecimal() else zlib.crc32(sample.encode())
+        count = int(os.environ.get("DRAWN_MODELS", 16))
+        metafunc.parametrize("drawn_seed", range(first, first + count))
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if (sample := config.getoption("sample_seed")) != "0":
+        terminalreporter.write_line(f"To repeat this sample, pass --sample-seed={sample}")
 
 
 @pytest.hookimpl(trylast=True)

@@ -3,7 +3,6 @@
 `DRAWN_MODELS=300 pytest` draws that many.
 """
 
-import os
 import random
 import re
 import warnings
@@ -17,7 +16,6 @@ from drawn_models import MASKED, DrawnModel
 from qonnx_runtime import QonnxError, Session
 from qonnx_torch import export_quantized, quantize, validate_parity
 
-SEEDS = range(int(os.environ.get("DRAWN_MODELS", 16)))
 AXIS_NAMES = {0: "batch", 2: "height", 3: "width"}
 ABOUT_SIZES = "size|batch|height|width"
 
@@ -51,10 +49,9 @@ def drawn_shapes(model, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", SEEDS)
 @torch.no_grad()
-def test_right_or_said_why_not(seed):
-    model = DrawnModel(seed)
+def test_right_or_said_why_not(drawn_seed):
+    model = DrawnModel(drawn_seed)
     data = model.inputs((8, *model.shape[1:]))
     qmodel, said = with_warnings(
         lambda: quantize(model, [data], weight_bits=model.bits, verbose=False)
@@ -71,7 +68,7 @@ def test_right_or_said_why_not(seed):
     except QonnxError as error:
         refusal = str(error)
     else:
-        return check_at_other_sizes(model, qmodel, result, said, seed)
+        return check_at_other_sizes(model, qmodel, result, said, drawn_seed)
     assert model.depends_on_sizes, refusal
     assert "dynamic_shapes" in refusal
     # The remedy is to leave the axis out.

@@ -13,6 +13,7 @@ from qonnx_core.graph.functions import CODES, inline_functions
 from qonnx_core.lowering.interface import name_interface, strip_notes
 from qonnx_core.lowering.opsets import FIRST_OPSET_WITH_4_BITS
 from qonnx_core.lowering.passes.absorb_clamps import AbsorbClamps
+from qonnx_core.lowering.passes.adapt_to_target import AdaptToTarget
 from qonnx_core.lowering.passes.attach_functions import AttachFunctions, Bodies
 from qonnx_core.lowering.passes.choose_level_forms import ChooseLevelForms
 from qonnx_core.lowering.passes.drop_idle_quantizers import DropIdleQuantizers
@@ -108,6 +109,7 @@ def lower(
         activations,
         float8,
         steps,
+        AdaptToTarget(writer),
         SetOpset(options.opset),
         AttachFunctions(bodies),
     )

@@ -75,6 +75,9 @@ class Writer:
         """Whether a weight's DQ may have blocks, 4 bits or FP8. Otherwise it is Cast and Mul."""
         return False
 
-    def dequantizes_blocks_of_bytes(self) -> bool:
-        """Whether a DQ in blocks may have 8-bit codes, and not only 4-bit ones."""
+    def dequantizes_blocks(self, bits: int, has_short_block: bool) -> bool:
+        """Whether a DQ in blocks may have such codes. Otherwise it is Cast, Sub and Mul."""
         return True
+
+    def adapt(self, node: ir.Node) -> None:
+        """Rewrite a node of the lowered graph, if the runtime would refuse it or get it wrong."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import Builder, is_op
+from qonnx_core.graph.edits import Builder, first_input, is_op, operand
 from qonnx_core.graph.traits import Trait, has_trait
 
 # As a share of each operand. For float32 that is 32 last bits, which covers a long sum's errors.
@@ -29,6 +29,7 @@ _APPROXIMATED = (
 _APPROXIMATION = 2.0**-22
 # These compute angles or positions, so each result errs by a share of the largest.
 _TRANSFORMS, _TRANSFORM_ERROR = ("DFT", "STFT", "Resize", "GridSample"), 2.0**-15
+_UNDER_HALF_A_STEP = 0.49
 
 
 def add_jitter(graph: ir.Graph) -> None:
@@ -48,6 +49,21 @@ def add_jitter(graph: ir.Graph) -> None:
         ):
             if y.dtype in _JITTER:
                 _add_error(node, y, f"error_{index}_{place}", 64 * index + 63 - place)
+
+
+def add_dither(graph: ir.Graph) -> None:
+    """Each quantizer then rounds up or down at random. A value that is on a level stays there."""
+    data = _data_values(graph)
+    for index, node in enumerate(list(graph.all_nodes())):
+        if not is_op(node, "QuantizeLinear", "Round", "Floor"):
+            continue
+        x, step = first_input(node), operand(node, 1)
+        has_one_step = step is None or not step.shape or all(size == 1 for size in step.shape)
+        if x in data and x.dtype in _JITTER and has_one_step:
+            builder = Builder(node, f"dither_{index}")
+            noise = _noise_like(builder, x, 0, _UNDER_HALF_A_STEP, index)
+            noise = noise if step is None else builder.node("Mul", "Mul", [noise, step])
+            node.replace_input_with(0, builder.node("Add", "Add", [x, noise]))
 
 
 def spread_of_one_step(values: np.ndarray) -> np.ndarray:

@@ -127,6 +127,8 @@ class ParityReport:
     warnings: tuple[str, ...] = ()
     # The same as `free_running_error`, between two ways in which PyTorch itself can compute.
     pytorch_noise: float | None = None
+    # Whether the file also ran in its target's own runtime. Empty if that is onnxruntime's CPU.
+    on_target: str = ""
     # The files that it is about, which `save_html` must not replace.
     _files: tuple[Path, ...] = field(default=(), repr=False, compare=False)
 
@@ -210,6 +212,7 @@ class ParityReport:
             f"For {row.cause}: {row.remedy}" for row in self.layers if not row.ok
         )
         lines += [f"warning: {warning}" for warning in self.warnings]
+        lines += filter(None, [self.on_target])
         if self.free_running_error is not None:
             noise = self.pytorch_noise
             own = "" if noise is None else f"; PyTorch's own noise is {noise:.2%}"

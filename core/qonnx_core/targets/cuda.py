@@ -18,14 +18,15 @@ _CODE_TYPES = (
 
 class Cuda(Target):
     name = "cuda"
+    provider = "CUDAExecutionProvider"
 
     def require_layer(
         self, weight_bits: int, input_bits: int, is_dynamic: bool, has_fixed_range: bool
     ) -> None:
         self._require_eight_bits(max(weight_bits, input_bits))
 
-    def dequantizes_blocks_of_bytes(self) -> bool:
-        return False
+    def dequantizes_blocks(self, bits: int, has_short_block: bool) -> bool:
+        return bits == 4
 
     def broken_rules(self, node: ir.Node) -> Iterator[str]:
         if node.op_type in INTEGER_OPERATORS:

@@ -9,6 +9,7 @@ from qonnx_core.errors import QonnxError
 from qonnx_core.graph.edits import first_input, is_op, operand
 from qonnx_core.graph.functions import inline_functions
 from qonnx_core.lowering.writer import Writer
+from qonnx_core.targets.runtime import Runtime
 
 INTEGER_OPERATORS = ("ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul")
 
@@ -16,6 +17,8 @@ INTEGER_OPERATORS = ("ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatM
 class Target(Writer):
     # How to mend a model that breaks the rules.
     remedy = "constant scales and at most 8 bits"
+    # The provider through which onnxruntime can run its files, other than the CPU's.
+    provider: str | None = None
 
     def needs_reduced_range(self, is_precise: bool = False) -> bool:
         """Whether `quantize` has to keep an 8-bit layer from saturating, by giving up a bit."""
@@ -36,6 +39,10 @@ class Target(Writer):
     def is_checked_on_its_own_kernels(self) -> bool:
         """Whether the check runs the very kernels that will run the file, and so can name them."""
         return False
+
+    def installed_runtime(self) -> Runtime | None:
+        """Its own, if that is here and is no provider of onnxruntime."""
+        return None
 
     def is_optimized_by_onnxruntime(self) -> bool:
         """Otherwise that optimizer has no say in what the file means: it is checked as written."""

@@ -22,6 +22,7 @@ _CODES = (ir.DataType.UINT8, ir.DataType.INT8, *_NIBBLES)
 
 class TensorRt(StandardQdq):
     name = "tensorrt"
+    provider = "TensorrtExecutionProvider"
     default_opset = 20
     remedy = "constant scales and at most 8 bits, signed and symmetric"
 

@@ -23,7 +23,12 @@ from qonnx_torch._export.capture.signature import has_cache
 from qonnx_torch._export.capture.steps import Part
 from qonnx_torch._export.pipeline import Draft, check, translate_and_lower
 from qonnx_torch._export.progress import Progress
-from qonnx_torch._export.settings import Settings, refuse_options, require_defaults
+from qonnx_torch._export.settings import (
+    Settings,
+    metadata_entries,
+    refuse_options,
+    require_defaults,
+)
 from qonnx_torch._support.conventions import has_encoder
 from qonnx_torch._support.copying import borrowed_weights
 from qonnx_torch._support.exclusive import one_thread_at_a_time
@@ -68,6 +73,7 @@ def export_quantized(
     strict: bool = False,
     exact: bool = False,
     reference: str | os.PathLike[str] | None = None,
+    metadata: Mapping[str, object] | None = None,
     verbose: bool = True,
     dynamo: Literal[True] = True,
     export_params: Literal[True] = True,
@@ -80,8 +86,9 @@ def export_quantized(
 
     Args:
         model: Any `torch.nn.Module`, or a `torch.export.ExportedProgram`.
-        args: Example inputs, as a tuple. Typical data makes the check most telling. They may be
-            left out if the model says what it takes, as one from `quantize` does.
+        args: Example inputs: a tuple, or a mapping of keywords as `quantize` takes a batch.
+            Typical data makes the check most telling. They may be left out if the model says what
+            it takes, as one from `quantize` does.
         f: A path, or a file object for bytes. If None, it is only returned.
         kwargs: Example inputs by keyword.
         dynamic_shapes: As for `torch.onnx.export`. By default the batch, and each axis that
@@ -102,6 +109,8 @@ def export_quantized(
         strict: Fail if a quantizer cannot become QDQ, instead of keeping it as float arithmetic.
         exact: Keep every bit of each quantizer's arithmetic. Layers then run in float.
         reference: Also save here what PyTorch computed on the example, for `qonnx verify`.
+        metadata: Entries for the file's `metadata_props`, such as class names. A value that is no
+            string is stored as its `str`. Keys that start with "qonnx_" are ours.
         verbose: Print the summary, and the stages of a long export as it goes.
         dynamo: Only True, as in `torch.onnx.export`.
         export_params: Likewise.
@@ -125,6 +134,7 @@ def export_quantized(
         strict=strict,
         exact=exact,
     )
+    entries = metadata_entries(metadata)
     progress = Progress(verbose, len(list(model.modules())) if isinstance(model, nn.Module) else 0)
     path, record_path = _destinations(f, reference, external_data)
     parts: dict[Part | None, _File] = {}
@@ -144,6 +154,7 @@ def export_quantized(
                 source = Reference(model, args, kwargs, copies, part)
             draft = translate_and_lower(source, file.settings, progress)
             del source
+        draft.model.metadata_props.update(entries)
         size = weight_bytes(draft.model)
         if size > saving.LARGEST_WEIGHTS and (path is None or external_data is False):
             raise QonnxError(

@@ -36,11 +36,14 @@ def require_parity(judge: Judge, records: dict[str, Record]) -> ParityReport:
     """The report on the first record. Each is under a phrase for its inputs."""
     reports = []
     for when, record in records.items():
-        reports.append(judge(record))
-        if not reports[-1].ok:
+        reports.append(report := judge(record))
+        if not report.ok and report.layers and all(row.ok for row in report.layers):
+            problem = report.headline().removeprefix(f"{report.verdict}: ")
+            raise QonnxError(f"The file fails its check {when}, so it was not saved. {problem}.")
+        if not report.ok:
             raise QonnxError(
                 f"The file does not match PyTorch {when}, so it was not saved. The first row that "
-                f"fails names the place.\n{reports[-1]}"
+                f"fails names the place.\n{report}"
             )
     return reports[0]
 

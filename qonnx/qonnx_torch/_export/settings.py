@@ -12,6 +12,7 @@ from qonnx_core.targets.registry import DEFAULT
 from qonnx_core.targets.target import Target
 
 _OLDEST_OPSET, _NEWEST_OPSET = 17, 23
+_OWN_METADATA = "qonnx_"
 _ALWAYS = "Leave it out: export always does that."
 # For options of `torch.onnx.export`.
 _REMEDIES = {
@@ -62,6 +63,24 @@ class Settings:
         if self.strict and kept_in_float:
             places = "\n".join(f"  {kept}" for kept in kept_in_float)
             raise QonnxError(f"strict=True, but these quantizers cannot become QDQ:\n{places}")
+
+
+def metadata_entries(metadata: object) -> dict[str, str]:
+    """ONNX stores only text. Ultralytics, for one, reads a dict of names back from its `str`."""
+    if not isinstance(metadata, Mapping | None):
+        raise QonnxError(f"Expected metadata to be a dict, not a {type(metadata).__name__}.")
+    entries = {key: str(value) for key, value in (metadata or {}).items()}
+    for key, value in entries.items():
+        if not isinstance(key, str) or key.startswith(_OWN_METADATA):
+            raise QonnxError(
+                f"Expected each key of metadata to be a string that does not start with "
+                f"'{_OWN_METADATA}', as our own do, but got {key!r}. Rename it, or leave it out."
+            )
+        try:
+            (key + value).encode()
+        except UnicodeError as error:
+            raise QonnxError(f"The metadata {key!r} is no valid Unicode. Replace it.") from error
+    return entries
 
 
 class _UnknownOption(QonnxError, TypeError):

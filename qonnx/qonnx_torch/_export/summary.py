@@ -97,7 +97,10 @@ class Summary:
             ("parity", parity.headline() + self._sizes),
             *self._tail,
             *(("warning", message) for message in self.warnings),
-            *(("note", note) for note in (*self.notes, *self._kernel_notes(kernels))),
+            *(
+                ("note", note)
+                for note in (*self.notes, *self._kernel_notes(kernels), parity.on_target)
+            ),
         ]
         title = f"Exported {self._name}{f' to {path}' if path else ''} ({_size(model)})"
         lines = [title, *(f"  {label:10} {text}" for label, text in rows if text)]
@@ -120,8 +123,6 @@ class Summary:
                 "without VNNI. That takes 1.6 to 3 times as long, except in Session on a CPU with "
                 "VNNI. 7-bit inputs or weights avoid it."
             )
-        if not self._target.is_checked_on_its_own_kernels():
-            yield f"Checked against the rules of {self._target.name}, and run in onnxruntime only."
 
 
 def _why_in_float(findings: Findings) -> str:

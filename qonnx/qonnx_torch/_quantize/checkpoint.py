@@ -11,12 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from qonnx_core.errors import QonnxError, brief
+from qonnx_core.errors import MALFORMED, QonnxError, brief
 from qonnx_torch._quantize.checkpoints import state
 from qonnx_torch._quantize.checkpoints.pretrained import keep_names_when_saved, read_checkpoint
+from qonnx_torch._quantize.checkpoints.validation import check_recipes
 from qonnx_torch._quantize.wrapper import float_copy, wrap_method
 from qonnx_torch._support.copying import Model
-from qonnx_torch._support.example_inputs import remembered_inputs, restore_inputs
+from qonnx_torch._support.example_inputs import check_inputs, remembered_inputs, restore_inputs
 
 KEY = f"{state.PREFIX}recipe"
 _LARGEST_RECIPE = 2**28
@@ -164,9 +165,11 @@ def _decode(encoded: Tensor) -> dict[str, Any]:
         packed = bytes(encoded.float().round().int().tolist())
         data = json.loads(zlib.decompressobj().decompress(packed, _LARGEST_RECIPE))
         state.check_version(data["version"])
-        return data | {"modules": dict(data["modules"]), "inputs": data["inputs"]}
-    except (AttributeError, KeyError, TypeError, ValueError, zlib.error) as error:
+        check_recipes(data["modules"])
+        check_inputs(data["inputs"])
+        return data
+    except (*MALFORMED, RuntimeError, zlib.error) as error:
         raise QonnxError(
-            f"The checkpoint's '{KEY}' is corrupt ({brief(error)}). If it is an average of "
-            "checkpoints, take that entry from one of them."
+            f"The checkpoint's '{KEY}' is corrupt ({brief(error)}). Take that entry from another "
+            "checkpoint of the same run: an average of checkpoints can spoil it."
         ) from error

@@ -57,6 +57,25 @@ def remembered_inputs(model: nn.Module) -> Any:
     return vars(model).get(_ATTRIBUTE)
 
 
+def took_a_mapping(model: nn.Module) -> bool:
+    """Whether one was its first argument in calibration."""
+    args, _ = remembered_inputs(model) or ((), {})
+    return bool(args) and isinstance(args[0], dict) and not _is_description(args[0])
+
+
+def check_inputs(described: Any) -> None:
+    """Raise what reading it would, if a stored description is malformed."""
+    args, kwargs = ([], {}) if described is None else described
+    if not isinstance(args, list) or not isinstance(kwargs, dict):
+        raise ValueError("its inputs are no arguments and keywords")
+    for leaf in filter(_is_description, tree_leaves(described, _is_description)):
+        _draw(leaf | {_TENSOR: []}, torch.Generator())
+        sizes, groups = leaf[_TENSOR], leaf.get("varied", [])
+        numbers = [*sizes, *(group or 0 for group in groups)]
+        if not all(type(n) is int and n >= 0 for n in numbers) or len(groups) > len(sizes):
+            raise ValueError("the shape of an input is malformed")
+
+
 def restore_inputs(model: nn.Module, described: Any) -> None:
     if described is not None:
         vars(model)[_ATTRIBUTE] = tuple(described[0]), described[1]

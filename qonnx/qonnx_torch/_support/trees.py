@@ -2,7 +2,7 @@
 
 import copy
 from collections import UserDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from torch import Tensor
@@ -12,21 +12,38 @@ from qonnx_torch._support.torch_internals import is_traced
 
 
 def as_dicts(tree: Any) -> Any:
-    """A tokenizer's batch is a `UserDict`, into which PyTorch's pytrees do not look."""
-    return tree_map_only(UserDict, lambda batch: as_dicts(dict(batch)), tree)
+    """PyTorch's pytrees do not look into other mappings, such as a tokenizer's `UserDict`."""
+
+    def opened(mapping: Mapping[Any, Any]) -> Any:
+        items = as_dicts(dict(mapping))
+        return items if isinstance(mapping, UserDict) or [*tensors_in(items)] else mapping
+
+    return tree_map_only(Mapping, opened, tree)  # type: ignore[type-abstract]
 
 
 def in_classes_of(original: Any, tree: Any) -> Any:
     """Undo `as_dicts(original)`, with the leaves of `tree`."""
 
     def restored(old: Any, new: Any) -> Any:
-        if not isinstance(old, UserDict):
+        if not isinstance(old, Mapping) or new is old:
             return new
+        items = in_classes_of(dict(old), new)
+        if not isinstance(old, UserDict):
+            return _with_items(old, items)
         batch = copy.copy(old)
-        batch.data = in_classes_of(dict(old), new)
+        batch.data = items
         return batch
 
     return tree_map(restored, original, tree)
+
+
+def _with_items(mapping: Mapping[Any, Any], items: dict[Any, Any]) -> Mapping[Any, Any]:
+    """A copy that holds these values, wherever its class keeps them. Failing that, the dict."""
+    try:
+        clone = copy.deepcopy(mapping, {id(mapping[key]): value for key, value in items.items()})
+        return clone if all(clone[key] is value for key, value in items.items()) else items
+    except Exception:
+        return items
 
 
 def any_traced(tree: Any) -> bool:

@@ -10,6 +10,8 @@ from qonnx_core.errors import QonnxError
 from qonnx_core.graph.interface import TensorInfo
 from qonnx_runtime._session.arrays import as_inputs, reading
 
+# For an open axis. Nets of five halvings divide it.
+PROBE_SIZE = 64
 LARGEST_ARCHIVE = 8 * 2**30
 # Real data does not pack so well, so above this size such an archive is taken for a bomb.
 _HARMLESS_SIZE, _BEST_RATIO = 2**30, 200

@@ -25,7 +25,7 @@ from qonnx_core.timing import Run, median_times
 from qonnx_runtime._backends.cpu.compiling import compile_model
 from qonnx_runtime._backends.cuda.provider import cuda_providers, gpu_of
 from qonnx_runtime._backends.library import library_path, options_with_kernels
-from qonnx_runtime._cli.arrays import inputs_from, read_arrays
+from qonnx_runtime._cli.arrays import PROBE_SIZE, inputs_from, read_arrays
 from qonnx_runtime._cli.comparison import compare_models
 from qonnx_runtime._cli.inspection import inspect_model
 from qonnx_runtime._cli.profiling import node_times
@@ -36,9 +36,6 @@ from qonnx_runtime._session.arrays import as_inputs
 from qonnx_runtime._session.inputs import bind
 from qonnx_runtime._session.session import Session
 from qonnx_runtime._stock import CPU, Providers, open_session, run_by_name
-
-# For an open axis. Nets of five halvings divide it.
-_PROBE_SIZE = 64
 
 
 class Result(NamedTuple):
@@ -87,8 +84,10 @@ def inspect(args: Namespace) -> Result:
     violations = [as_table(("node", "why"), broken)] if broken else []
     if not target.is_checked_on_its_own_kernels():
         count = len(broken) or "No"
-        verdict = f"{count} nodes break the known rules of {target.name}, which was not run."
-        return Result(data, "\n".join([verdict, *violations, *warnings]), not broken)
+        verdict = f"{count} nodes break the known rules of {target.name}."
+        faults = [f"{data['fault']}."] if data["fault"] else []
+        lines = [verdict, *violations, data["on_target"], *faults, *warnings]
+        return Result(data, "\n".join(lines), not broken and not faults)
     rows = [(row["name"], row["kernel"], row["reason"]) for row in layers]
     lines = [f"{sum(row['integer'] for row in layers)} of {len(layers)} layers run in integers."]
     lines += [as_table(("layer", "runs as", "why not in integers"), rows)] if rows else []
@@ -175,7 +174,7 @@ def compile(args: Namespace) -> Result:
     ours = Session(source, same_bits=args.same_bits)
     # onnxruntime optimizes the compiled graph once more when a program loads it.
     plain = open_session(checked.model, options_with_kernels())
-    inputs = inputs_from(ours.inputs, args.inputs, _PROBE_SIZE, dict(args.shape))
+    inputs = inputs_from(ours.inputs, args.inputs, PROBE_SIZE, dict(args.shape))
     feeds = {info.name: x for info, x in zip(ours.inputs, inputs, strict=True)}
     try:
         expected = ours.run(feeds)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
@@ -11,15 +12,18 @@ from qonnx_core.formats.manifest import Manifest
 from qonnx_core.formats.soundness import check_numbers
 from qonnx_core.graph.float_reasons import why_float
 from qonnx_core.graph.functions import inline_functions
+from qonnx_core.graph.interface import describe_inputs
 from qonnx_core.graph.layers import INTEGER_LAYERS, find_layers
 from qonnx_core.targets.registry import DEFAULT
 from qonnx_core.targets.target import Target
-from qonnx_runtime._stock import kernels_of
+from qonnx_runtime._cli.arrays import PROBE_SIZE, inputs_from
+from qonnx_runtime._parity.on_target import TargetCheck
+from qonnx_runtime._stock import kernels_of, run_once
 
 
 def inspect_model(source: ModelSource, target: Target = DEFAULT) -> dict[str, Any]:
-    model = require_source(load_model(source))
-    inline_functions(model)
+    stored = require_source(load_model(source))
+    inline_functions(model := stored.clone())
     check_numbers(model)
     ShapeInferencePass(check_type=False, strict_mode=False)(model)
     kernels, rows = kernels_of(model), []
@@ -30,12 +34,35 @@ def inspect_model(source: ModelSource, target: Target = DEFAULT) -> dict[str, An
         reason = "" if is_integer else why_float(layer, kernel)
         row = {"name": layer.name, "operator": operator, "kernel": kernel}
         rows.append({**row, "integer": is_integer, "reason": reason})
+    broken = target.violations_in_file(stored)
     return {
+        **({} if target.is_checked_on_its_own_kernels() else _on_target(stored, target)),
         "layers": rows,
         "warnings": [*_other_target(model, target), *target.saturation_warnings(model.graph)],
         "target": target.name,
-        "violations": [{"node": node, "reason": why} for node, why in target.violations(model)],
+        "violations": [{"node": node, "reason": why} for node, why in broken],
     }
+
+
+def _on_target(model: ir.Model, target: Target) -> dict[str, Any]:
+    check = TargetCheck(model, target)
+    inputs = _noise_for(model) if check.runtime else None
+    only_loaded = " It was only loaded, since it does not take noise as its input."
+    return {
+        "runtime": check.runtime and check.runtime.name,
+        "on_target": check.note + only_loaded * bool(check.runtime and inputs is None),
+        "fault": check.fault(inputs),
+    }
+
+
+def _noise_for(model: ir.Model) -> dict[str, np.ndarray] | None:
+    declared = describe_inputs(model)
+    try:
+        arrays = inputs_from(declared, None, PROBE_SIZE)
+        run_once(model, inputs := {info.name: x for info, x in zip(declared, arrays, strict=True)})
+    except QonnxError:
+        return None
+    return inputs
 
 
 def _other_target(model: ir.Model, target: Target) -> list[str]:

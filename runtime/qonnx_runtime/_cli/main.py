@@ -73,7 +73,7 @@ def _parser() -> _Parser:
     run.add_argument("-o", "--output", type=Path, required=True, help="the .npz file to write")
     run.add_argument("--threads", type=int, help="by default onnxruntime chooses")
     inspect = command("inspect", "say which layers run in integers, and why the others do not")
-    inspect.add_argument("--target", choices=TARGETS, default=DEFAULT.name, help="check its rules")
+    inspect.add_argument("--target", choices=TARGETS, default=DEFAULT.name, help="check it there")
     bench = command("bench", "time stock onnxruntime beside Session")
     bench.add_argument("--threads", type=int, default=1, help="by default 1")
     bench.add_argument("--seconds", type=_seconds, default=3.0, help="by default 3")

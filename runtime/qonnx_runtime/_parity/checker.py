@@ -50,10 +50,7 @@ class Checker:
         self._cut = CutGraph(model, self._tensors, inputs, runners)
         self._order = _execution_order(model.graph)
         self._findings = (*links.findings, *training_findings(model.graph))
-        target = runners.target
-        self._warnings = (*links.warnings, *target.saturation_warnings(model.graph))
-        if not target.is_optimized_by_onnxruntime():
-            self._warnings += (f"The file ran node by node in onnxruntime, not in {target.name}.",)
+        self._warnings = (*links.warnings, *runners.target.saturation_warnings(model.graph))
         # Where plain onnxruntime saturates, Session is right to differ.
         saturates = saturation_warnings(model.graph, cpu_hazards())
         is_compared = runners.judges_plain_onnxruntime and not saturates

@@ -16,7 +16,8 @@ from qonnx_core.parity.report import Mismatch, ParityReport, Verdict, merged
 from qonnx_core.targets.registry import target_of_file
 from qonnx_runtime._backends.cuda.provider import require_device
 from qonnx_runtime._parity.checker import Checker, Linker
-from qonnx_runtime._parity.runners import Runners
+from qonnx_runtime._parity.on_target import TargetCheck
+from qonnx_runtime._parity.runners import Arrays, Runners
 from qonnx_runtime._session.inputs import bind
 from qonnx_runtime._stock import RunFailure
 
@@ -38,6 +39,8 @@ class Judge:
             runners = replace(runners, keeps_sessions=False)
         self._runners, self._link = runners, link
         self._checker: Checker | None = None
+        is_foreign = not runners.target.is_checked_on_its_own_kernels()
+        self._on_target = TargetCheck(model, runners.target) if is_foreign else None
 
     def __call__(self, record: Record) -> ParityReport:
         inputs = bind(self._declared, record.inputs, {})
@@ -45,7 +48,7 @@ class Judge:
             self._checker = self._checker or Checker(
                 self._model, self._manifest, record, inputs, self._link, self._runners
             )
-            return self._checker.check(record, inputs)
+            return self._also_on_target(self._checker.check(record, inputs), inputs)
         except Mismatch as error:
             return ParityReport((), ((Verdict.FAIL, str(error)),))
         except RunFailure as error:
@@ -58,6 +61,12 @@ class Judge:
                 f"The check failed, so there is no verdict ({brief(error)}). If the file or the "
                 "reference was edited, export again. Otherwise please report this fault of ours."
             ) from error
+
+    def _also_on_target(self, report: ParityReport, inputs: Arrays) -> ParityReport:
+        if self._on_target is None:
+            return report
+        faults = [(Verdict.FAIL, text) for text in [self._on_target.fault(inputs)] if text]
+        return replace(report, findings=(*report.findings, *faults), on_target=self._on_target.note)
 
     def broken_rules(self) -> list[tuple[Verdict, str]]:
         """Those of a target whose own kernels the check cannot run."""

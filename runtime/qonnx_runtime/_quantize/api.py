@@ -120,6 +120,7 @@ def quantize_onnx(
     warnings = [*ineffective_rules(matched, first.placement), *filter(None, [missed])]
     in_float = source.left_in_float()
     summary = summarize(chosen, outcome, count, in_float, warnings, path)
+    summary += f"\n  {'target':12} {parity.on_target}" if parity.on_target else ""
     proto = _saved(quantized, path, external_data, read)
     parity = dataclasses.replace(parity, _files=read + files_read(path))
     if verbose:

@@ -268,4 +268,4 @@ def test_inspect_names_what_tensorrt_lacks(tmp_path, capsys):
     )
     assert main(["inspect", str(path), "--target", "tensorrt"]) == 1
     text = capsys.readouterr().out
-    assert all(part in text for part in ("was not run", "codes are uint8", "codes are int32"))
+    assert all(part in text for part in ("Only our rules", "codes are uint8", "codes are int32"))

@@ -70,10 +70,11 @@ def _in_blocks(
     grid, writer = quantizer.grid, store.writer
     assert grid.code_offset is not None
     writer.require_grid(quantizer.name, grid)
-    has_bytes = grid.max_code >= 16
-    if opset < FIRST_OPSET_WITH_4_BITS or (has_bytes and not writer.dequantizes_blocks_of_bytes()):
+    bits = 8 if grid.max_code >= 16 else 4
+    has_short_block = bool(quantizer.codes.shape[grid.axis or 0] % grid.block)
+    if opset < FIRST_OPSET_WITH_4_BITS or not writer.dequantizes_blocks(bits, has_short_block):
         return _blocks_as_arithmetic(builder, quantizer, store)
-    narrow = (ir.DataType.UINT8 if has_bytes else ir.DataType.UINT4).numpy()
+    narrow = (ir.DataType.UINT8 if bits == 8 else ir.DataType.UINT4).numpy()
     inputs = [
         store.add_codes(builder, quantizer, narrow),
         builder.constant("scale", grid.level_scale),

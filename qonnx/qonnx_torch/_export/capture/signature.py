@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_flatten, tree_flatten_with_path, tree_unfla
 from qonnx_core.errors import QonnxError, brief
 from qonnx_torch._export.frontends.converted.formats import Format
 from qonnx_torch._support.conventions import is_cache
-from qonnx_torch._support.example_inputs import Arguments, example_inputs
+from qonnx_torch._support.example_inputs import Arguments, example_inputs, took_a_mapping
 from qonnx_torch._support.trees import as_dicts, in_classes_of
 
 
@@ -71,14 +71,20 @@ def as_arguments(model: nn.Module, args: Any, kwargs: Mapping[str, Any] | None) 
         raise QonnxError(f"Expected kwargs to be a dict, not a {type(kwargs).__name__}.")
     if args is None and not kwargs:
         return example_inputs(model)
-    if isinstance(args, Mapping) and _has_keywords(model, args):
+    if isinstance(args, Mapping) and _are_keywords(model, {**args, **(kwargs or {})}):
         return (), {**args, **(kwargs or {})}
     return () if args is None else args if isinstance(args, tuple) else (args,), dict(kwargs or {})
 
 
-def _has_keywords(model: nn.Module, batch: Mapping[str, Any]) -> bool:
-    """As a tokenizer's batch has. Any other mapping is the model's first argument."""
-    return "input_ids" in batch and "input_ids" in inspect.signature(model.forward).parameters
+def _are_keywords(model: nn.Module, batch: Mapping[Any, Any]) -> bool:
+    """As `quantize` takes a batch. A mapping that cannot be that is the model's first argument."""
+    if took_a_mapping(model):
+        return False
+    try:
+        inspect.signature(model.forward).bind(**batch)
+    except TypeError:
+        return False
+    return True
 
 
 def named_arguments(model: nn.Module, args: Any, kwargs: Any) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from qonnx_torch._quantize.checkpoints import state
 from qonnx_torch._quantize.interception.handler import QuantizedCall, Quantizers
 from qonnx_torch._quantize.interception.sites import Site, running_modules
 from qonnx_torch._support.notices import notify
+from qonnx_torch._support.trees import tensors_in
 
 
 class WatchedQuantizers(Quantizers):
@@ -25,8 +26,25 @@ class WatchedQuantizers(Quantizers):
     def __init__(self) -> None:
         # Modules go by their ids, since a user's may define `==`.
         self._fired: set[tuple[int, str]] = set()
+        self._applied = 0
         self._entered: set[int] = set()
         self._unknown: dict[tuple[int, str], nn.Module] = {}
+        # The modules that were running during a layer call that calibration never saw.
+        self._around_unknown_layers: dict[int, nn.Module] = {}
+        # The ids of the weights that any call has read, and of those that one read in float.
+        self._read: set[int] = set()
+        self._read_in_float: set[int] = set()
+
+    def __call__(
+        self, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        applied = self._applied
+        result = super().__call__(func, args, kwargs)
+        if isinstance(result, torch.Tensor):
+            weights = [id(x) for x in tensors_in((args, kwargs)) if _is_weight(x)]
+            self._read.update(weights)
+            self._read_in_float.update(weights if self._applied == applied else ())
+        return result
 
     def is_off(self, module: nn.Module) -> bool:
         return state.IS_OFF in vars(module)
@@ -41,11 +59,14 @@ class WatchedQuantizers(Quantizers):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> Any:
+        self._applied += "layer" in call.steps
         self._fired.update((id(call.module), str(name)) for name in call.steps.values())
         return super().apply(call, func, args, kwargs)
 
     def unknown_call(self, site: Site, kind: Kind) -> None:
         module = site.module
+        if kind in LAYERS and module.training:
+            self._around_unknown_layers |= {id(each): each for each in running_modules()}
         if module.training:
             # It may be an auxiliary head. What has fired by the end will tell.
             self._unknown[id(module), site.operator] = module
@@ -64,14 +85,37 @@ class WatchedQuantizers(Quantizers):
             for name in _names_at(owner, operator)
             if (id(owner), name) not in self._fired
         ]
+        lost = lost or self._reworded_layers(module)
         if not lost and method == "forward" and state.is_root(module) and not self.is_off(module):
             lost = self._lost_in(module)
         if lost:
             notify(
                 f"Quantizers that calibration placed no longer run, so those steps are in float: "
-                f"{listed(lost)}. The model's code or its modules have changed, as by a rename or "
-                "a fuse(). Make such changes first, and then run quantize."
+                f"{listed(lost)}. The model's code or its modules have changed, as by a rewording "
+                "or a fuse(). Make such changes first, and then run quantize."
             )
+
+    def _reworded_layers(self, outermost: nn.Module) -> list[str]:
+        """Those that did not fire, although their work was done by another function or module."""
+        owners = dict(self._around_unknown_layers)
+        if self._read_in_float:
+            owners |= {id(each): each for each in outermost.modules() if self._ran_in_float(each)}
+        return [
+            f"{type(owner).__name__}.{name}"
+            for owner in owners.values()
+            for name in _layers_of(owner)
+            if (id(owner), name) not in self._fired and not self.is_off(owner)
+        ]
+
+    def _ran_in_float(self, module: nn.Module) -> bool:
+        """No branch skipped a weight of its own, and yet it has more than layers that fired."""
+        if not (layers := _layers_of(module)):
+            return False
+        weights = {id(x) for x in module.parameters(recurse=False) if _is_weight(x)}
+        fired = sum((id(module), name) in self._fired for name in layers)
+        return (
+            fired < len(weights) and weights <= self._read and bool(weights & self._read_in_float)
+        )
 
     def _lost_in(self, root: nn.Module) -> list[str]:
         placed = state.placed_quantizers(root)
@@ -98,6 +142,14 @@ class WatchedQuantizers(Quantizers):
                 if not any(map(has_fired, sources)) and len(sources) == len(entry["sources"]):
                     lost += [a for a in sources if id(owners.get(a[0], module)) in self._entered]
         return [".".join(filter(None, address)) for address in dict.fromkeys(lost)]
+
+
+def _is_weight(x: torch.Tensor) -> bool:
+    return isinstance(x, nn.Parameter) and x.ndim > 1
+
+
+def _layers_of(module: nn.Module) -> list[str]:
+    return list(recipe["layers"]) if (recipe := state.recipe_of(module)) else []
 
 
 def _names_at(module: nn.Module, operator: str) -> Iterator[str]:
