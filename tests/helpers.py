@@ -185,12 +185,19 @@ def assert_same_floats(proto, model, *args):
     np.testing.assert_allclose(run_stock(proto, *args)[0], eager(model, *args), rtol=0, atol=2e-5)
 
 
-def assert_mostly_same_codes(proto, model, *args, share=0.02):
-    """A rounding tie may move a few outputs. A wrong scale, bias or rounding moves most."""
+def assert_mostly_same_codes(proto, model, *args, share=0.02, steps=1):
+    """A rounding tie moves an output by a step. A wrong scale, bias or rounding moves most of them.
+
+    `share` of the outputs may move, by `steps` at most. More than one is justified only where later
+    layers magnify a flipped code. A step is the gap between PyTorch's own levels. In an output that
+    is finer, or on no grid, a flip shows as a step of the 7-bit codes before it.
+    """
     expected = eager(model, *args)
-    errors = np.abs(run_stock(proto, *args)[0] - expected) / np.ptp(expected)
-    assert np.mean(errors > 0.002) <= share
-    assert errors.max() < 0.2
+    extent, gaps = np.ptp(expected), np.diff(np.unique(expected))
+    step = max(gaps[gaps > 1e-5 * extent].min(), extent / 127)
+    errors = np.abs(run_stock(proto, *args)[0] - expected)
+    assert np.mean(errors > extent / 510) <= share  # Half a step of 8 bits.
+    assert errors.max() <= steps * step + 1e-5 * extent
 
 
 class Lambda(nn.Module):

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from qonnx_core.errors import QonnxError, brief
 from qonnx_core.formats import external_data
 from qonnx_torch._support.dispatcher import is_wrapper
-from qonnx_torch._support.torch_internals import copy_on_write
+from qonnx_torch._support.torch_internals import copy_on_write, has_packed_weights
 
 Model = TypeVar("Model", bound=nn.Module)
 _LEAST_BORROWED = 2**20
@@ -31,8 +31,8 @@ def private_copy(model: Model, copies: dict[int, Any] | None = None) -> Model:
         if isinstance(module, torch.jit.ScriptModule):
             raise QonnxError(
                 f"{describe_module(path, module)} is TorchScript, whose calls cannot be seen from "
-                "Python. Pass the module as it was before torch.jit.script or torch.jit.trace. For "
-                "an archive, build it from its Python class, and load the archive's state_dict()."
+                "Python. Pass the module as it was before torch.jit.script or torch.jit.trace. "
+                + _remedy_for_archive(module)
             )
     # deepcopy refuses tensors that hang on a graph, such as a cached activation.
     memo = (copies or {}) | {
@@ -52,6 +52,14 @@ def private_copy(model: Model, copies: dict[int, Any] | None = None) -> Model:
             f"The model cannot be copied ({brief(error)}). Remove the attribute that "
             "copy.deepcopy refuses, and try again."
         ) from error
+
+
+def _remedy_for_archive(module: nn.Module) -> str:
+    if has_packed_weights(module):
+        return "A converted archive can be exported by itself, outside any other module."
+    if not module.state_dict():
+        return "Its state_dict() is empty, as after freezing, so load the original checkpoint."
+    return "For an archive, build it from its Python class, and load the archive's state_dict()."
 
 
 def _copy(model: Model, memo: dict[int, Any]) -> Model:

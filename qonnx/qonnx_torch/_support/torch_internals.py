@@ -114,6 +114,17 @@ def operator_name(func: Any) -> str:
     return getattr(func.__self__, "__name__", name) if name == "__get__" else name
 
 
+def keyword_arguments(schema: str) -> list[tuple[str, bool]]:
+    """Each argument's name in an operator's schema, and whether it is only taken by keyword."""
+    return [(each.name, each.kwarg_only) for each in torch._C.parse_schema(schema).arguments]
+
+
+def has_packed_weights(script: Any) -> bool:
+    """Whether a TorchScript module calls the kernels of a converted model."""
+    text = str(getattr(script, "inlined_graph", ""))
+    return "quantized::" in text or "aten::quantized_" in text
+
+
 def is_in_place(func: Any) -> bool:
     name = operator_name(func)
     return name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))

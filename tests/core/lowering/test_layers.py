@@ -34,7 +34,7 @@ def test_a_residual_net_runs_in_integers_from_end_to_end():
     fused = optimized_operators(proto)
     assert (fused["QLinearConv"], fused["QLinearAdd"], fused["QGemm"]) == (3, 1, 1)
     assert (fused["QuantizeLinear"], fused["DequantizeLinear"]) == (1, 0)
-    assert_mostly_same_codes(proto, model, images(64), share=0.2)
+    assert_mostly_same_codes(proto, model, images(64), share=0.05)
 
 
 NETS = {
@@ -94,7 +94,7 @@ def test_other_bit_widths(weight_bits, activation_bits):
     for weight in integer_weights(proto):
         assert max(len(np.unique(row)) for row in weight) <= 2**weight_bits
     assert len(integer_weights(proto)) == 2
-    assert_mostly_same_codes(proto, model, 2 * images(), share=0.1)
+    assert_mostly_same_codes(proto, model, 2 * images(), share=0.05)
 
 
 def test_negative_dead_and_faint_batch_norm_channels():

@@ -76,12 +76,14 @@ FORMS = {
     "padded average": lambda: after_signed_codes(nn.SiLU(), nn.AvgPool2d(3, 1, 1)),
     "ceil_mode": lambda: after_signed_codes(nn.ReLU(), nn.AvgPool2d(3, 2, 1, ceil_mode=True)),
     "pad on one axis": lambda: after_signed_codes(
-        nn.ConstantPad1d(2, 0), nn.Conv1d(8, 8, 3), nn.Conv1d(8, 8, 1, padding=2), axes=1
+        nn.LeakyReLU(0.3), nn.ConstantPad1d(2, 0), nn.AvgPool1d(2), axes=1
     ),
     "pad with a number": lambda: after_signed_codes(nn.ReLU(), nn.ConstantPad2d((0, 1, 0, 0), 0.5)),
     "circular": lambda: after_signed_codes(Lambda(lambda _, x: F.pad(x, (2, 1, 0, 3), "circular"))),
     "padded 1x1": lambda: after_signed_codes(nn.Conv2d(8, 8, 1, 2, 1)),
-    "grouped 3-d": lambda: after_signed_codes(nn.Conv3d(8, 8, 3, 1, 1, groups=2), axes=3),
+    "grouped 3-d": lambda: after_signed_codes(
+        nn.SiLU(), nn.Conv3d(8, 8, 3, 1, 1, groups=2), axes=3
+    ),
     "global maximum": lambda: after_signed_codes(nn.PReLU(), nn.ELU(), nn.AdaptiveMaxPool2d(1)),
     "short group of 4 bits": lambda: in_groups(4),
     "short group of 8 bits": lambda: in_groups(8),
@@ -163,7 +165,7 @@ def test_a_float_layer_is_the_remedy_for_a_wrong_result(unknown_faults):
     model, x = FORMS["grouped 3-d"]()
     with pytest.raises(QonnxError, match='the rule "float"'):
         export(calibrated(model, x, target="openvino"), x, target="openvino", dynamic_shapes={})
-    qmodel = calibrated(model, x, target="openvino", rules={"0": "float", "1": "float"})
+    qmodel = calibrated(model, x, target="openvino", rules={"0": "float", "2": "float"})
     proto = export(qmodel, x, target="openvino", dynamic_shapes={}).model
     assert_right_in_openvino(proto, model, qmodel, x)
 

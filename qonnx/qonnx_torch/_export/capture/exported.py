@@ -4,6 +4,7 @@ import torch
 from torch import fx, nn
 from torch.export import ExportedProgram
 
+from qonnx_torch._export.frontends.converted.archives import Archive, is_converted_archive
 from qonnx_torch._support.torch_internals import argument_names
 
 aten = torch.ops.aten
@@ -18,6 +19,8 @@ _TRAINING_FLAGS = {
 
 
 def as_module(model: nn.Module | ExportedProgram) -> nn.Module:
+    if is_converted_archive(model):
+        return Archive(model)
     return model.module() if isinstance(model, ExportedProgram) else model
 
 

@@ -21,7 +21,9 @@ def training_rows(model: Exportable, reference: Reference) -> list[LayerParity]:
         return []
     own = dict(reference.model.named_modules())
     training = [
-        own[p] for p, module in unwrapped(model).named_modules() if module.training and p in own
+        own[p]
+        for p, module in unwrapped(model).named_modules()
+        if getattr(module, "training", False) and p in own
     ]
     if not training:
         return []
