@@ -95,7 +95,7 @@ def move(draw, _):
         lambda _, x: x[:, 1:],
         lambda _, x: x[..., ::2],
         lambda _, x: x.transpose(1, -1),
-        lambda _, x: F.pixel_shuffle(x, 2),
+        lambda _, x: F.pixel_shuffle(x, 2) if x.ndim == 4 else x,
         lambda _, x: x.unflatten(1, (2, -1)).transpose(1, 2).flatten(1, 2),
         lambda _, x: 0.5 - 2 * x,
     )

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import Message
 
 _ARRAY_SUFFIXES = (".npy", ".npz")
 
@@ -39,18 +39,18 @@ def _model_files(model: object) -> list[Path]:
     if isinstance(model, ir.Model):
         tensors = (v.const_value for graph in model.graphs() for v in graph.initializers.values())
         return [Path(t.path) for t in tensors if isinstance(t, ir.ExternalTensor)]
-    locations = set(_locations(model)) if isinstance(model, Message) else ()
+    locations = set(_locations(model)) if isinstance(model, onnx.ModelProto) else ()
     return files + [folder / name for folder in folders for name in locations if "\0" not in name]
 
 
-def _locations(message: Message) -> Iterator[str]:
+def _locations(message: Any) -> Iterator[str]:
     """Of every tensor with external data, also in attributes, subgraphs and functions."""
     if isinstance(message, onnx.TensorProto):
         yield from (str(entry.value) for entry in message.external_data if entry.key == "location")
     elif not isinstance(message, onnx.ValueInfoProto):
         for field, value in message.ListFields():
             if field.message_type is not None:
-                for part in [value] if isinstance(value, Message) else value:
+                for part in [value] if hasattr(value, "ListFields") else value:
                     yield from _locations(part)
 
 

@@ -92,7 +92,7 @@ def pad_in_place_of_ceil_mode(node: ir.Node) -> None:
     # onnxruntime refuses such pads, although a dilated window spans them.
     if is_op(node, "MaxPool") and (pads >= np.array(kernel_of(node))).any():
         dtype = first_input(node).dtype or ir.DataType.FLOAT
-        pad_in_front(node, -np.inf if dtype.is_floating_point() else dtype.min)
+        pad_in_front(node, -np.inf if dtype.is_floating_point() else float(dtype.min))
 
 
 def _spans(node: ir.Node) -> np.ndarray:

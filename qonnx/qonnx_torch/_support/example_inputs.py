@@ -59,7 +59,7 @@ def remembered_inputs(model: nn.Module) -> Any:
 
 def took_a_mapping(model: nn.Module) -> bool:
     """Whether one was its first argument in calibration."""
-    args, _ = remembered_inputs(model) or ((), {})
+    args = [] if (described := remembered_inputs(model)) is None else described[0]
     return bool(args) and isinstance(args[0], dict) and not _is_description(args[0])
 
 

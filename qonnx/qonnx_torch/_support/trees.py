@@ -18,7 +18,7 @@ def as_dicts(tree: Any) -> Any:
         items = as_dicts(dict(mapping))
         return items if isinstance(mapping, UserDict) or [*tensors_in(items)] else mapping
 
-    return tree_map_only(Mapping, opened, tree)  # type: ignore[type-abstract]
+    return tree_map_only(Mapping, opened, tree)
 
 
 def in_classes_of(original: Any, tree: Any) -> Any:

@@ -75,14 +75,12 @@ def in_groups(bits):
 FORMS = {
     "padded average": lambda: after_signed_codes(nn.SiLU(), nn.AvgPool2d(3, 1, 1)),
     "ceil_mode": lambda: after_signed_codes(nn.ReLU(), nn.AvgPool2d(3, 2, 1, ceil_mode=True)),
-    "pad on one axis": lambda: after_signed_codes(
-        nn.LeakyReLU(0.3), nn.ConstantPad1d(2, 0), nn.AvgPool1d(2), axes=1
-    ),
+    "pad on one axis": lambda: after_signed_codes(nn.Conv1d(8, 8, 1, 2, 2), axes=1),
     "pad with a number": lambda: after_signed_codes(nn.ReLU(), nn.ConstantPad2d((0, 1, 0, 0), 0.5)),
     "circular": lambda: after_signed_codes(Lambda(lambda _, x: F.pad(x, (2, 1, 0, 3), "circular"))),
     "padded 1x1": lambda: after_signed_codes(nn.Conv2d(8, 8, 1, 2, 1)),
     "grouped 3-d": lambda: after_signed_codes(
-        nn.SiLU(), nn.Conv3d(8, 8, 3, 1, 1, groups=2), axes=3
+        nn.SiLU(), nn.Conv3d(8, 6, 3, 1, 1, groups=2), nn.Conv3d(6, 8, 1), axes=3
     ),
     "global maximum": lambda: after_signed_codes(nn.PReLU(), nn.ELU(), nn.AdaptiveMaxPool2d(1)),
     "short group of 4 bits": lambda: in_groups(4),
