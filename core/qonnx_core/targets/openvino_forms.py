@@ -19,6 +19,7 @@ from qonnx_core.graph.edits import (
     producer,
     scalar,
 )
+from qonnx_core.graph.traits import Trait, origin
 from qonnx_core.lowering import padding
 
 
@@ -30,8 +31,7 @@ def adapt(node: ir.Node) -> None:
         padding.wrap_with_slices(node)
     elif _may_pad_codes_wrongly(node) or (is_op(node, "AveragePool") and not _averages_codes(node)):
         _keep_in_float(node)
-    elif is_op(node, "ReduceMax", "ReduceMin", "GlobalMaxPool") and _takes_floats(node):
-        # Fused with a Q after them, these give wrong codes.
+    elif _fuses_wrongly_with_a_q(node):
         for reader, index in list(node.outputs[0].uses()):
             _keep_in_float(reader, index)
     elif _has_risky_kernel(node):
@@ -67,6 +67,18 @@ def _wraps(node: ir.Node) -> bool:
 
 def _takes_floats(node: ir.Node) -> bool:
     return first_input(node).dtype == ir.DataType.FLOAT
+
+
+def _fuses_wrongly_with_a_q(node: ir.Node) -> bool:
+    if is_op(node, "ReduceMax", "ReduceMin", "GlobalMaxPool"):
+        return _takes_floats(node)
+    if not is_op(node, "Mul", "Div", "Add", "Sub") or not _takes_floats(node):
+        return False
+    # After a reshape it may not know the number of channels, and then uses one number for all.
+    operands = [(x, constant(x)) for x in node.inputs if x is not None]
+    return any(array is not None and array.size > 1 for _, array in operands) and any(
+        producer(origin(x, Trait.POINTWISE), "Flatten", "Reshape") for x, _ in operands
+    )
 
 
 def _may_pad_codes_wrongly(node: ir.Node) -> bool:

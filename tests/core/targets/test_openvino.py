@@ -72,7 +72,14 @@ def in_groups(bits):
     return nn.Sequential(nn.Linear(80, 16)), torch.randn(8, 80), rules
 
 
+def scaled_features():
+    factors = 0.5 + torch.rand(200)
+    steps = nn.GELU(), nn.MaxPool2d(2), nn.Flatten(), Lambda(lambda _, x: x * factors)
+    return nn.Sequential(nn.Conv2d(8, 8, 3), *steps, nn.Linear(200, 16)), torch.randn(4, 8, 12, 12)
+
+
 FORMS = {
+    "scaled features": scaled_features,
     "padded average": lambda: after_signed_codes(nn.SiLU(), nn.AvgPool2d(3, 1, 1)),
     "ceil_mode": lambda: after_signed_codes(nn.ReLU(), nn.AvgPool2d(3, 2, 1, ceil_mode=True)),
     "pad on one axis": lambda: after_signed_codes(nn.Conv1d(8, 8, 1, 2, 2), axes=1),
