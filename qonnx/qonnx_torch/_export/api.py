@@ -145,7 +145,7 @@ def export_quantized(
         plain = replace(settings, input_names=None, output_names=None)
         parts[Part.ENCODER] = _File(plain, _for_encoder(path), _for_encoder(record_path))
     parts[part] = _File(settings, path, record_path)
-    _check_outputs(parts.values(), f, external_data)
+    written = _outputs(parts.values(), f, external_data)
 
     checked: list[tuple[_File, Draft, ParityReport]] = []
     for part, file in parts.items():
@@ -162,7 +162,7 @@ def export_quantized(
                 "path as f, and leave external_data out."
             )
         with one_thread_at_a_time():  # Another export would silence its warnings.
-            checked.append((file, draft, check(draft, progress)))
+            checked.append((file, draft, check(draft, progress, written)))
     summaries = [each.summary.text(each.model, parity, to.path) for to, each, parity in checked]
 
     if path is None:
@@ -173,12 +173,9 @@ def export_quantized(
         contents |= {to.reference: to_bytes(each.example)} if to.reference else {}
     # The model and its example come from memory.
     saving.save(contents, inputs=(), external_data=external_data)
-    written = tuple(
-        file for path in contents for file in (path.absolute(), saving.data_path(path.absolute()))
-    )
     *encoder, result = (
-        ExportResult(_as_proto(each.model, to.path), to.path, replace(parity, _files=written), text)
-        for (to, each, parity), text in zip(checked, summaries, strict=True)
+        ExportResult(_as_proto(each.model, to.path), to.path, parity, summary)
+        for (to, each, parity), summary in zip(checked, summaries, strict=True)
     )
     if verbose:
         print(wrapped("\n".join(summaries)))
@@ -205,7 +202,8 @@ def _destinations(f: Any, reference: Any, external_data: Any) -> tuple[Path | No
     return path, None if reference is None else saving.as_output(reference)
 
 
-def _check_outputs(files: Iterable[_File], f: Any, external_data: bool | None) -> None:
+def _outputs(files: Iterable[_File], f: Any, external_data: bool | None) -> tuple[Path, ...]:
+    """The files that it may write. It refuses two that are the same, before the work."""
     # A file object has its file open already.
     name = None if isinstance(f, os.PathLike) else getattr(f, "name", None)
     paths = [Path(name)] if isinstance(name, str) and Path(name).is_file() else []
@@ -213,6 +211,7 @@ def _check_outputs(files: Iterable[_File], f: Any, external_data: bool | None) -
         paths += saving.model_paths(file.path, external_data) if file.path else []
         paths += [file.reference] if file.reference else []
     saving.check_outputs(paths, inputs=())
+    return tuple(each.absolute() for path in paths for each in (path, saving.data_path(path)))
 
 
 def _write_stream(model: ir.Model, stream: Any) -> None:

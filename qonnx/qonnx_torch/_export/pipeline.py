@@ -3,7 +3,8 @@
 import gc
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TypeVar
 
 import onnx_ir as ir
@@ -102,7 +103,8 @@ def translate_and_lower(
     return draft
 
 
-def check(draft: Draft, progress: Progress = SILENT) -> ParityReport:
+def check(draft: Draft, progress: Progress = SILENT, files: tuple[Path, ...] = ()) -> ParityReport:
+    """`files` are those that the report will be about."""
     progress("checking the file against PyTorch")
     model, target, is_large = draft.model, draft.target, draft.is_large
     if is_large:
@@ -119,4 +121,4 @@ def check(draft: Draft, progress: Progress = SILENT) -> ParityReport:
     draft.summary.add_limits(limits)
     draft.summary.add_parity(report)
     draft.summary.issue_warnings()
-    return report
+    return replace(report, _files=files)
