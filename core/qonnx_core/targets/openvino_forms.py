@@ -19,8 +19,11 @@ from qonnx_core.graph.edits import (
     producer,
     scalar,
 )
+from qonnx_core.graph.layers import FLOAT_LAYERS
 from qonnx_core.graph.traits import Trait, origin
 from qonnx_core.lowering import padding
+
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 
 
 def adapt(node: ir.Node) -> None:
@@ -72,13 +75,26 @@ def _takes_floats(node: ir.Node) -> bool:
 def _fuses_wrongly_with_a_q(node: ir.Node) -> bool:
     if is_op(node, "ReduceMax", "ReduceMin", "GlobalMaxPool"):
         return _takes_floats(node)
-    if not is_op(node, "Mul", "Div", "Add", "Sub") or not _takes_floats(node):
+    if not is_op(node, *_ARITHMETIC) or not _takes_floats(node):
         return False
-    # After a reshape it may not know the number of channels, and then uses one number for all.
-    operands = [(x, constant(x)) for x in node.inputs if x is not None]
-    return any(array is not None and array.size > 1 for _, array in operands) and any(
-        producer(origin(x, Trait.POINTWISE), "Flatten", "Reshape") for x, _ in operands
+    # It folds a number for each channel into the Q. Next to a layer that is right, but after a
+    # pool or a reshape it can give wrong codes.
+    operands = [x for x in node.inputs if x is not None]
+    makers = filter(None, (origin(x, Trait.POINTWISE).producer() for x in operands))
+    return (
+        any(array is not None and array.size > 1 for array in map(constant, operands))
+        and not all(
+            is_op(maker, *FLOAT_LAYERS, "LayerNormalization", "Constant") for maker in makers
+        )
+        and _reaches_a_q(node)
     )
+
+
+def _reaches_a_q(node: ir.Node) -> bool:
+    reader = only_consumer(node.outputs[0])
+    while reader is not None and is_op(reader, "Clip", "Relu", "Identity", *_ARITHMETIC):
+        reader = only_consumer(reader.outputs[0])
+    return reader is not None and is_op(reader, "QuantizeLinear")
 
 
 def _may_pad_codes_wrongly(node: ir.Node) -> bool:

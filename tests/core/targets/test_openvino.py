@@ -80,6 +80,7 @@ def scaled_features():
 
 FORMS = {
     "scaled features": scaled_features,
+    "scaled channels": lambda: drawn_chain(887)[:2],
     "padded average": lambda: after_signed_codes(nn.SiLU(), nn.AvgPool2d(3, 1, 1)),
     "ceil_mode": lambda: after_signed_codes(nn.ReLU(), nn.AvgPool2d(3, 2, 1, ceil_mode=True)),
     "pad on one axis": lambda: after_signed_codes(nn.Conv1d(8, 8, 1, 2, 2), axes=1),
