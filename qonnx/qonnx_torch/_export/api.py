@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, Never
@@ -23,7 +23,12 @@ from qonnx_torch._export.capture.signature import has_cache
 from qonnx_torch._export.capture.steps import Part
 from qonnx_torch._export.pipeline import Draft, check, translate_and_lower
 from qonnx_torch._export.progress import Progress
-from qonnx_torch._export.settings import Settings, refuse_options, require_defaults
+from qonnx_torch._export.settings import (
+    Settings,
+    metadata_entries,
+    refuse_options,
+    require_defaults,
+)
 from qonnx_torch._support.conventions import has_encoder
 from qonnx_torch._support.copying import borrowed_weights
 from qonnx_torch._support.exclusive import one_thread_at_a_time
@@ -68,6 +73,7 @@ def export_quantized(
     strict: bool = False,
     exact: bool = False,
     reference: str | os.PathLike[str] | None = None,
+    metadata: Mapping[str, object] | None = None,
     verbose: bool = True,
     dynamo: Literal[True] = True,
     export_params: Literal[True] = True,
@@ -80,8 +86,9 @@ def export_quantized(
 
     Args:
         model: Any `torch.nn.Module`, or a `torch.export.ExportedProgram`.
-        args: Example inputs, as a tuple. Typical data makes the check most telling. They may be
-            left out if the model says what it takes, as one from `quantize` does.
+        args: Example inputs: a tuple, or a mapping of keywords as `quantize` takes a batch.
+            Typical data makes the check most telling. They may be left out if the model says what
+            it takes, as one from `quantize` does.
         f: A path, or a file object for bytes. If None, it is only returned.
         kwargs: Example inputs by keyword.
         dynamic_shapes: As for `torch.onnx.export`. By default the batch, and each axis that
@@ -102,6 +109,8 @@ def export_quantized(
         strict: Fail if a quantizer cannot become QDQ, instead of keeping it as float arithmetic.
         exact: Keep every bit of each quantizer's arithmetic. Layers then run in float.
         reference: Also save here what PyTorch computed on the example, for `qonnx verify`.
+        metadata: Entries for the file's `metadata_props`, such as class names. A value that is no
+            string is stored as its `str`. Keys that start with "qonnx_" are ours.
         verbose: Print the summary, and the stages of a long export as it goes.
         dynamo: Only True, as in `torch.onnx.export`.
         export_params: Likewise.
@@ -125,6 +134,7 @@ def export_quantized(
         strict=strict,
         exact=exact,
     )
+    entries = metadata_entries(metadata)
     progress = Progress(verbose, len(list(model.modules())) if isinstance(model, nn.Module) else 0)
     path, record_path = _destinations(f, reference, external_data)
     parts: dict[Part | None, _File] = {}
@@ -135,6 +145,7 @@ def export_quantized(
         plain = replace(settings, input_names=None, output_names=None)
         parts[Part.ENCODER] = _File(plain, _for_encoder(path), _for_encoder(record_path))
     parts[part] = _File(settings, path, record_path)
+    written = _outputs(parts.values(), f, external_data)
 
     checked: list[tuple[_File, Draft, ParityReport]] = []
     for part, file in parts.items():
@@ -143,6 +154,7 @@ def export_quantized(
                 source = Reference(model, args, kwargs, copies, part)
             draft = translate_and_lower(source, file.settings, progress)
             del source
+        draft.model.metadata_props.update(entries)
         size = weight_bytes(draft.model)
         if size > saving.LARGEST_WEIGHTS and (path is None or external_data is False):
             raise QonnxError(
@@ -150,16 +162,17 @@ def export_quantized(
                 "path as f, and leave external_data out."
             )
         with one_thread_at_a_time():  # Another export would silence its warnings.
-            checked.append((file, draft, check(draft, progress)))
+            checked.append((file, draft, check(draft, progress, written)))
     summaries = [each.summary.text(each.model, parity, to.path) for to, each, parity in checked]
 
     if path is None:
         _write_stream(draft.model, f)
-    saving.save_models(
-        {to.path: each.model for to, each, _ in checked if to.path},
-        external_data,
-        {to.reference: to_bytes(each.example) for to, each, _ in checked if to.reference},
-    )
+    contents: dict[Path, ir.Model | bytes] = {}
+    for to, each, _ in checked:
+        contents |= {to.path: each.model} if to.path else {}
+        contents |= {to.reference: to_bytes(each.example)} if to.reference else {}
+    # The model and its example come from memory.
+    saving.save(contents, inputs=(), external_data=external_data)
     *encoder, result = (
         ExportResult(_as_proto(each.model, to.path), to.path, parity, summary)
         for (to, each, parity), summary in zip(checked, summaries, strict=True)
@@ -176,24 +189,29 @@ def _as_proto(model: ir.Model, path: Path | None) -> onnx.ModelProto:
 
 
 def _for_encoder(path: Path | None) -> Path | None:
-    return path and saving.check_destination(path.with_suffix(f".encoder{path.suffix}"))
+    return path and path.with_suffix(f".encoder{path.suffix}")
 
 
 def _destinations(f: Any, reference: Any, external_data: Any) -> tuple[Path | None, Path | None]:
     is_stream = hasattr(f, "write") and not isinstance(f, os.PathLike)
     if is_stream and (isinstance(f, io.TextIOBase) or getattr(f, "closed", False)):
         raise QonnxError('Expected a file object that is open for bytes, as from open(path, "wb").')
-    path = None if f is None or is_stream else saving.check_destination(f)
+    path = None if f is None or is_stream else saving.as_output(f)
     if not isinstance(external_data, bool | None) or (external_data and path is None):
         raise QonnxError("Expected external_data to be True or False. True needs a path as f.")
-    record_path = None if reference is None else saving.check_destination(reference)
-    if (
-        path
-        and record_path
-        and record_path.resolve() in (path.resolve(), saving.data_path(path).resolve())
-    ):
-        raise QonnxError(f"The model and the reference would both be '{record_path}'. Rename one.")
-    return path, record_path
+    return path, None if reference is None else saving.as_output(reference)
+
+
+def _outputs(files: Iterable[_File], f: Any, external_data: bool | None) -> tuple[Path, ...]:
+    """The files that it may write. It refuses two that are the same, before the work."""
+    # A file object has its file open already.
+    name = None if isinstance(f, os.PathLike) else getattr(f, "name", None)
+    paths = [Path(name)] if isinstance(name, str) and Path(name).is_file() else []
+    for file in files:
+        paths += saving.model_paths(file.path, external_data) if file.path else []
+        paths += [file.reference] if file.reference else []
+    saving.check_outputs(paths, inputs=())
+    return tuple(each.absolute() for path in paths for each in (path, saving.data_path(path)))
 
 
 def _write_stream(model: ir.Model, stream: Any) -> None:
