@@ -10,7 +10,15 @@ namespace qonnx::cpu {
 constexpr size_t kMostStages = 4;
 
 // What is in use at the same time. kStageRows is the first of one slot for each stage of a chain.
-enum ScratchSlot { kPaddedRows, kTransformed, kProducts, kSums, kChannelSums, kStageRows };
+enum ScratchSlot {
+  kPaddedRows,
+  kTransformed,
+  kProducts,
+  kSums,
+  kChannelSums,
+  kLookedUp,
+  kStageRows
+};
 
 inline Buffer<uint8_t>& ScratchBuffer(size_t slot) {
   thread_local Buffer<uint8_t> buffers[kStageRows + kMostStages];

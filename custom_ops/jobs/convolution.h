@@ -15,6 +15,12 @@ struct Window {
   size_t Reach(size_t outputs) const { return (outputs - 1) * stride + Span(); }
 };
 
+// The table of one channel. The rest is a hint that its codes are about
+// rint(f((code - x_zero) * slope) * gain) + y_zero, for a common f. Two of the fields are floats.
+struct ChannelTable {
+  uint8_t codes[256], slope[4], gain[4], x_zero, y_zero;
+};
+
 // Its arrays outlive the convolution.
 struct ConvLayer {
   size_t inputs, outputs;
@@ -25,6 +31,10 @@ struct ConvLayer {
   OutputStage stage;
   // Applied to the resulting codes. Null for a float result.
   const uint8_t* table;
+  // Unless null, one for each output channel, and `table` is the identity. On the CPU only.
+  const ChannelTable* channel_tables;
+  // Whether a float result has the channels last. On the CPU only.
+  bool gives_float_pixels;
 };
 
 // table[result + codes], after the layer's own table. `codes` is null where there is none.

@@ -8,8 +8,11 @@
 //       With `residual_first`, the two terms change places.
 //   IntegerConvToFloat(x, weights, scale, bias)
 //       float(sum) * scale + bias, with the channels first; dense only
+//   IntegerConvToFloatPixels(x, weights, scale, bias)
+//       The same with the channels last, on the CPU only
 //
-// The weights are int8, laid out as for ONNX's Conv, and `w_zero` is their zero point.
+// The weights are int8, laid out as for ONNX's Conv, and `w_zero` is their zero point. On the CPU,
+// `table` may also be the bytes of a ChannelTable for each output channel.
 #pragma once
 
 #include "ops/code_arithmetic.h"
@@ -21,9 +24,11 @@ namespace qonnx {
 // What the attributes and inputs 1 to 4 say about a layer.
 class ConvSpec {
  public:
-  ConvSpec(const Attributes& attributes, bool gives_codes, bool takes_any_groups)
+  ConvSpec(const Attributes& attributes, bool gives_codes, bool is_on_host,
+           bool gives_float_pixels = false)
       : windows_(attributes, KernelShape(attributes.Constant<int8_t>(1))) {
     const auto weights = attributes.Constant<int8_t>(1);
+    layer.gives_float_pixels = gives_float_pixels;
     rank = weights.shape.size();
     layer.outputs = static_cast<size_t>(weights.shape[0]);
     const auto groups = static_cast<size_t>(attributes.Int("group", 1));
@@ -32,13 +37,13 @@ class ConvSpec {
     layer.channels_first = attributes.Int("channels_first", 0, 1);
     Require(layer.outputs % groups == 0 && (groups == 1 || gives_codes),
             "group must be a divisor of the output channels, and 1 for a float result");
-    Require(takes_any_groups || groups == 1 || (layer.is_depthwise && !layer.channels_first),
+    Require(is_on_host || groups == 1 || (layer.is_depthwise && !layer.channels_first),
             "on this device, group must be 1, or the count of channels with the channels last");
     const auto w_zero = static_cast<int>(attributes.Int("w_zero", -128, 127));
     layer.inputs = groups * inputs;
     layer.weights = {weights.data, w_zero, layer.outputs, inputs, depth / inputs, depth, 1};
     layer.vertical = windows_.vertical, layer.horizontal = windows_.horizontal;
-    ReadOutputStage(attributes, gives_codes, layer);
+    ReadOutputStage(attributes, gives_codes, layer, is_on_host);
     if (!gives_codes) layer.stage.float_bias = PerChannel<float>(attributes, 3, layer.outputs);
   }
 
@@ -56,7 +61,8 @@ class ConvSpec {
   Shape ResultShape(const Images& images) const {
     Shape shape{static_cast<int64_t>(images.count), static_cast<int64_t>(images.columns.output)};
     if (rank == 4) shape.insert(shape.begin() + 1, images.rows.output);
-    shape.insert(layer.table ? shape.end() : shape.begin() + 1, layer.outputs);
+    shape.insert(layer.table || layer.gives_float_pixels ? shape.end() : shape.begin() + 1,
+                 layer.outputs);
     return shape;
   }
 
@@ -73,13 +79,14 @@ class ConvSpec {
   Windows windows_;
 };
 
-template <typename OnDevice, typename Output, bool kAddsResidual = false>
+template <typename OnDevice, typename Output, bool kAddsResidual = false,
+          bool kGivesFloatPixels = false>
 class IntegerConv {
  public:
   using Device = OnDevice;
 
   explicit IntegerConv(const Attributes& attributes)
-      : spec_(attributes, std::is_same_v<Output, uint8_t>, Device::kIsHost),
+      : spec_(attributes, std::is_same_v<Output, uint8_t>, Device::kIsHost, kGivesFloatPixels),
         convolution_(Device::MakeConvolution(spec_.layer)) {
     if constexpr (kAddsResidual) {
       sums_ = Sums(attributes);

@@ -5,6 +5,7 @@
 #include "cuda/ops.h"
 #include "ops/block.h"
 #include "ops/every_device.h"
+#include "ops/float_depthwise.h"
 #include "ops/layout.h"
 #include "ops/nan_to_zero.h"
 #include "ops/scaled_codes.h"
@@ -39,6 +40,9 @@ Ops AllOps() {
   ops.AddGeneral<GatherChannels>("GatherChannels",
                                  Variadic({abi::kUint8, abi::kFloat, abi::kFloat, abi::kUint8}),
                                  Variadic({abi::kUint8}));
+  ops.Add<IntegerConv<cpu::Device, float, false, true>>(
+      "IntegerConvToFloatPixels", {abi::kUint8, abi::kInt8, abi::kFloat, abi::kFloat}, abi::kFloat);
+  ops.Add<FloatDepthwise>("FloatDepthwise", {abi::kFloat, abi::kFloat, abi::kFloat}, abi::kFloat);
   ops.Add<SpreadPixels>("SpreadPixels", {abi::kUint8}, abi::kUint8);
   ops.Add<NanToZero>("NanToZero", {abi::kFloat}, abi::kFloat);
   ops.Add<ScaledCodes>("ScaledCodes", {abi::kFloat, abi::kFloat, abi::kUint8}, abi::kUint8);

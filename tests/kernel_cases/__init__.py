@@ -5,9 +5,12 @@ import numpy as np
 from kernel_cases.arithmetic import arithmetic_cases
 from kernel_cases.convolutions import (
     block_cases,
+    channel_table_cases,
     dense_cases,
     depthwise_cases,
     depthwise_window_cases,
+    float_depthwise_cases,
+    float_pixel_cases,
     grouped_cases,
     matmul_cases,
     narrow_cases,
@@ -27,8 +30,8 @@ from kernel_cases.resampling import layout_cases, mean_cases, pooling_cases
 POINTWISE = (activation_cases, pact_cases, table_cases, arithmetic_cases, quantize_cases)
 DENSE = (dense_cases, odd_convolution_cases, wide_weight_cases, residual_cases, matmul_cases)
 ON_CUDA = (*POINTWISE, depthwise_cases, *DENSE, pooling_cases, mean_cases)
-_ON_CPU = (depthwise_window_cases, grouped_cases, narrow_cases, block_cases)
-ALL = (*ON_CUDA, *_ON_CPU, layout_cases, feature_cases)
+_ON_CPU = (depthwise_window_cases, grouped_cases, narrow_cases, block_cases, channel_table_cases)
+ALL = (*ON_CUDA, *_ON_CPU, float_pixel_cases, float_depthwise_cases, layout_cases, feature_cases)
 
 
 def cases_of(*families):

@@ -166,6 +166,60 @@ def block_cases(random):
         yield Case("IntegerBlock", inputs, layers[-1].expected, attributes)
 
 
+def channel_table_cases(random):
+    """The tables decide, whether their hints are right, wrong in some channels, or nonsense."""
+    functions = (
+        lambda x: x * (x / 6 + 0.5).clip(0, 1),
+        lambda x: x / (1 + np.exp(-x)),
+        np.positive,
+        np.sin,
+    )
+    layers = (
+        ((2, 9, 7, 8), 37, 1),
+        ((1, 40, 33, 3), None, 3),
+        ((1, 1, 1, 8), 200, 1),
+        ((1, 3, 3, 4), 1, 1),
+    )
+    for function, layer, spoils in itertools.product(functions, layers, (False, True)):
+        case = convolution(random, *layer, clamp=(0, 255))
+        channels = case.expected.shape[-1]
+        slope, gain = f32(random.uniform(0.01, 0.1, channels)), f32(random.uniform(5, 60, channels))
+        real = function((IDENTITY - f32(99)) * slope[:, None]) * gain[:, None]
+        tables = (np.rint(real) + 17).clip(3, 180).astype(u8)
+        if spoils:
+            tables[::9, 100] += 1
+            slope[1::16], gain[2::16] = np.nan, -np.inf
+        hints = [each[:, None].view(u8) for each in (slope, gain)]
+        rows = np.hstack([tables, *hints, np.tile(u8([99, 17]), (channels, 1))])
+        expected = tables[np.arange(channels), case.expected]
+        yield Case("IntegerConv", [*case.inputs[:4], rows], expected, case.attributes)
+
+
+def float_pixel_cases(random):
+    for shape, outputs, kernel in (
+        ((2, 23, 19, 12), 71, 1),
+        ((1, 14, 14, 64), 40, 3),
+        ((2, 9, 5), 3, 3),
+    ):
+        case = convolution(random, shape, outputs, kernel, to_floats=True)
+        expected = np.ascontiguousarray(np.moveaxis(case.expected, 1, -1))
+        yield Case("IntegerConvToFloatPixels", case.inputs, expected, case.attributes)
+
+
+def float_depthwise_cases(random):
+    """On small whole numbers, whose sums are exact in any order."""
+    for channels, kernel, stride, dilation in itertools.product((3, 115), (3, 4), (1, 2), (1, 2)):
+        pads = random.integers(0, 9, 4).tolist()
+        case = convolution(
+            random, (2, 8, 11, channels), None, kernel, stride, dilation, pads, x_zero=0
+        )
+        x, weights, _, bias, _ = case.inputs
+        names = "strides", "dilations", "pads", "same_padding"
+        inputs = [f32(x), np.ascontiguousarray(f32(weights[:, 0]).transpose(1, 2, 0)), f32(bias)]
+        expected = f32(convolved(x, weights, case.attributes) + bias)
+        yield Case("FloatDepthwise", inputs, expected, {n: case.attributes[n] for n in names})
+
+
 def odd_convolution_cases(random):
     for index in range(90):
         axes = 1 + (index % 5 > 0)

@@ -38,7 +38,7 @@ class Pass {
     const size_t bands = job_.images * bands_;
     if (job_.means) sums_ = Scratch<uint32_t>(kChannelSums, {bands, last_.outputs});
     context.ForEach(bands * splits_, [&](size_t task) { RunTask(task); });
-    if (splits_ > 1 && (last_.table || job_.residual.codes || job_.means)) {
+    if (splits_ > 1 && (last_.table || last_.channel_tables || job_.residual.codes || job_.means)) {
       context.ForEach(bands, [&](size_t band) { Finish(band); });
     }
     if (job_.means) Average();
@@ -56,7 +56,7 @@ class Pass {
       const Geometry& geometry = job_.geometry[i];
       if (!is_plain(stage.vertical, geometry.rows)) return;
       if (!is_plain(stage.horizontal, geometry.columns)) return;
-      mixes_images &= !stage.takes_planes && !stage.takes_gate && !stage.gives_float_planes;
+      mixes_images &= !stage.takes_planes && !stage.takes_gate && !stage.gives_planes;
     }
     size_t pixels = job_.geometry[0].InputPixels();
     if (mixes_images) pixels *= std::exchange(job_.images, 1);
@@ -94,7 +94,7 @@ class Pass {
     const Geometry& geometry = job_.geometry[count_ - 1];
     const size_t pixel = RowsOf(band).first * geometry.columns.output;
     return band / bands_ * geometry.OutputPixels() * last_.outputs +
-           pixel * (last_.gives_float_planes ? 1 : last_.outputs);
+           pixel * (last_.gives_planes ? 1 : last_.outputs);
   }
 
   void RunTask(size_t task) const {
@@ -107,7 +107,7 @@ class Pass {
     band.rows = RowsOf(index);
     band.parts = {split * last_.parts / splits_, (split + 1) * last_.parts / splits_};
     band.is_prepared = follows && split > 0;
-    const size_t element = last_.gives_float_planes ? sizeof(float) : 1;
+    const size_t element = last_.gives_floats ? sizeof(float) : 1;
     band.y = static_cast<uint8_t*>(job_.y) + PlaceOf(index) * element;
     RunStage(count_ - 1, index / bands_, band, rows_, progress);
     if (splits_ == 1) Finish(index);
@@ -146,17 +146,22 @@ class Pass {
     uint8_t* const y = first + kept * line;
     band.y = y;
     RunStage(index, image, band, most_rows, progress);
-    if (stage.table) Lookup(kernels_, stage.table)(y, y, band.rows.size() * line);
+    ApplyTables(stage, y, band.rows.size() * job_.geometry[index].columns.output);
     return first;
+  }
+
+  void ApplyTables(const Stage& stage, uint8_t* y, size_t pixels) const {
+    if (stage.table) Lookup(kernels_, stage.table)(y, y, pixels * stage.outputs);
+    if (stage.channel_tables) (*stage.channel_tables)(y, pixels);
   }
 
   // What follows the last stage, on all channels of a band.
   void Finish(size_t band) const {
-    if (last_.gives_float_planes) return;
+    if (last_.gives_floats) return;
     const size_t pixels = RowsOf(band).size() * job_.geometry[count_ - 1].columns.output;
     const size_t channels = last_.outputs, count = pixels * channels, place = PlaceOf(band);
     uint8_t* const y = static_cast<uint8_t*>(job_.y) + place;
-    if (last_.table) Lookup(kernels_, last_.table)(y, y, count);
+    ApplyTables(last_, y, pixels);
     if (const Residual& residual = job_.residual; residual.codes) {
       const uint8_t* other = residual.codes + place;
       kernels_.add(residual.is_first ? other : y, residual.is_first ? y : other, y, count,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/gemm/config.h"
+#include "jobs/convolution.h"
 
 namespace qonnx::cpu {
 
@@ -28,6 +29,35 @@ struct DepthwiseBlock {
   // Room for `down.kernel` input rows, with one vector for each position and vector of channels.
   int32_t* ring;
   Results results;
+};
+
+// The taps of one window that lie inside the image, and the place that the first of them reads.
+struct Taps {
+  size_t first, count, input;
+};
+
+// Static, since each instruction set compiles its own.
+static inline Taps TapsInside(const Window& window, const Extent& extent, size_t output) {
+  const size_t start = output * window.stride;
+  const auto taps_below = [&](size_t padded) {
+    const size_t distance = padded > start ? padded - start : 0;
+    const size_t taps =
+        window.dilation == 1 ? distance : (distance + window.dilation - 1) / window.dilation;
+    return taps < window.kernel ? taps : window.kernel;
+  };
+  const size_t first = taps_below(extent.before),
+               count = taps_below(extent.before + extent.input) - first;
+  return {first, count, count ? start + first * window.dilation - extent.before : 0};
+}
+
+struct FloatDepthwiseRow {
+  // These two start at the first line of the windows that is inside the image.
+  const float *x, *weights;
+  const float* bias;
+  float* y;
+  size_t channels, lines, line_step;
+  Window window;
+  Extent columns;
 };
 
 // Padded rows, to be cut into overlapping tiles and transformed. Sizes are in bytes.
@@ -59,6 +89,7 @@ struct ConvConfig {
   // By Packing. That for kQuads is null unless the instruction exists and never saturates.
   void (*depthwise[2])(const DepthwiseBlock&);
   size_t depthwise_vectors[2] = {kDepthwiseVectors, kDepthwiseVectors};
+  void (*float_depthwise)(const FloatDepthwiseRow&);
   void (*winograd_input[kWinogradForms])(const WinogradInput&);
   void (*winograd_output[kWinogradForms])(const WinogradOutput&);
   // From planes to pixels with the channels last.
@@ -66,6 +97,8 @@ struct ConvConfig {
   void (*widen)(const uint8_t* x, size_t count, int16_t* y);
   // From sums with the channels last to planes of sum * scale + bias.
   void (*to_planes)(const Results&, const float* bias, size_t pixels, float* y, size_t plane);
+  // The same to pixels, which are `stride` apart.
+  void (*to_pixels)(const Results&, const float* bias, size_t pixels, float* y, size_t stride);
 };
 
 }  // namespace qonnx::cpu

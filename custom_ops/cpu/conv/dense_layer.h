@@ -80,6 +80,10 @@ struct DenseLayer : ConvLayer {
     results.stride = panel.vectors * gemm.lanes;
     results.sums = Scratch<int32_t>(kSums, {pixels, results.stride});
     fill(results);
+    if (gives_float_pixels) {
+      return conv.to_pixels(results, stage.float_bias + panel.first_channel, pixels,
+                            static_cast<float*>(band.y) + panel.first_channel, outputs);
+    }
     conv.to_planes(results, stage.float_bias + panel.first_channel, pixels,
                    static_cast<float*>(band.y) + panel.first_channel * plane, plane);
   }

@@ -1,4 +1,5 @@
 #include "cpu/conv/depthwise_microkernel.h"
+#include "cpu/conv/float_depthwise_microkernel.h"
 #include "cpu/conv/winograd_microkernel.h"
 #ifdef QONNX_COMPILE_NEON
 #include "cpu/conv/neon_depthwise.h"
@@ -60,6 +61,17 @@ void ToPlanes(const Results& given, const float* bias, size_t pixels, float* __r
   }
 }
 
+void ToPixels(const Results& given, const float* bias, size_t pixels, float* y, size_t stride) {
+  const Results from = given;
+  for (size_t pixel = 0; pixel < pixels; ++pixel) {
+    ForVectors(from.channels, [&](size_t c, size_t count) QONNX_LAMBDA {
+      const F sums = Isa::ToFloats(Isa::LoadInts(from.sums + pixel * from.stride + c));
+      const F real = sums * Isa::Load(from.scale + c, count) + Isa::Load(bias + c, count);
+      Isa::Store(y + pixel * stride + c, real, count);
+    });
+  }
+}
+
 template <typename On>
 void AddDepthwiseQuads(ConvConfig& config) {
   if constexpr (On::kHasQuads && !On::kQuadsSaturate) config.depthwise[kQuads] = Depthwise<kQuads>;
@@ -72,6 +84,7 @@ ConvConfig ConfigFor<ConvConfig, kCompiledTarget>() {
   ConvConfig config{};
   config.depthwise[kPairs] = Depthwise<kPairs>;
   AddDepthwiseQuads<Isa>(config);
+  config.float_depthwise = FloatDepthwise;
   config.winograd_input[kTwoOnBytes] = WinogradInputs<2, Bytes>;
   config.winograd_input[kTwo] = WinogradInputs<2, UnsignedShorts>;
   config.winograd_input[kFour] = WinogradInputs<4, UnsignedShorts>;
@@ -80,6 +93,7 @@ ConvConfig ConfigFor<ConvConfig, kCompiledTarget>() {
   config.interleave = Interleave;
   config.widen = Widen;
   config.to_planes = ToPlanes;
+  config.to_pixels = ToPixels;
 #ifdef QONNX_COMPILE_NEON
   UseArmDots(config);
 #endif

@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 
 #include "cpu/buffer.h"
+#include "cpu/pointwise/channel_lookup.h"
 #include "jobs/convolution.h"
 #include "jobs/pointwise.h"
 
@@ -67,10 +69,12 @@ class Stage {
   Window vertical = kOnePixel, horizontal = kOnePixel;
   size_t inputs = 0, outputs = 0, parts = 1;
   // Otherwise, both sides are codes with the channels last.
-  bool takes_planes = false, takes_floats = false, gives_float_planes = false;
+  bool takes_planes = false, takes_floats = false, gives_planes = false, gives_floats = false;
   bool takes_gate = false;
   // The caller applies it to the result, unless it is null.
   const uint8_t* table = nullptr;
+  // Or this one.
+  std::optional<ChannelLookup> channel_tables;
 
  protected:
   Stage() = default;
@@ -79,7 +83,10 @@ class Stage {
         horizontal(layer.horizontal),
         inputs(layer.inputs),
         outputs(layer.outputs),
-        gives_float_planes(layer.table == nullptr) {}
+        gives_planes(!layer.table && !layer.gives_float_pixels),
+        gives_floats(!layer.table) {
+    if (layer.channel_tables) channel_tables.emplace(layer.channel_tables, layer.outputs);
+  }
 };
 
 // Those of a layer take the channels last, whatever it says.

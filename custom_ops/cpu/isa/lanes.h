@@ -101,13 +101,15 @@ QONNX_INLINE F Polynomial(const float (&coefficients)[kCount], F x) {
   return y;
 }
 
+constexpr float kExp2Minimax[] = {0.00132646515f, 0.009671519f, 0.0555073399f,
+                                  0.24022242f,    0.693146977f, 1.0f};
+// Beside this, the last bits are the nearest whole number plus the bias of a float's exponent.
+constexpr float kExp2Shift = 0x1.8p23f + 127;
+
 // 2^x within 2e-7 of itself, for x from -126 to 127. It gives 0 for -127, and NaN for NaN.
 QONNX_INLINE F Exp2(F x) {
-  constexpr float kMinimax[] = {0.00132646515f, 0.009671519f, 0.0555073399f,
-                                0.24022242f,    0.693146977f, 1.0f};
-  // Beside this, the last bits are the nearest whole number plus the bias of a float's exponent.
-  const F shift(0x1.8p23f + 127), whole = x + shift;
-  return Polynomial(kMinimax, x - (whole - shift)) * As<F>(As<Words>(whole) << 23);
+  const F shift(kExp2Shift), whole = x + shift;
+  return Polynomial(kExp2Minimax, x - (whole - shift)) * As<F>(As<Words>(whole) << 23);
 }
 
 // To each lane, the products of its four unsigned and four signed bytes. kPairs never saturates.

@@ -15,6 +15,22 @@ template <typename Parameters>
 using CodeLoop = void(const uint8_t* a, const uint8_t* b, uint8_t* y, size_t count,
                       const Parameters&);
 
+enum CurveShape { kHardSwishCurve, kSiluCurve, kStraightCurve, kCurveShapes };
+
+// clamp(rint(x * gain * gate(x * slope)) + y_zero, least, most), for x = code - x_zero. By the
+// shape, gate(t) is clamp(t + 1/2, 0, 1), or 1 / (1 + 2^t), or 1.
+struct Curves {
+  // The arrays go on for so many values, with the first channels again.
+  static constexpr size_t kOverhang = 64;
+
+  const float *slopes, *gains;
+  size_t channels;
+  float x_zero;
+  uint8_t y_zero, least, most;
+};
+// In place, from the first channel of a pixel on.
+using CurveLoop = void(uint8_t* codes, size_t count, const Curves&);
+
 struct PointwiseConfig {
   FloatLoop* hard_sigmoid;
   FloatLoop* hard_swish;
@@ -25,6 +41,7 @@ struct PointwiseConfig {
   void (*quantize)(const float* x, uint8_t* y, size_t count, float step, int32_t zero);
 
   void (*clamp)(const uint8_t* x, uint8_t* y, size_t count, uint8_t least, uint8_t most);
+  CurveLoop* curves[kCurveShapes];
   CodeLoop<Product>* multiply;
   CodeLoop<Sum>* add;
   // `b` has one code for each channel. `y` is not `a`.

@@ -1,5 +1,6 @@
 #include "cpu/isa/target.h"
 #include "cpu/pointwise/code_microkernels.h"
+#include "cpu/pointwise/curve_microkernel.h"
 #include "cpu/pointwise/float_microkernels.h"
 #ifdef QONNX_COMPILE_NEON
 #include "cpu/pointwise/neon_product.h"
@@ -21,6 +22,9 @@ PointwiseConfig ConfigFor<PointwiseConfig, kCompiledTarget>() {
   config.sum_codes = OnCodes::SumCodes;
   config.average_sums = OnCodes::AverageSums;
   config.clamp = OnCodes::Clamp;
+  config.curves[kHardSwishCurve] = MapByCurve<kHardSwishCurve>;
+  config.curves[kSiluCurve] = MapByCurve<kSiluCurve>;
+  config.curves[kStraightCurve] = MapByCurve<kStraightCurve>;
   config.multiply = OnCodes::Apply<Product>;
   config.multiply_channels = OnCodes::MultiplyChannels;
   config.add = OnCodes::Apply<Sum>;

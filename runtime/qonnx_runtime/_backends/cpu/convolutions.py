@@ -84,11 +84,11 @@ def _substitute_to_codes(node: ir.Node) -> None:
         sign_result(node)
     substitute(node.outputs[0], "IntegerConv", [x], constants, **attributes)
     if planes is not None:
-        _substitute_quantizer(planes)
+        substitute_quantizer(planes)
 
 
-def _substitute_quantizer(codes: ir.Value) -> None:
-    """A stem can quantize its input a few rows at a time, once that is a kernel of ours."""
+def substitute_quantizer(codes: ir.Value) -> None:
+    """Ours is quicker than onnxruntime's, and a stem can run it a few rows at a time."""
     if is_kernel(lookup := codes.producer(), "Table"):
         codes = first_input(lookup)
     node = made_by(codes, "QuantizeLinear")

@@ -6,9 +6,12 @@ import onnxruntime as ort
 from qonnx_core.scheme.saturation import Hazard
 from qonnx_runtime._backends.cpu import signed_weights
 from qonnx_runtime._backends.cpu.blocks import link_blocks
+from qonnx_runtime._backends.cpu.channel_tables import fuse_channel_tables
 from qonnx_runtime._backends.cpu.channels import substitute_channel_moves
 from qonnx_runtime._backends.cpu.convolutions import substitute_convolutions
 from qonnx_runtime._backends.cpu.dequantized import dequantize_once
+from qonnx_runtime._backends.cpu.float_depthwise import substitute_float_depthwise
+from qonnx_runtime._backends.cpu.float_pixels import keep_channels_last
 from qonnx_runtime._backends.cpu.means import substitute_means
 from qonnx_runtime._backends.cpu.resampling import shuffle_codes
 from qonnx_runtime._backends.cpu.signed_codes import unsign_pools
@@ -47,6 +50,7 @@ def rewrite_for_cpu(
     if (support := cpu_support()).is_tuned:
         substitute_code_arithmetic(model, must_match=True)
         substitute_convolutions(model.graph, support.is_timed)
+        fuse_channel_tables(model)
         if support.is_timed:
             unsign_pools(model.graph)
         substitute_means(model.graph)
@@ -57,6 +61,8 @@ def rewrite_for_cpu(
         substitute_channel_moves(model)
         merge_kernels(model.graph)
         link_blocks(model.graph)
+        keep_channels_last(model.graph)
+        substitute_float_depthwise(model)
     # A compiled file stays small, and onnxruntime would optimize it again.
     floats = 0 if any_cpu else dequantize_once(model.graph)
     kernels = finish(model)
