@@ -10,6 +10,9 @@ from qonnx_core.graph.layers import FLOAT_LAYERS, has_sub_pixel_form, match_laye
 from qonnx_core.lowering.placeholders import get_placeholder
 from qonnx_core.scheme.quantizers import WeightQuantizer
 
+# Under this key, a depthwise layer has what each channel of its input still is to be multiplied by.
+INPUT_SCALES = "qonnx_input_scales"
+
 
 @dataclass
 class FoldedLayer:

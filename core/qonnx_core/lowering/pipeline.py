@@ -33,6 +33,7 @@ from qonnx_core.lowering.passes.lower_weights import LowerWeights
 from qonnx_core.lowering.passes.repeat_quantizers import RepeatQuantizers
 from qonnx_core.lowering.passes.set_opset import SetOpset
 from qonnx_core.lowering.passes.simplify_pooling import SimplifyPooling
+from qonnx_core.lowering.passes.split_channel_scales import SplitChannelScales
 from qonnx_core.lowering.placeholders import (
     DOMAIN,
     ActivationPlaceholder,
@@ -96,7 +97,8 @@ def lower(
         DropNeutralSteps(),
         LowerRecurrences(),
         dynamic,
-        FoldChannelFactors(),
+        *(() if exact else [SplitChannelScales()]),
+        FoldChannelFactors(exact),
         SimplifyPooling(),
         DropIdleQuantizers(),
         AbsorbClamps(),
@@ -123,7 +125,8 @@ def lower(
     for quantizer, (codes, _, shift) in activations.written:
         # A function's codes get this name once it is inlined.
         tensor = f"{codes.name}/{CODES}" if isinstance(codes, ir.Node) else str(codes.name)
-        manifest.activations.append(ActivationEntry(quantizer.name, tensor, quantizer.grid, shift))
+        grid = quantizer.own_grid or quantizer.grid
+        manifest.activations.append(ActivationEntry(quantizer.name, tensor, grid, shift))
     if options.inline_functions or not writer.reads_functions():
         inline_functions(model)
         _run(model, common.RemoveUnusedOpsetsPass())

@@ -47,6 +47,8 @@ class ActivationPlaceholder:
     arithmetic: Arithmetic | None = None
     # It only turns values that are on its grid already back into codes.
     is_repeat: bool = False
+    # From SplitChannelScales: the model's grid, whose scales now lie in the layers around it.
+    own_grid: Grid | None = None
     # From AbsorbClamps: the codes that it can give.
     code_range: tuple[int, int] | None = None
     # From ChooseLevelForms.

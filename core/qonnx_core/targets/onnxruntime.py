@@ -18,6 +18,9 @@ class _OnnxRuntime(Target):
     def write_layer(self, layer: FoldedLayer, weight: IntegerWeight, store: WeightStore) -> bool:
         return write_integer_layer(layer, weight, store)
 
+    def takes_two_bytes(self) -> bool:
+        return True
+
     def unpacks_at_load(self) -> bool:
         return True
 

@@ -49,6 +49,9 @@ class _AllOf(Target):
     def needs_symmetric_codes(self) -> bool:
         return any(target.needs_symmetric_codes() for target in self._targets)
 
+    def takes_two_bytes(self) -> bool:
+        return all(target.takes_two_bytes() for target in self._targets)
+
     def require_layer(
         self, weight_bits: int, input_bits: int, is_dynamic: bool, has_fixed_range: bool
     ) -> None:

@@ -28,6 +28,10 @@ class Target(Writer):
         """Whether an activation's codes have to fit int8 when they are counted from zero's."""
         return False
 
+    def takes_two_bytes(self) -> bool:
+        """Whether a dense convolution with 16-bit inputs runs in integers, a byte at a time."""
+        return False
+
     def require_layer(
         self, weight_bits: int, input_bits: int, is_dynamic: bool, has_fixed_range: bool
     ) -> None:

@@ -82,7 +82,9 @@ def test_each_kind_of_layer_runs_in_integers(name):
     count = sum(isinstance(layer, nn.Linear | nn.modules.conv._ConvNd) for layer in model)
     assert integer_layers(result.model) == count
     assert f"{count} of {count} run in integers" in result.summary
-    assert_mostly_same_codes(result.model, model, torch.randn(32, *shape), share=0.05)
+    # A flipped code can grow by a step in each layer after the first.
+    unseen = torch.randn(32, *shape)
+    assert_mostly_same_codes(result.model, model, unseen, share=0.05, steps=max(count - 1, 1))
 
 
 @pytest.mark.parametrize(("weight_bits", "activation_bits"), [(2, 2), (4, 8), (8, 12), (16, 16)])
@@ -94,7 +96,9 @@ def test_other_bit_widths(weight_bits, activation_bits):
     for weight in integer_weights(proto):
         assert max(len(np.unique(row)) for row in weight) <= 2**weight_bits
     assert len(integer_weights(proto)) == 2
-    assert_mostly_same_codes(proto, model, 2 * images(), share=0.05)
+    # One flipped input code of the last layer is as large as this many codes of 7 bits.
+    steps = max(2 ** (7 - activation_bits), 1)
+    assert_mostly_same_codes(proto, model, 2 * images(), share=0.05, steps=steps)
 
 
 def test_negative_dead_and_faint_batch_norm_channels():

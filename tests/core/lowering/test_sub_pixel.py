@@ -158,7 +158,7 @@ def test_the_summary_says_why_a_grouped_one_stays_in_float():
 
 
 def test_a_float_file(monkeypatch):
-    monkeypatch.setattr("qonnx_runtime._quantize.outcome._TIMING_SECONDS", 0.01)
+    monkeypatch.setattr("qonnx_runtime._gains._TIMING_SECONDS", 0.01)
     g = FloatGraph()
     x = g.op("Relu", g.op("Conv", g.input("n", 3, "h", "w"), g.weight(8, 3, 1, 1)))
     x = g.op("ConvTranspose", x, g.weight(8, 6, 2, 2), g.numbers(6), strides=[2, 2])

@@ -117,7 +117,7 @@ def test_inspect(qonnx):
     for name in ("ours", "peer"):
         assert [row["integer"] for row in qonnx(f"inspect {name}.onnx")["layers"]] == [True] * 4
     grouped = nn.ConvTranspose2d(4, 4, 1, groups=2)
-    layers = nn.Conv2d(3, 4, 1), nn.Conv2d(4, 4, 1), nn.Conv2d(4, 4, 1), grouped
+    layers = nn.Conv2d(3, 4, 1), nn.Conv2d(4, 4, 1, groups=4), nn.Conv2d(4, 4, 1), grouped
     rules = {"0": "float", "1": Rule(activation_bits=12)}
     export(calibrated(nn.Sequential(*layers), images(), rules=rules), images(), f="mixed.onnx")
     assert [row["reason"] for row in qonnx("inspect mixed.onnx")["layers"]] == [

@@ -7,13 +7,14 @@ gets an int32 bias here, or keeps a float one in a form that onnxruntime leaves 
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import Builder
-from qonnx_core.lowering.folded_layer import FoldedLayer, fold_layer
+from qonnx_core.graph.edits import Builder, first_input
+from qonnx_core.lowering.folded_layer import INPUT_SCALES, FoldedLayer, fold_layer
 from qonnx_core.lowering.integer_weight import IntegerWeight
 from qonnx_core.lowering.layer_edits import float_bias, rewire
 from qonnx_core.lowering.passes.base import LoweringPass
 from qonnx_core.lowering.placeholders import (
     Dynamic,
+    activation_before,
 )
 from qonnx_core.lowering.weight_store import Form, WeightStore
 
@@ -50,10 +51,13 @@ def _lower(layer: FoldedLayer, store: WeightStore) -> None:
     node, quantizer = layer.node, layer.quantized_weight
     assert quantizer is not None
     weight = IntegerWeight.of(quantizer, layer.axis)
-    if layer.gain is not None:
-        weight.multiply(layer.gain)
+    for gain in (layer.gain, node.meta.get(INPUT_SCALES)):
+        if gain is not None:
+            weight.multiply(gain)
     if store.writer.write_layer(layer, weight, store):
         return
     # Given a DQ, onnxruntime would quantize a product's float input on its own (MatMulNBits).
-    form = Form.DEQUANTIZE if node.op_type == "Conv" else Form.ARITHMETIC
+    # A convolution on floats is quickest with a weight that is computed once, at load.
+    is_on_codes = activation_before(first_input(node)) is not None
+    form = Form.DEQUANTIZE if node.op_type == "Conv" and is_on_codes else Form.ARITHMETIC
     rewire(layer, store.add(node, quantizer, weight, form, layer.transposed), float_bias(layer))
