@@ -1,9 +1,10 @@
 """Lay out tables and lists as plain text."""
 
 import io
+import itertools
 import re
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import Console
@@ -50,6 +51,15 @@ def as_table(header: Sequence[str], rows: Iterable[Sequence[str]], width: int = 
 def listed(names: Sequence[str], most: int = 3) -> str:
     shown = printable(", ".join(names[:most]))
     return shown + (f" and {len(names) - most} more" if names[most:] else "")
+
+
+def first_rows(rows: Iterable[tuple[str, str]], most: int = 5) -> Iterator[tuple[str, str]]:
+    """The labelled rows that have a text, but only so many in a run with one label."""
+    for label, run in itertools.groupby((row for row in rows if row[1]), lambda row: row[0]):
+        own = list(run)
+        yield from own[:most]
+        if own[most:]:
+            yield label, f"and {len(own) - most} more"
 
 
 def percent(share: float | None) -> str:

@@ -1,8 +1,10 @@
 """Time several calls side by side."""
 
+import math
 import statistics
+import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 Run = Callable[[], object]
 
@@ -19,3 +21,20 @@ def median_times(runs: Mapping[str, Run], seconds: float = 2.0) -> dict[str, flo
                 run()
                 times[name].append(time.perf_counter() - start)
     return {name: statistics.median(samples) for name, samples in times.items()}
+
+
+def least_cpu_times(runs: Sequence[Run], seconds: float) -> list[float]:
+    """The same for calls that stay on this thread, such that a busy machine changes little.
+
+    Time in which another process has the core is not counted, and each call's best is kept.
+    """
+    # On Windows, a thread's clock ticks only 64 times a second.
+    clock = time.perf_counter if sys.platform == "win32" else time.thread_time
+    best, rounds, end = [math.inf] * len(runs), 0, clock() + seconds
+    # The first round packs weights and allocates.
+    while (rounds := rounds + 1) <= 3 or clock() < end:
+        for index, run in enumerate(runs):
+            start = clock()
+            run()
+            best[index] = min(best[index], clock() - start)
+    return best

@@ -13,17 +13,20 @@ from qonnx_core.parity.report import ParityReport
 from qonnx_core.targets.target import Target
 from qonnx_runtime._backends.cpu import signed_weights
 from qonnx_runtime._backends.cuda.provider import require_device
+from qonnx_runtime._gains import Gains, measure_gains
 from qonnx_runtime._parity.engine import Judge, judge_all
 from qonnx_runtime._parity.runners import Runners
 from qonnx_runtime._session.inputs import bind
 from qonnx_runtime._stock import kernels_of, optimize
 
 __all__ = [
+    "Gains",
     "Judge",
     "count_kernels",
     "export_judge",
     "judge_file",
     "kernels_of",
+    "measure_gains",
     "require_device",
     "require_inputs",
 ]

@@ -1,108 +1,112 @@
 """GPTQ (Frantar et al., arXiv 2210.17323): round each weight so as to make up for earlier errors.
 
-The layers go in order. Each sees the inputs of the model as it is quantized so far, and aims at
-the results of the float one. So it also makes up for the layers before it, as does its bias.
+At 8 bits each layer is rounded by itself, from the statistics of its float inputs. With fewer, the
+layers go in order. Each then sees the inputs of the model as it is quantized so far, and aims at
+the results of the float one, so that it also makes up for the layers before it.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
-from qonnx_core.algorithms.calibration import Calibration
 from qonnx_core.algorithms.input_moments import InputMoments
+from qonnx_core.algorithms.layer_noise import columns_of
 from qonnx_core.algorithms.linalg import solve_factored, upper_factor
-from qonnx_core.algorithms.sqnr import RUINED, badness, worst_score
+from qonnx_core.algorithms.runner import Runner
+from qonnx_core.algorithms.statistics import LayerStatistics
 from qonnx_core.placement.grids import grid_with_step, rounded, two_largest, weight_grid
 from qonnx_core.placement.plan import FittedWeight, PlannedLayer
 from qonnx_core.scheme.grid import Grid, Rounding
 from qonnx_core.scheme.saturation import INT16_MAX
 
-# At 8 bits it is tried on a model whose SQNR lies between these. A ruined model needs more
-# precision, and a close fit to the sample would only hide that.
-_WORTH_A_TRY = (RUINED, 35)
-# A layer then needs this many rows for each column, if other batches can show a bad fit.
-_ROWS_IF_HELD_OUT = 0.5
-# Otherwise it needs this many, as it does to make up for earlier layers: at 8 bits their errors
-# are mostly noise, to which fewer rows would be overfitted.
-_ROWS_TO_GENERALIZE = 8
-# It has to lower the noise: to this share, if that is measured on the batches of the fit.
-_WORTHWHILE = 0.9
 # Added to the Hessian's diagonal: this share of its mean, and the next of itself if there are as
 # many rows as columns. With few rows, the correlations are mostly chance.
 _DAMPING, _SHRINKAGE = 0.01, 0.12
+# At 8 bits, it has to promise to lower the weight's noise to this share.
+_WORTHWHILE = 0.8
 # The steps to try, as multiples of the one for rounding to nearest.
 _CLIPPED_STEPS = np.linspace(0.7, 1.5, 17)
 _UNCLIPPED_STEPS = np.linspace(0.6, 1, 11)
 # Columns that are rounded between two products with the errors of all earlier ones.
-_BLOCK = 128
+_BLOCK = 32
 # How far from its level, in steps, a fitted weight may stay. Training goes on from there.
 _MARGIN = 0.4
 
 
-def round_with_gptq(calibration: Calibration) -> None:
-    layers = [layer for layer in calibration.plan.layers if layer.rounding != "nearest"]
-    if not any(layer.rounding == "auto" for layer in layers):
-        _fit_in_sequence(calibration, layers)
-        return
-    before = calibration.measure().values()
-    if not _WORTH_A_TRY[0] <= worst_score(before) < _WORTH_A_TRY[1]:
-        return
-    biases = [layer.bias for layer in layers]
-    _fit_in_sequence(calibration, layers)
-    broken, noise = badness(before)
-    share = 1 if calibration.runner.holds_out else _WORTHWHILE
-    if badness(calibration.measure().values()) >= (broken, share * noise):
-        for layer, bias in zip(layers, biases, strict=True):
-            layer.fitted, layer.bias = None, bias
+def round_alone(layer: PlannedLayer, seen: LayerStatistics) -> FittedWeight | None:
+    """None if the inputs are too few, or too little correlated, for it to pay."""
+    factors = np.broadcast_to(columns_of(seen, layer.smoothing), seen.mean.shape)
+    hessian, scales = seen.covariance(about_zero=layer.bias is None), seen.in_blocks(factors)
+    if seen.drawn_rows < hessian.shape[1] / 2:
+        return None
+    hessian *= scales * scales.swapaxes(1, 2)
+    diagonal, order, upper = _factored(hessian, seen.drawn_rows)
+    # Of each column's error, what the later ones cannot make up for.
+    if np.square(upper.diagonal(0, 1, 2)).sum() > _WORTHWHILE * diagonal.sum():
+        return None
+    rows = (seen.matrix / factors).reshape(-1, factors.shape[2])
+    grid = weight_grid(rows, layer.weight_bits, layer.saturating_code, layer.group_size)
+    moved = _rounded(
+        layer, rows, grid, order, upper, lambda x: seen.in_blocks(x, "edge"), seen.matrix.shape
+    )
+    return _fitted(seen.from_blocks(moved).reshape(rows.shape), grid)
 
 
-def _fit_in_sequence(calibration: Calibration, layers: list[PlannedLayer]) -> None:
-    least = _ROWS_IF_HELD_OUT if calibration.runner.holds_out else _ROWS_TO_GENERALIZE
-    for layer, count, calls in calibration.runner.in_sequence(layers):
+def round_in_sequence(runner: Runner) -> None:
+    layers = [layer for layer in runner.plan.layers if layer.rounding == "gptq"]
+    for layer, count, calls in runner.in_sequence(layers):
         moments = InputMoments(calls, count, is_centred=layer.bias is not None)
         if not moments.row_count:
             continue
-        shape = moments.matrix.shape
-        if layer.rounding == "auto" and moments.row_count < least * shape[2]:
-            continue
-        # Not even the bias then makes up for earlier layers. It would spread the errors of a few
-        # active positions over all others, and with sparse activations that grows with depth.
-        if layer.rounding == "auto" and moments.row_count < _ROWS_TO_GENERALIZE * shape[2]:
-            moments.forget_earlier_errors()
-        layer.fitted = fitted = _fit(layer, moments)
+        hessian, pull = moments.hessian_and_pull()
+        diagonal, order, upper = _factored(hessian, moments.row_count)
+        del hessian
+        # Least squares moves the weight towards the float results.
+        weight = moments.matrix.copy()
+        weight[:, :, order] += solve_factored(upper, pull[:, order]).swapaxes(1, 2)
+        rows, grid = weight.reshape(-1, weight.shape[2]), _least_error_grid(layer, weight, diagonal)
+        moved = _rounded(layer, rows, grid, order, upper, lambda x: x, weight.shape)
+        layer.fitted = fitted = _fitted(moved.reshape(rows.shape), grid)
         if layer.bias is not None:
-            layer.bias = moments.mean_error(rounded(fitted.grid, fitted.values).reshape(shape))
+            layer.bias = moments.mean_error(rounded(grid, fitted.values).reshape(weight.shape))
 
 
-def _fit(layer: PlannedLayer, moments: InputMoments) -> FittedWeight:
-    hessian, pull = moments.hessian_and_pull()
-    groups, _, columns = shape = moments.matrix.shape
-    index = np.arange(columns)
-    diagonal = hessian[:, index, index]
+def _factored(hessian: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Its damped diagonal, the order of the columns, and its upper factor in that order."""
+    index = np.arange(columns := hessian.shape[1])
+    diagonal = hessian[:, index, index].clip(min=0)
     damping = _DAMPING * diagonal.mean(1, keepdims=True)
-    diagonal = diagonal * (1 + _SHRINKAGE * columns / moments.row_count) + damping
-    diagonal[diagonal == 0] = 1
-    hessian[:, index, index] = diagonal
+    diagonal = diagonal * (1 + _SHRINKAGE * columns / rows) + damping
+    hessian[:, index, index] = np.where(diagonal > 0, diagonal, 2.0**-100)
     # The columns that matter most go first, while most others are left to make up for them.
     order = np.argsort(-diagonal.sum(0), kind="stable")
-    upper = upper_factor(hessian.take(order, 1).take(order, 2))
-    del hessian
+    return diagonal, order, upper_factor(hessian.take(order, 1).take(order, 2))
 
-    # Least squares moves the weight towards the float results.
-    weight = moments.matrix.copy()
-    weight[:, :, order] += solve_factored(upper, pull[:, order]).swapaxes(1, 2)
-    rows = weight.reshape(-1, columns)
-    grid = _least_error_grid(layer, weight, diagonal)
-    step = grid.spread(grid.scale, rows.shape)
-    positions = grid.positions(rows)
-    low, high = _CodeBounds(rows, layer.saturating_code).on(grid)
+
+def _rounded(
+    layer: PlannedLayer,
+    rows: np.ndarray,
+    grid: Grid,
+    order: np.ndarray,
+    upper: np.ndarray,
+    in_blocks: Callable[[np.ndarray], np.ndarray],
+    shape: tuple[int, ...],
+) -> np.ndarray:
+    """Where each weight ends up, in steps, as [blocks, outputs, columns]."""
 
     def by_column(array: np.ndarray) -> np.ndarray:
-        array = np.broadcast_to(array, rows.shape).reshape(shape)
-        return np.ascontiguousarray(array.swapaxes(1, 2)[:, order], np.float32)
+        blocks = in_blocks(np.broadcast_to(array, rows.shape).reshape(shape))
+        return np.ascontiguousarray(blocks.swapaxes(1, 2)[:, order], np.float32)
 
-    moved = np.empty((groups, columns, shape[1]), np.float32)
-    moved[:, order] = _round_columns(upper, *map(by_column, (positions, step, low, high)))
-    moved = moved.swapaxes(1, 2).reshape(rows.shape)
-    return FittedWeight(moved * step + grid.spread(grid.offset, rows.shape), grid)
+    arrays = grid.positions(rows), grid.spread(grid.scale, rows.shape)
+    bounds = _CodeBounds(rows, layer.saturating_code).on(grid)
+    moved = _round_columns(upper, *map(by_column, (*arrays, *bounds)))
+    return moved[:, np.argsort(order)].swapaxes(1, 2)
+
+
+def _fitted(moved: np.ndarray, grid: Grid) -> FittedWeight:
+    step, offset = (grid.spread(array, moved.shape) for array in (grid.scale, grid.offset))
+    return FittedWeight(moved * step + offset, grid)
 
 
 def _round_columns(
@@ -138,7 +142,7 @@ def _least_error_grid(layer: PlannedLayer, weight: np.ndarray, importance: np.nd
         np.arange(0, rows.shape[1], size or 1),
     )
     shares = _CLIPPED_STEPS if start.rounding is Rounding.HALF_UP else _UNCLIPPED_STEPS
-    importance, errors = (importance / importance.max()).astype(np.float32), []
+    importance, errors = (importance / max(importance.max(), 2.0**-100)).astype(np.float32), []
     for share in shares:
         grid = grid_with_step(start.scale * share, bits, size)
         positions = grid.positions(rows)

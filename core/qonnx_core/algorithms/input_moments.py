@@ -56,12 +56,6 @@ class InputMoments:
             self._hessian += columns @ rows
             self._pull += columns @ (lack @ weight)
 
-    def forget_earlier_errors(self) -> None:
-        """Take D to be zero."""
-        self._multiply()
-        self._pull.fill(0)
-        self._lack_sum.fill(0)
-
     def hessian_and_pull(self) -> tuple[np.ndarray, np.ndarray]:
         """`X.T @ X`, and `X.T @ D @ matrix.T`, for each group. This can be asked once."""
         self._multiply()

@@ -63,8 +63,10 @@ class LayerInput:
 
     def mean_row(self) -> np.ndarray:
         """The mean of all rows, padding included, as [groups, 1, columns]."""
-        patches = self._patches(self.x.mean(0, np.float64, keepdims=True))
-        return patches.mean(tuple(range(self.x.ndim - 1))).reshape(self.groups, 1, -1)
+        patches = self._patches(
+            self.x.mean(0, np.float64 if self.window is None else None, keepdims=True)
+        )
+        return patches.mean(tuple(range(self.x.ndim - 1)), np.float64).reshape(self.groups, 1, -1)
 
     def by_column(self, factors: np.ndarray | None) -> np.ndarray:
         return by_column(factors, self.groups, math.prod(self.weight.shape[2:]))

@@ -1,46 +1,66 @@
-"""Choose each activation's range: by the least error (MSE calibration), min-max or a percentile."""
+"""Choose each activation's range: by the least error, min-max or a percentile."""
 
-import math
+from collections.abc import Mapping
 
 import numpy as np
 
-from qonnx_core.algorithms.calibration import Calibration
-from qonnx_core.algorithms.sqnr import badness
-from qonnx_core.placement.plan import PlannedActivation
+from qonnx_core.algorithms.histogram import Histogram
+from qonnx_core.algorithms.statistics import Statistics
+from qonnx_core.placement.options import Options
+from qonnx_core.placement.plan import Plan, PlannedActivation
 
-# The higher, the less it clips. A model's own outputs decide: transformers need their outliers.
-_POWERS = (2.0, 4.0, math.inf)
-
-
-def choose_ranges(calibration: Calibration) -> None:
-    def use(power: float) -> None:
-        for activation in calibration.histograms:
-            activation.bounds = bounds_for(calibration, activation, activation.max_code, power)
-        for activation in calibration.histograms:
-            _drop_what_no_addend_lifts(activation)
-
-    def badness_with(power: float) -> tuple[int, float]:
-        use(power)
-        return badness(calibration.measure_enough().values())
-
-    has_choice = calibration.options.ranges == "least_error" and calibration.histograms
-    use(min(_POWERS, key=badness_with) if has_choice else _POWERS[0])
+_SIGNS = np.array([[-1], [1]], np.float32)
 
 
-def _drop_what_no_addend_lifts(activation: PlannedActivation) -> None:
-    """At the end of a residual block, a lower value gives zero whatever is added to it."""
-    if activation.addend is not None:
-        low, high = activation.bounds
-        activation.bounds = np.array([max(low, -activation.addend.bounds[1]), high], np.float32)
+def live_peaks(activation: PlannedActivation, peaks: np.ndarray) -> np.ndarray:
+    """`peaks`, cut off where no reader of the activation can tell."""
+    return np.minimum(peaks, np.abs(activation.live_bounds, dtype=np.float32)[:, None])
 
 
-def bounds_for(
-    calibration: Calibration, activation: PlannedActivation, max_code: int, power: float = 4
-) -> np.ndarray:
-    histogram, options = calibration.histograms.get(activation), calibration.options
-    if histogram is None or activation.is_pinned:
+def min_max_range(activation: PlannedActivation, seen: Statistics) -> np.ndarray:
+    if activation.is_pinned or (peaks := seen.peaks(activation)) is None:
         return activation.bounds
-    if options.ranges == "least_error":
-        # With few levels, no outlier is worth a wider range.
-        return histogram.least_error_range(max_code, power if max_code >= 127 else 2)
-    return histogram.percentile_range(100 if options.ranges == "min_max" else options.percentile)
+    return _scaled(activation, peaks.first).max(1) * _SIGNS[:, 0]
+
+
+def choose_ranges(
+    plan: Plan,
+    seen: Statistics,
+    histograms: Mapping[PlannedActivation, Histogram],
+    options: Options,
+) -> None:
+    for activation in plan.activations:
+        histogram, peaks = histograms.get(activation), seen.peaks(activation)
+        if histogram is None or peaks is None:
+            activation.bounds = min_max_range(activation, seen)
+        elif options.ranges == "percentile":
+            activation.bounds = histogram.percentile_range(options.percentile)
+        else:
+            # As much new data again exceeds each channel's peak about once, and by about as much
+            # as that exceeds the second one. So rare large values keep room in the range, unless
+            # there are too few levels to spend any on them.
+            if activation.bits >= 8:
+                expected = _scaled(activation, 2 * peaks.first - peaks.second) * _SIGNS
+                histogram = histogram.including(expected, peaks.weight)
+            activation.bounds = histogram.least_error_range(activation.max_code)
+            _reach_flat_ends(activation, peaks.first)
+        if not activation.bounds.any():
+            activation.bounds = np.array([0, 1], np.float32)
+    for activation in plan.activations:
+        if activation.addend is not None:
+            # If a + b feeds a ReLU, values of a below -max(b) all give 0, so a's range stops there.
+            activation.bounds[0] = max(activation.bounds[0], -activation.addend.bounds[1])
+
+
+def _reach_flat_ends(activation: PlannedActivation, peaks: np.ndarray) -> None:
+    """Many values lie where a reader is flat, and none may be rounded out of there."""
+    ends = np.abs(activation.live_range)[:, None]
+    reached = np.where(peaks >= ends, ends * activation.channel_factors, 0).max(1)
+    # Making zero a level moves each bound by up to half a step.
+    margin = np.ptp(activation.bounds) / activation.max_code / 2
+    wanted = np.where(reached > 0, reached + margin, 0)
+    activation.bounds = (np.maximum(abs(activation.bounds), wanted) * _SIGNS[:, 0]).astype("f")
+
+
+def _scaled(activation: PlannedActivation, peaks: np.ndarray) -> np.ndarray:
+    return live_peaks(activation, peaks) * activation.channel_factors

@@ -5,7 +5,7 @@ on codes. A convolution also has its output quantized, since onnxruntime's fast 
 """
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 
 from qonnx_core.placement.graph import ANY_VALUE, LAYERS, Kind, Node, before_a_layer
 from qonnx_core.placement.plan import PlannedActivation, Source
@@ -15,16 +15,18 @@ from qonnx_core.placement.rules import Rule
 class Demand:
     """The activation quantizers of a model, by the key of a node.
 
-    `rules` has a complete rule for each layer.
+    `rules` has a complete rule for each layer. Those in `apart` round their inputs by themselves.
     """
 
-    def __init__(self, nodes: list[Node], rules: dict[Node, Rule]) -> None:
+    def __init__(
+        self, nodes: list[Node], rules: dict[Node, Rule], apart: Collection[Node] = ()
+    ) -> None:
         # Those that one layer has to itself, and those on a node's result.
         self.inputs: dict[Hashable, PlannedActivation] = {}
         self.outputs: dict[Hashable, PlannedActivation] = {}
         # What rounds a layer's input, for each of its calls.
         self.sources: dict[Hashable, list[Source]] = defaultdict(list)
-        self._rules = rules
+        self._rules, self._apart = rules, apart
         self._before_layers = before_a_layer(nodes)
         self._demanded: set[Node] = set()
         self._tails = {tail_of(node) for node in rules if self._has_codes(node)}
@@ -63,7 +65,8 @@ class Demand:
         node = self._origin(node)
         if node.kind is Kind.QUANTIZER or node in self._tails or node in self._on_codes:
             return True
-        return node.kind in (Kind.CLAMP, Kind.INTEGER) and any(map(self._has_codes, _readers(node)))
+        readers = (reader for reader in _readers(node) if reader not in self._apart)
+        return node.kind in (Kind.CLAMP, Kind.INTEGER) and any(map(self._has_codes, readers))
 
     def _codes_before_norm(self, activation: Node) -> list[Node]:
         """As in DenseNet: a BatchNorm and its activation map each channel from codes to codes.
@@ -92,7 +95,10 @@ class Demand:
         bits, origin = rule.activation_bits or 8, self._origin(layer.inputs[0])
         source = None
         if origin.kind is Kind.QUANTIZER or (
-            bits <= 8 and rule.input_range is None and rule.mode == "static"
+            bits <= 8
+            and rule.input_range is None
+            and rule.mode == "static"
+            and layer not in self._apart
         ):
             # Only layers see fewer than 8 bits: a shortcut or an output beside them keeps 8.
             alike = (self._rules.get(r, Rule()) for r in _readers(origin))

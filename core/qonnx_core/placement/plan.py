@@ -3,8 +3,9 @@
 An array or a code that is None is one that the quantizer may not have.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -12,8 +13,10 @@ from qonnx_core.placement.graph import ANY_VALUE
 from qonnx_core.placement.grids import activation_grid
 from qonnx_core.scheme.grid import Grid
 
-# "auto" is GPTQ if a trial shows that it pays.
+# For a planned layer, "auto" is GPTQ on that layer alone, if its statistics promise a gain.
 WeightRounding = Literal["auto", "gptq", "nearest"]
+# Of NumPy or of a framework.
+Array = TypeVar("Array", bound=Any)
 
 
 @dataclass(eq=False)
@@ -35,6 +38,14 @@ class PlannedActivation:
     live_range: tuple[float, float] = ANY_VALUE
     # What is added to it, if all that reads it is that sum, and then a ReLU.
     addend: "PlannedActivation | None" = field(default=None, repr=False)
+    # If it has other factors than the tensor that it is computed from, channel by channel: that
+    # tensor's quantizer, and that of the gate by which it is multiplied.
+    origin: "PlannedActivation | None" = field(default=None, repr=False)
+    gate: "PlannedActivation | None" = field(default=None, repr=False)
+    # The layer whose own input it is. It then comes after that layer's smoothing.
+    reader: "PlannedLayer | None" = field(default=None, repr=False)
+    # The same in every plan for one model.
+    name: Hashable = None
 
     @classmethod
     def for_input(cls, bits: int, bounds: tuple[float, float] | None) -> "PlannedActivation":
@@ -46,10 +57,23 @@ class PlannedActivation:
     def max_code(self) -> int:
         return self.reduced_code or 2**self.bits - 1
 
-    def live_part(self, x: np.ndarray) -> np.ndarray:
-        """`x`, clipped as far as no reader can tell."""
-        bounds = (0, np.inf) if self.positive_only else self.live_range
-        return x if bounds == ANY_VALUE else x.clip(*bounds)
+    @property
+    def live_bounds(self) -> tuple[float, float]:
+        """Clipping to these changes nothing for any reader."""
+        return (0, np.inf) if self.positive_only else self.live_range
+
+    def felt_errors(self, x: Array, levels: Array) -> Array:
+        """The errors of rounding `x`, as far as any reader can tell."""
+        bounds = self.live_bounds
+        if self.addend is not None:
+            bounds = float(self.bounds[0] / self.channel_factors.max()), bounds[1]
+        return levels.clip(*bounds) - x.clip(*bounds)
+
+    @property
+    def channel_factors(self) -> np.ndarray:
+        """What each channel is multiplied by before it is rounded, or a single 1."""
+        factors = self.factors if self.reader is None else self.reader.smoothing
+        return np.ones(1, np.float32) if factors is None else factors.ravel()
 
     def grid(self, bounds: np.ndarray, max_code: int) -> Grid:
         return activation_grid(bounds, max_code, self.is_symmetric)
@@ -94,6 +118,14 @@ class PlannedLayer:
     smoothing: np.ndarray | None = None
     bias: np.ndarray | None = None
     fitted: FittedWeight | None = None
+    # The same in every plan for one model.
+    name: Hashable = None
+
+    @property
+    def needs_statistics(self) -> bool:
+        """Whether anything about it is decided from its inputs."""
+        has_numbers = self.bias is not None or self.rounding != "nearest"
+        return self.tied_to is None and bool(self.sources or self.dynamic_code or has_numbers)
 
     @property
     def planned_sources(self) -> list[PlannedActivation]:
@@ -112,7 +144,10 @@ Quantizer = PlannedActivation | PlannedLayer
 
 @dataclass(frozen=True, eq=False)
 class ChannelGroup:
-    """Activations that share their factors, and the layers that take those as their smoothing."""
+    """Activations that share their factors, and the layers that take those as their smoothing.
+
+    The activations stand in the order in which they are computed.
+    """
 
     activations: list[PlannedActivation]
     readers: list[PlannedLayer]
@@ -136,6 +171,11 @@ class Plan:
             bits += layer.weight_bits, layer.dynamic_code.bit_length()
         return any(0 < count < 8 for count in bits)
 
+    @property
+    def has_ranges_around_swishes(self) -> bool:
+        """Whether it has a range for each channel on both sides of some swish or gate."""
+        return any(activation.origin for activation in self.activations)
+
     def quantizers_by_scope(self) -> dict[str, set[Quantizer]]:
         """An activation that is another layer's input is that layer's to answer for."""
         inputs = {source for layer in self.layers for source in layer.planned_sources}
@@ -144,3 +184,9 @@ class Plan:
             own = found.setdefault(layer.scope, set())
             own.update([layer], layer.planned_sources, set(layer.results) - inputs)
         return found
+
+    def noise_sources(self) -> dict[str, set[Quantizer]]:
+        """The same, and the activations that no layer answers for."""
+        found = self.quantizers_by_scope()
+        rest = self.quantizers.difference(*found.values())
+        return found | ({"(between layers)": rest} if rest else {})

@@ -1,45 +1,46 @@
 """From a graph and rules to a `Plan`, whose numbers are still to be calibrated."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
-from typing import get_args
+from collections.abc import Collection, Hashable, Mapping
 
 import numpy as np
 
 from qonnx_core.errors import QonnxError
-from qonnx_core.placement.channel_groups import find_channel_groups
+from qonnx_core.placement.channel_groups import add_channel_groups
 from qonnx_core.placement.demand import Demand, tail_of
 from qonnx_core.placement.graph import LAYERS, Kind, Node
-from qonnx_core.placement.plan import Plan, PlannedActivation, PlannedLayer, WeightRounding
+from qonnx_core.placement.options import Options
+from qonnx_core.placement.plan import Plan, PlannedActivation, PlannedLayer, Quantizer
 from qonnx_core.placement.rules import Rule, complete_rules
-from qonnx_core.targets.target import Target
-
-
-@dataclass(frozen=True)
-class PlacementOptions:
-    default: Rule
-    target: Target
-    # By scope.
-    rules: Mapping[str, Rule] = field(default_factory=dict)
-    smoothing: bool = True
-    bias_correction: bool = True
-    rounding: WeightRounding = "auto"
-    # Whether a trial may decide "auto" at 8 bits. What a model stores then depends on its data.
-    tries_gptq: bool = True
-
-    def __post_init__(self) -> None:
-        if self.rounding not in (choices := get_args(WeightRounding)):
-            raise QonnxError(f"Expected rounding to be one of {choices}, not {self.rounding!r}.")
 
 
 class Placement:
     """A plan, and where in the graph each of its parts stands, by the key of a node."""
 
-    def __init__(self, nodes: list[Node], options: PlacementOptions) -> None:
+    def __init__(self, nodes: list[Node], options: Options) -> None:
         self.nodes, self.options = nodes, options
-        self.rules = complete_rules(nodes, options.default, options.rules)
-        self._demand = Demand(nodes, self.rules)
+        self.rules = complete_rules(nodes, options.default_rule, options.rules)
+        self._place(apart=())
+        if options.smoothing and (apart := self._depthwise_on_plain_sums()):
+            self._place(apart)
+        self._choose_rounding()
+
+    def _depthwise_on_plain_sums(self) -> set[Node]:
+        """Those that read a residual sum with one range for all channels, as in ConvNeXt.
+
+        A few of its channels grow far beyond the rest. So it stays in float, and each such layer
+        rounds it by itself, with a range for each channel.
+        """
+        return {
+            node
+            for node in self.rules
+            if node.weight and node.weight.is_depthwise and _is_residual_sum(node.inputs[0])
+            if (layer := self.layers.get(node.key))
+            if layer.planned_sources and layer.smoothing is None
+        }
+
+    def _place(self, apart: Collection[Node]) -> None:
+        self._demand = Demand(self.nodes, self.rules, apart)
         self.inputs, self.outputs = self._demand.inputs, self._demand.outputs
         self.layers: dict[Hashable, PlannedLayer] = {}
         self.plan = Plan([*self.inputs.values(), *self.outputs.values()], [], [])
@@ -50,9 +51,13 @@ class Placement:
                 self._add_layer(node, rule)
         self._tie_weights()
         self.plan.layers += self.layers.values()
-        if options.smoothing:
-            self._add_channel_groups(nodes)
-        self._choose_rounding()
+        roles: dict[str, Mapping[Hashable, Quantizer]]
+        roles = {"input": self.inputs, "output": self.outputs, "layer": self.layers}
+        for role, quantizers in roles.items():
+            for key, quantizer in quantizers.items():
+                quantizer.name = role, key
+        if self.options.smoothing:
+            self._add_channel_groups(self.nodes)
 
     def _complete(self, activation: PlannedActivation) -> None:
         low, high = activation.bounds.tolist()
@@ -88,9 +93,11 @@ class Placement:
         if is_exposed and bits == 8 and 128 < layer.max_input_code <= 255:
             layer.saturating_code = layer.max_input_code
         # A layer that is called twice may be given codes at one call, and floats at the other.
-        own = self.inputs.get(node.key)
+        if own := self.inputs.get(node.key):
+            own.reader = layer
         is_own = layer.dynamic_code or (own and not own.is_pinned and set(layer.sources) == {own})
         can_smooth = weight.groups == 1 and (node.kind is Kind.LINEAR or rule.mode == "precise")
+        can_smooth |= weight.is_depthwise and rule.mode == "static"
         if options.smoothing and can_smooth and bits and is_own:
             layer.smoothing = np.ones(weight.input_channels, np.float32)
         if options.bias_correction and bits and weight.takes_bias and node.kind in LAYERS:
@@ -128,21 +135,22 @@ class Placement:
             if 0 < (layer := self.layers[node.key]).weight_bits <= 8 and layer.smoothing is None
             if layer.planned_sources and layer.max_input_code <= 255
         }
-        for group, shapes in find_channel_groups(nodes, self.outputs, scalable):
-            for activation, shape in shapes.items():
-                activation.factors = np.ones(shape, np.float32)
-                for reader in group.readers:
-                    reader.smoothing = np.ones(shape[0], np.float32)
-            self.plan.channel_groups.append(group)
+        self.plan.channel_groups += add_channel_groups(nodes, self.outputs, scalable)
 
     def _choose_rounding(self) -> None:
         """One layer below 8 bits is reason enough for all to make up for its error."""
         rounding = self.options.rounding
         if rounding == "auto" and self.plan.has_low_bits:
             rounding = "gptq"
-        elif rounding == "auto" and not self.options.tries_gptq:
+        elif rounding == "auto" and self.options.is_distributed:
             rounding = "nearest"
         for node in self.rules:
             layer = self.layers.get(node.key)
             if layer and node.kind in LAYERS and 0 < layer.weight_bits <= 8:
                 layer.rounding = "nearest" if layer.shares_weight else rounding
+
+
+def _is_residual_sum(node: Node) -> bool:
+    while node.kind is Kind.MOVE:
+        node = node.inputs[0]
+    return node.operator == "Add" and len(node.inputs) == 2

@@ -66,14 +66,6 @@ class Rule:
         return f"Rule({', '.join(f'{k}={v!r}' for k, v in _given(self).items())})"
 
 
-def default_rule(weight_bits: int, activation_bits: int) -> Rule:
-    return Rule(
-        weight_bits=check_integer("weight_bits", weight_bits, 2, 16),
-        activation_bits=check_integer("activation_bits", activation_bits, 2, 16),
-        mode="static",
-    )
-
-
 def merged(*rules: Rule) -> Rule:
     """Field by field, the later winning."""
     return Rule(**{name: value for rule in rules for name, value in _given(rule).items()})  # type: ignore[arg-type]

@@ -12,11 +12,12 @@ import onnx_ir as ir
 from qonnx_core.formats import external_data
 from qonnx_core.formats.record import Record
 from qonnx_core.formats.scratch import spilled
+from qonnx_core.lowering.float_twin import float_twin
 from qonnx_core.lowering.pipeline import lower
 from qonnx_core.memory import return_free_memory
 from qonnx_core.parity.report import ParityReport
 from qonnx_core.targets.target import Target
-from qonnx_runtime.internal import export_judge
+from qonnx_runtime.internal import export_judge, measure_gains
 from qonnx_torch._export.capture.axes import Axis, with_axes_that_vary
 from qonnx_torch._export.capture.program import Capture, capture_example
 from qonnx_torch._export.capture.reference import Reference, plain_settings
@@ -33,8 +34,12 @@ from qonnx_torch._export.translate.functions import function_body
 from qonnx_torch._export.translate.guards import enforce
 from qonnx_torch._export.translate.naming import name_interface
 from qonnx_torch._export.translate.translator import plan_decompositions, translate
+from qonnx_torch._support.conventions import IS_ROOT
 
 T = TypeVar("T")
+
+# Timing holds a few copies of the float weights in memory.
+_MOST_TIMED_BYTES = 400e6
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,8 @@ class Draft:
     sizes: SizeReport
     summary: Summary
     is_large: bool
+    # For a model from `quantize`, the same graph without quantizers.
+    in_float: ir.Model | None
 
 
 def trace(
@@ -86,6 +93,7 @@ def translate_and_lower(
         progress("translating to ONNX")
         translated = translate(captured, findings, axes, settings.opset)
         progress("lowering to QDQ")
+        in_float = float_twin(translated) if _is_timed(reference, settings) else None
         lowered = lower(translated, inputs, outputs, settings.lowering, function_body)
         enforce(lowered.model, axes, sizes.limits)
 
@@ -93,7 +101,7 @@ def translate_and_lower(
         # Either way a fresh graph, whose nodes hold no notes that keep tensors alive.
         model = spilled(lowered.model) if is_large else ir.from_proto(ir.to_proto(lowered.model))
         summary = Summary(lowered, findings, sizes, reference)
-        return Draft(model, settings.target, axes, example, sizes, summary, is_large)
+        return Draft(model, settings.target, axes, example, sizes, summary, is_large, in_float)
 
     with plain_settings():
         wanted = reference.axes(settings.dynamic_shapes)
@@ -101,6 +109,12 @@ def translate_and_lower(
     draft.summary.notes += fixed
     draft.summary.issue_warnings()
     return draft
+
+
+def _is_timed(reference: Reference, settings: Settings) -> bool:
+    is_small = sum(each.nbytes for each in reference.model.parameters()) <= _MOST_TIMED_BYTES
+    is_ours = IS_ROOT in vars(reference.model)
+    return is_ours and is_small and settings.target.is_checked_on_its_own_kernels()
 
 
 def check(draft: Draft, progress: Progress = SILENT, files: tuple[Path, ...] = ()) -> ParityReport:
@@ -120,5 +134,8 @@ def check(draft: Draft, progress: Progress = SILENT, files: tuple[Path, ...] = (
     enforce(model, draft.axes, limits)
     draft.summary.add_limits(limits)
     draft.summary.add_parity(report)
+    if draft.in_float is not None:
+        progress("timing the file against float")
+        draft.summary.add_gains(measure_gains(draft.in_float, model, draft.example.inputs))
     draft.summary.issue_warnings()
     return replace(report, _files=files)

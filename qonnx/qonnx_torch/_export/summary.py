@@ -13,8 +13,8 @@ from qonnx_core.graph.layers import FLOAT_LAYERS, INTEGER_LAYERS
 from qonnx_core.lowering.pipeline import Lowered
 from qonnx_core.parity.report import ParityReport
 from qonnx_core.targets.registry import DEFAULT, target_named
-from qonnx_core.text import listed, printable
-from qonnx_runtime.internal import count_kernels
+from qonnx_core.text import first_rows, listed, printable
+from qonnx_runtime.internal import Gains, count_kernels
 from qonnx_torch._export.capture.reference import Reference
 from qonnx_torch._export.float_layers import list_float_layers
 from qonnx_torch._export.listing import list_quantizers
@@ -52,6 +52,7 @@ class Summary:
         ]
         self.warnings, self.notes = list(reference.warnings), list(reference.notes)
         self._issued = 0
+        self._gains: list[tuple[str, str]] = []
         self._exact = manifest.exact
         self._is_quantized = bool(manifest.activations or weights or findings.kept)
         if not self._is_quantized:
@@ -67,6 +68,10 @@ class Summary:
 
     def add_parity(self, parity: ParityReport) -> None:
         self.warnings += [row.warning for row in parity.layers if row.warning]
+
+    def add_gains(self, gains: Gains) -> None:
+        self._gains = list(gains.rows())
+        self.warnings += gains.warnings(self._target)
 
     def issue_warnings(self) -> None:
         """Those that are new since the last call, as from the line that asked for the export."""
@@ -95,6 +100,7 @@ class Summary:
             ),
             *(("not int8", row) for row in floats),
             ("parity", parity.headline() + self._sizes),
+            *self._gains,
             *self._tail,
             *(("warning", message) for message in self.warnings),
             *(
@@ -103,7 +109,7 @@ class Summary:
             ),
         ]
         title = f"Exported {self._name}{f' to {path}' if path else ''} ({_size(model)})"
-        lines = [title, *(f"  {label:10} {text}" for label, text in rows if text)]
+        lines = [title, *(f"  {label:10} {text}" for label, text in first_rows(rows))]
         return printable("\n".join(lines), keep_lines=True)
 
     def _kernel_notes(self, kernels: Counter[str]) -> Iterator[str]:

@@ -1,25 +1,26 @@
 """`quantize` and `calibrate`."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from qonnx_core.algorithms.accuracy import Budget, Metric, keep_accuracy, ruin_warning
-from qonnx_core.algorithms.calibration import Calibration, CalibrationOptions, Ranges
-from qonnx_core.algorithms.pipeline import run_algorithms
-from qonnx_core.algorithms.ranges import choose_ranges
+from qonnx_core.algorithms.pipeline import calibrate_plan, calibrate_ranges, quantize_model
+from qonnx_core.algorithms.report import Report
+from qonnx_core.algorithms.sqnr import compare
+from qonnx_core.algorithms.statistics import Statistics
 from qonnx_core.errors import QonnxError, warn
 from qonnx_core.placement.matched_rules import by_scope, ineffective_rules
+from qonnx_core.placement.options import Metric, Options, Ranges
 from qonnx_core.placement.plan import WeightRounding
-from qonnx_core.placement.planner import PlacementOptions
-from qonnx_core.placement.rules import default_rule
 from qonnx_core.targets.registry import strictest
-from qonnx_torch._quantize.attempts import Attempts
 from qonnx_torch._quantize.calibration.batches import Batches, Forward, in_eval_mode
+from qonnx_torch._quantize.calibration.placing import placed_copy
 from qonnx_torch._quantize.calibration.rules import Rules, match_rules
 from qonnx_torch._quantize.calibration.runner import ModelRunner
+from qonnx_torch._quantize.calibration.stored_plan import StoredPlan
 from qonnx_torch._quantize.calibration.summary import summarize
 from qonnx_torch._quantize.checkpoints import state
 from qonnx_torch._support.copying import Model, private_copy
@@ -54,7 +55,7 @@ def quantize(
     Args:
         model: A float model. It is not changed.
         batches: Typical inputs, read once. Each is a tensor, a tuple of positional arguments or
-            a dict of keywords.
+            a dict of keywords. About a quarter of them only serve to measure the result.
         weight_bits: From 2 to 16. The first and last layers keep at least 8, unless a rule says
             otherwise.
         activation_bits: Likewise, for the layers' inputs. Other activations keep 8.
@@ -65,12 +66,12 @@ def quantize(
         ranges: "least_error" (MSE calibration), "min_max" or "percentile".
         percentile: The share of values, in percent, that each bound then keeps.
         smoothing: Move outlier channels from activations into weights, where that errs less:
-            SmoothQuant for a Linear, and equalization in a convolutional net.
+            SmoothQuant for a Linear, and a range for each channel in a convolutional net.
         bias_correction: Give each layer's channels the means that they have in float.
         rounding: "gptq" rounds each weight so as to make up for the errors before it, and
-            "nearest" does not. "auto" is GPTQ below 8 bits, and at 8 if a trial shows a gain.
+            "nearest" does not. "auto" is GPTQ below 8 bits, and at 8 a quick form where it pays.
         min_sqnr: The SQNR in dB that each output has to reach. The fewest, cheapest layers get
-            more precision for it. Without a budget, only a ruined 8-bit model is treated so.
+            more precision for it. Without a budget, only a noisy 8-bit model is treated so.
         metric: For a budget of your own: a function from a model to a score. Higher is better.
         max_drop: How far that score may fall below the float model's.
         learn_ranges: Make the ranges parameters. By default those below 8 bits are.
@@ -78,33 +79,36 @@ def quantize(
             `lambda model, batch: model(batch[0])`.
         verbose: Show progress, and print a summary.
     """
-    default = default_rule(weight_bits, activation_bits)
     if not isinstance(model, nn.Module):
         raise QonnxError(f"Expected a torch.nn.Module, but got a {type(model).__name__}.")
-    budget = Budget(min_sqnr, _in_eval_mode(metric) if callable(metric) else metric, max_drop)
     matched = match_rules(model, rules)
-    # Processes that see other data still have to end with the same tensors, to share them.
-    is_alone = not (torch.distributed.is_available() and torch.distributed.is_initialized())
-    scopes, calibration = by_scope(matched, {}), CalibrationOptions(ranges, percentile)
-    placement = PlacementOptions(
-        default, strictest(target), scopes, smoothing, bias_correction, rounding, is_alone
+    options = Options(
+        weight_bits=weight_bits,
+        activation_bits=activation_bits,
+        rules=by_scope(matched, {}),
+        target=strictest(target),
+        ranges=ranges,
+        percentile=percentile,
+        smoothing=smoothing,
+        bias_correction=bias_correction,
+        rounding=rounding,
+        min_sqnr=min_sqnr,
+        metric=_in_eval_mode(metric) if callable(metric) else metric,
+        max_drop=max_drop,
+        is_distributed=torch.distributed.is_available() and torch.distributed.is_initialized(),
     )
-    feed = Batches(batches, forward, verbose)
-    attempts = Attempts(model, feed, placement, calibration, learn_ranges)
+    data = Batches(batches, forward, verbose)
+    place = functools.partial(placed_copy, model, data, options, learn_ranges)
     with one_thread_at_a_time():
-        first, count = attempts({}), feed.count
-        reference: nn.Module = model if metric is None else private_copy(model)
-        attempt, warning = keep_accuracy(first, attempts, budget, reference, may_rescue=is_alone)
-    warnings = [
-        *ineffective_rules(matched, first.placement),
-        *cast(ModelRunner, attempt.calibration.runner).crushed_parts(),
-        *filter(None, [warning]),
-    ]
+        report = quantize_model(place, options, model if metric is None else private_copy(model))
+        assert report.placement is not None
+        warnings = [*ineffective_rules(matched, report.placement), *report.warnings]
+    data.calls.remember_in(report.runner.model)
     if verbose:
-        print(summarize(attempt, count if attempt is first else len(feed.sample), warnings))
+        print(summarize(report, warnings))
     for text in warnings:
         warn(text, stacklevel=2)
-    return cast(Model, attempt.model)
+    return cast(Model, report.runner.model)
 
 
 def _in_eval_mode(metric: Metric) -> Metric:
@@ -130,20 +134,22 @@ def calibrate(
     arguments are those of `quantize`. Given a `DistributedDataParallel`, every process has
     to call this, and all get the results of the first.
     """
-    options, root = CalibrationOptions(ranges, percentile), state.root_of(model)
-    runner, before = ModelRunner(root, Batches(batches, forward, verbose)), _snapshot(root)
-    calibration = Calibration(runner, options)
+    options, root = Options(ranges=ranges, percentile=percentile), state.root_of(model)
+    runner = ModelRunner(root, StoredPlan.read_from(root), Batches(batches, forward, verbose))
+    before, seen = _snapshot(root), Statistics()
     entries = (entry for *_, recipe in state.recipes(root) for entry in recipe["layers"].values())
     try:
         with one_thread_at_a_time():
             if any(entry.get("is_trained") for entry in entries):
-                choose_ranges(calibration)
+                seen.observe(runner)
+                calibrate_ranges(runner, options, seen)
                 runner.store()
-                warnings = list(runner.crushed_parts())
+                warnings = list(runner.warnings())
             else:
                 runner.stored.reset()
-                run_algorithms(calibration)
-                warnings = [*runner.crushed_parts(), *filter(None, [ruin_warning(calibration)])]
+                calibrate_plan(runner, options, seen)
+                sides = (runner.outputs(runner.data.to_measure, side) for side in (False, True))
+                warnings = Report(runner, compare(*sides), options).warnings
     except BaseException:
         root.load_state_dict(before, strict=False)
         raise

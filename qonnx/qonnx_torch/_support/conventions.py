@@ -1,7 +1,9 @@
-"""What transformers' models have in common. None of it imports that library."""
+"""What transformers' models, and ours, are known by. None of it imports that library."""
 
 from typing import Any
 
+# Set on the module that `quantize` returned.
+IS_ROOT = "_qonnx_is_root"
 # The usual names of the arguments from which a model computes its loss.
 TARGETS = ("labels", "label", "targets", "start_positions", "end_positions", "next_sentence_label")
 IGNORED_LABEL = -100

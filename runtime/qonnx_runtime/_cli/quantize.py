@@ -7,8 +7,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, get_args
 
-from qonnx_core.algorithms.calibration import Ranges
 from qonnx_core.errors import QonnxError
+from qonnx_core.placement.options import Ranges
 from qonnx_core.placement.plan import WeightRounding
 from qonnx_core.placement.rules import Rule, merged
 from qonnx_core.targets.registry import DEFAULT, TARGETS

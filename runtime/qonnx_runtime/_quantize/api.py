@@ -2,17 +2,14 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import onnx
 import onnx_ir as ir
 
-from qonnx_core.algorithms.accuracy import Budget, keep_accuracy
-from qonnx_core.algorithms.calibration import Calibration, CalibrationOptions, Ranges
-from qonnx_core.algorithms.pipeline import run_algorithms
-from qonnx_core.algorithms.search import Attempt
+from qonnx_core.algorithms.pipeline import quantize_model
 from qonnx_core.errors import QonnxError, warn
 from qonnx_core.formats import saving
 from qonnx_core.formats.external_data import weight_bytes
@@ -20,18 +17,19 @@ from qonnx_core.formats.inputs import files_read
 from qonnx_core.formats.loading import ModelSource, load_model
 from qonnx_core.graph.interface import describe_inputs
 from qonnx_core.placement.matched_rules import as_rules, by_scope, ineffective_rules
+from qonnx_core.placement.options import Options, Ranges
 from qonnx_core.placement.plan import WeightRounding
-from qonnx_core.placement.planner import Placement, PlacementOptions
-from qonnx_core.placement.rules import Rule, default_rule
+from qonnx_core.placement.planner import Placement
+from qonnx_core.placement.rules import Rule
 from qonnx_core.targets.registry import target_named
 from qonnx_core.text import wrapped
+from qonnx_runtime._gains import measure_gains
 from qonnx_runtime._quantize.batches import read_batches
-from qonnx_runtime._quantize.outcome import QuantizeResult, file_errors, measure, summarize
+from qonnx_runtime._quantize.outcome import QuantizeResult, summarize
 from qonnx_runtime._quantize.preparation import prepare
 from qonnx_runtime._quantize.reading import FloatGraph
 from qonnx_runtime._quantize.rules import Rules, match_rules
 from qonnx_runtime._quantize.runner import FileRunner
-from qonnx_runtime._quantize.writing import QuantizedFile
 from qonnx_runtime._session.session import Session
 
 
@@ -84,42 +82,51 @@ def quantize_onnx(
         `.model`, `.path`, `.sqnr` for each output, `.size` and `.speedup` against the float file,
         the `.rules` that it added, `.in_float`, `.parity` and `.summary`.
     """
-    runtime, calibration = target_named(target), CalibrationOptions(ranges, percentile)
-    default = default_rule(weight_bits, activation_bits)
-    options = PlacementOptions(default, runtime, {}, smoothing, bias_correction, rounding)
-    budget = Budget(min_sqnr, _on_files(metric) if callable(metric) else metric, max_drop)
+    options = Options(
+        weight_bits=weight_bits,
+        activation_bits=activation_bits,
+        target=target_named(target),
+        ranges=ranges,
+        percentile=percentile,
+        smoothing=smoothing,
+        bias_correction=bias_correction,
+        rounding=rounding,
+        min_sqnr=min_sqnr,
+        metric=metric,
+        max_drop=max_drop,
+    )
     original = load_model(model)
     path, read = None if f is None else saving.as_output(f), files_read(model, batches)
     saving.check_outputs(saving.model_paths(path, external_data) if path else [], read)
-    prepared = prepare(original.clone(), runtime.default_opset)
+    prepared = prepare(original.clone(), options.target.default_opset)
     matched = match_rules(prepared.graph, rules)
     data = read_batches(batches, describe_inputs(prepared), verbose)
-    source = FloatGraph(prepared, data.sample[0][1])
-    measured = [feeds for _, feeds in data.for_measuring]
+    source = FloatGraph(prepared, data.first[1])
+    options = dataclasses.replace(options, rules=by_scope(matched, {}))
 
-    def attempt(raised: dict[str, Rule]) -> Attempt[QuantizedFile]:
-        scopes = by_scope([*matched, *match_rules(prepared.graph, as_rules(raised))], {})
+    def place(raised: Mapping[str, Rule]) -> tuple[Placement, FileRunner]:
+        scopes = by_scope(match_rules(prepared.graph, as_rules(raised)), options.rules)
         placement = Placement(source.nodes, dataclasses.replace(options, rules=scopes))
         if not placement.layers:
             raise QonnxError(
                 "The file has no Conv, Gemm or MatMul with a constant float weight that the rules "
                 "allow, outside loops and branches. So there is nothing to quantize."
             )
-        runner = FileRunner(source, placement, data)
-        run_algorithms(run := Calibration(runner, calibration))
-        file = QuantizedFile(runner, runtime)
-        # A budget holds for the file, whose integer kernels differ slightly from the simulation.
-        run.final_errors = file_errors(original, file.model, measured)
-        return Attempt(file, placement, run, raised)
+        return placement, FileRunner(original, source, placement, data)
 
-    first, count = attempt({}), data.count
-    chosen, missed = keep_accuracy(first, attempt, budget, original)  # type: ignore[misc]
-    quantized = chosen.model.model
-    parity = chosen.model.check(measured[0])
-    outcome = measure(original, quantized, chosen.errors, measured[0])
-    warnings = [*ineffective_rules(matched, first.placement), *filter(None, [missed])]
+    report = quantize_model(place, options, Session(original) if metric else None)
+    file = cast(FileRunner, report.runner).file
+    ((_, example),) = report.runner.few_samples(1, 1)
+    quantized, parity = file.model, file.check(example)
+    gains = measure_gains(original, quantized, list(example.values()))
+    assert report.placement is not None
+    warnings = [
+        *ineffective_rules(matched, report.placement),
+        *report.warnings,
+        *gains.warnings(options.target),
+    ]
     in_float = source.left_in_float()
-    summary = summarize(chosen, outcome, count, in_float, warnings, path)
+    summary = summarize(report, gains, in_float, warnings, path)
     summary += f"\n  {'target':12} {parity.on_target}" if parity.on_target else ""
     proto = _saved(quantized, path, external_data, read)
     parity = dataclasses.replace(parity, _files=read + files_read(path))
@@ -127,23 +134,18 @@ def quantize_onnx(
         print(wrapped(summary))
     for text in warnings:
         warn(text, stacklevel=2)
-    sqnr = {name: error.sqnr for name, error in outcome.errors.items()}
     return QuantizeResult(
         proto,
         path,
-        sqnr,
-        outcome.size,
-        outcome.speedup,
-        as_rules(chosen.raised),
+        {name: error.sqnr for name, error in report.errors.items() if error.agreement is None},
+        gains.size,
+        gains.speedup,
+        as_rules(report.raised),
         in_float,
-        missed is None,
+        report.is_accurate,
         parity,
         summary,
     )
-
-
-def _on_files(metric: Callable[[Session], float]) -> Callable[[QuantizedFile | ir.Model], float]:
-    return lambda file: metric(Session(file if isinstance(file, ir.Model) else file.model))
 
 
 def _saved(

@@ -1,8 +1,8 @@
 """Turn whatever holds the calibration data into checked inputs for the model."""
 
-import copy
+import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,14 @@ from qonnx_runtime._quantize.array_files import batches_at
 from qonnx_runtime._session.arrays import as_inputs
 
 Feeds = dict[str, np.ndarray]
-Batches = CalibrationData[Feeds]
+
+
+class Batches(CalibrationData[Feeds]):
+    def arrays(self, batch: Feeds) -> list[np.ndarray]:
+        return list(batch.values())
+
+    def copy(self, batch: Feeds, part: Callable[[Any], Any] = lambda x: x) -> Feeds:
+        return {name: part(x).copy() for name, x in batch.items()}
 
 
 def read_batches(source: Any, expected: Sequence[TensorInfo], verbose: bool) -> Batches:
@@ -32,7 +39,8 @@ def read_batches(source: Any, expected: Sequence[TensorInfo], verbose: bool) -> 
             "Expected batches to be the path of an .npy file, an .npz file or a folder of them, or "
             f"an iterable of arrays, but got a {type(source).__name__}."
         )
-    return CalibrationData(_checked(source, expected), copy.deepcopy, _size, verbose)
+    total = operator.length_hint(source)
+    return Batches(_checked(source, expected), verbose, total)
 
 
 def _checked(batches: Iterable[Any], expected: Sequence[TensorInfo]) -> Iterator[Feeds]:
@@ -45,7 +53,3 @@ def _checked(batches: Iterable[Any], expected: Sequence[TensorInfo]) -> Iterator
         except (QonnxError, TypeError, ValueError, RuntimeError) as error:
             raise QonnxError(f"Batch {index} does not suit the model. {error}") from error
         yield {info.name: x for info, x in zip(expected, inputs, strict=True)}
-
-
-def _size(feeds: Feeds) -> int:
-    return sum(x.nbytes for x in feeds.values())

@@ -1,13 +1,11 @@
 """Put a plan's quantizers into a copy of the float graph, as placeholder ops."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Callable
 
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.algorithms.calibration import Quantizer
-from qonnx_core.algorithms.layer_input import by_column
 from qonnx_core.graph.edits import Builder, constant, operand
 from qonnx_core.lowering.placeholders import (
     DOMAIN,
@@ -16,7 +14,7 @@ from qonnx_core.lowering.placeholders import (
     Placeholder,
     set_placeholder,
 )
-from qonnx_core.placement.grids import weight_grid
+from qonnx_core.placement.grids import activation_grid, rounded, weight_grid
 from qonnx_core.placement.plan import PlannedActivation, PlannedLayer
 from qonnx_core.placement.planner import Placement
 from qonnx_core.scheme.quantizers import WeightQuantizer
@@ -24,54 +22,63 @@ from qonnx_runtime._quantize.reading import FloatGraph
 from qonnx_runtime._quantize.sites import LayerSite
 
 
-def insert_quantizers(
-    model: ir.Model, source: FloatGraph, placement: Placement, active: Collection[Quantizer]
-) -> None:
+def insert_quantizers(model: ir.Model, source: FloatGraph, placement: Placement) -> None:
     """`model` is a copy of the float one, or of a run of its nodes."""
     graph = model.graph
     model.opset_imports[DOMAIN] = 1
     nodes = {node.name: node for node in graph}
     results = {value.name: value for node in graph for value in node.outputs}
     for key, activation in placement.outputs.items():
-        if activation in active and (value := results.get(str(key))) is not None:
+        if (value := results.get(str(key))) is not None:
             _quantize_result(value, activation)
     for key, layer in placement.layers.items():
         site, own = source.sites[str(key)], placement.inputs.get(key)
-        if (node := nodes.get(site.node.name)) is None or layer not in active:
+        if (node := nodes.get(site.node.name)) is None:
             continue
-        _quantize_operands(node, site, layer, own if own in active else None)
+        _quantize_operands(node, site, layer, own)
         if site.bias is not None and layer.bias is not None and layer.bias.any():
             _add_to_bias(nodes[site.bias[0].name], site.bias[1], layer.bias)
 
 
 def smoothed_weight(site: LayerSite, layer: PlannedLayer) -> np.ndarray:
     """With its output channels first."""
-    weight = site.weight
-    if layer.smoothing is None:
-        return weight
-    groups = site.node.attributes.get_int("group", 1)
-    columns = by_column(layer.smoothing, groups, weight[0, 0].size)
-    return (weight.reshape(groups, len(weight) // groups, -1) / columns).reshape(weight.shape)
+    return site.weight if layer.smoothing is None else site.divided(site.weight, layer.smoothing)
+
+
+def rounded_input(layer: PlannedLayer, own: PlannedActivation | None, x: np.ndarray) -> np.ndarray:
+    """`x` is smoothed already. `own` is the quantizer that the layer has to itself, if any."""
+    if layer.dynamic_code:
+        return rounded(activation_grid(np.array([x.min(), x.max()]), layer.dynamic_code), x)
+    return x if own is None else rounded(own.grid(own.bounds, own.max_code), x)
+
+
+def insert_after(value: ir.Value, name: str, build: Callable[[Builder], ir.Value]) -> ir.Value:
+    """Let all that read `value` read what `build` makes of it."""
+    maker, readers = value.producer(), list(value.uses())
+    assert maker is not None
+    assert maker.graph is not None
+    maker.append(end := ir.node("Identity", [None]))
+    result = build(Builder(end, name))
+    maker.graph.remove(end, safe=True)
+    result.type, result.shape = value.type, value.shape
+    for node, index in readers:
+        node.replace_input_with(index, result)
+    if value in (outputs := maker.graph.outputs):
+        outputs[outputs.index(value)] = result
+    return result
 
 
 def _quantize_result(value: ir.Value, activation: PlannedActivation) -> None:
-    maker, readers, name = value.producer(), list(value.uses()), str(value.name)
-    assert maker is not None
+    name, factors = str(value.name), activation.factors
+
+    def build(builder: Builder) -> ir.Value:
+        x = _scaled(builder, value, factors)
+        x = _placeholder(builder, x, _activation(f"{name}.quantizer", activation))
+        return _scaled(builder, x, None if factors is None else 1 / factors)
+
     # The result's name passes to the quantized tensor, which may be an output.
-    value.name, end = f"{name}.float", ir.node("Identity", [None], name=f"{name}.Identity")
-    maker.append(end)
-    builder, factors = Builder(end, name), activation.factors
-    x = _scaled(builder, value, factors)
-    x = _placeholder(builder, x, _activation(f"{name}.quantizer", activation))
-    result = _scaled(builder, x, None if factors is None else 1 / factors)
-    assert end.graph is not None
-    end.graph.remove(end, safe=True)
-    result.name = name
-    for node, index in readers:
-        node.replace_input_with(index, result)
-    outputs = maker.graph.outputs  # type: ignore[union-attr]
-    if value in outputs:
-        outputs[outputs.index(value)] = result
+    value.name = f"{name}.float"
+    insert_after(value, name, build).name = name
 
 
 def _quantize_operands(
@@ -86,7 +93,7 @@ def _quantize_operands(
         elif own is not None:
             x = _placeholder(builder, x, _activation(f"{name}.input", own))
         node.replace_input_with(0, x)
-    quantizer = _weight(f"{name}.weight{'_2' * (site.place == 2)}", site, layer)
+    quantizer = weight_quantizer(f"{name}.weight{'_2' * (site.place == 2)}", site, layer)
     weight = node.inputs[site.place]
     assert weight is not None
     node.replace_input_with(site.place, _placeholder(builder, weight, quantizer))
@@ -96,7 +103,7 @@ def _activation(name: str, activation: PlannedActivation) -> ActivationPlacehold
     return ActivationPlaceholder(name, activation.grid(activation.bounds, activation.max_code))
 
 
-def _weight(name: str, site: LayerSite, layer: PlannedLayer) -> WeightQuantizer:
+def weight_quantizer(name: str, site: LayerSite, layer: PlannedLayer) -> WeightQuantizer:
     shape = site.weight.shape
     if layer.fitted is not None:
         rows, grid = layer.fitted.values, layer.fitted.grid

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.algorithms.layer_input import LayerInput, Window
+from qonnx_core.algorithms.layer_input import LayerInput, Window, by_column
 from qonnx_core.graph.edits import constant, first_input, is_op, only_consumer, operand
 from qonnx_core.graph.layers import has_sub_pixel_form, match_layer
 from qonnx_core.placement.graph import Weight
@@ -72,6 +72,12 @@ class LayerSite:
         pads[1] -= attributes.get_ints("output_padding", [0] * axes)
         sides, is_transposed = tuple(map(tuple, pads.T.tolist())), is_op(self.node, "ConvTranspose")
         return LayerInput(x, weight, Window(strides, dilations, sides, is_transposed))
+
+    def divided(self, weight: np.ndarray, factors: np.ndarray) -> np.ndarray:
+        """By a factor for each input channel. `weight` has its output channels first."""
+        groups = self.node.attributes.get_int("group", 1)
+        columns = by_column(factors, groups, weight[0, 0].size)
+        return (weight.reshape(groups, len(weight) // groups, -1) / columns).reshape(weight.shape)
 
     def along_channels(self, factors: np.ndarray) -> np.ndarray:
         """A factor for each input channel, shaped to broadcast against the input."""

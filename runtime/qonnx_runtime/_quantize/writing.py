@@ -11,9 +11,11 @@ from qonnx_core.errors import QonnxError, brief
 from qonnx_core.formats.external_data import LARGE, weight_bytes
 from qonnx_core.lowering.pipeline import LoweringOptions, lower
 from qonnx_core.parity.report import ParityReport
+from qonnx_core.placement.planner import Placement
 from qonnx_core.targets.target import Target
 from qonnx_runtime._quantize.batches import Feeds
-from qonnx_runtime._quantize.runner import FileRunner
+from qonnx_runtime._quantize.insertion import insert_quantizers
+from qonnx_runtime._quantize.reading import FloatGraph
 from qonnx_runtime._quantize.simulation import Simulation
 from qonnx_runtime.internal import export_judge
 
@@ -24,12 +26,21 @@ def _no_function(name: str) -> onnx.FunctionProto:
 
 @dataclass
 class QuantizedFile:
-    runner: FileRunner
-    target: Target
+    source: FloatGraph
+    placement: Placement
+
+    @property
+    def target(self) -> Target:
+        return self.placement.options.target
+
+    def _with_placeholders(self) -> ir.Model:
+        insert_quantizers(model := self.source.model.clone(), self.source, self.placement)
+        return model
 
     @cached_property
     def model(self) -> ir.Model:
-        model = self.runner.with_placeholders(self.runner.plan.quantizers)
+        """Ask once the plan is final."""
+        model = self._with_placeholders()
         inputs, outputs = (
             [str(v.name) for v in side] for side in (model.graph.inputs, model.graph.outputs)
         )
@@ -46,9 +57,7 @@ class QuantizedFile:
                 "float file passes onnx.checker, please report this fault of ours."
             ) from error
         self.target.require_rules(self.model)
-        record = Simulation(self.runner.with_placeholders(self.runner.plan.quantizers)).record(
-            feeds
-        )
+        record = Simulation(self._with_placeholders()).record(feeds)
         is_large = weight_bytes(self.model) > LARGE
         if not (report := export_judge(self.model, self.target, is_large)(record)).ok:
             raise QonnxError(

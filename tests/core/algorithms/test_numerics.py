@@ -5,8 +5,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from qonnx_core.algorithms.histogram import Histogram
 from qonnx_core.algorithms.linalg import solve_factored, upper_factor
-from qonnx_core.algorithms.sqnr import OutputError, badness
 from qonnx_core.placement.grids import activation_grid, rounded, weight_grid
 from qonnx_torch._quantize.calibration.passes import layer_input
 from qonnx_torch._quantize.interception.layer_call import LayerCall
@@ -62,18 +62,13 @@ def test_the_triangular_solver():
     np.testing.assert_allclose(actual, np.linalg.solve(matrix, right), atol=1e-9)
 
 
-def error_of(actual, expected):
-    (error := OutputError()).add(np.float32(actual), np.float32(expected))
-    return error
+@pytest.mark.parametrize("max_code", [7, 255])
+def test_no_other_range_errs_less_than_the_histograms(max_code):
+    x = np.random.default_rng(0).standard_t(4, 50_000).astype(np.float32).clip(min=-3)
+    (histogram := Histogram()).add(x)
+    best = histogram.least_error_range(max_code)
 
+    def error(bounds):
+        return np.square(rounded(activation_grid(bounds, max_code), x) - x).mean()
 
-def test_neither_a_mask_nor_a_mean_nor_nan_flatters_an_output():
-    x = np.resize([1.0, -1.0], 100)
-    assert error_of(1.1 * x, x).score == pytest.approx(20, abs=0.01)
-    for mask in (-1e4, -1e9, -np.inf):
-        assert error_of([*1.1 * x, mask], [*x, mask]).score == pytest.approx(20, abs=0.01)
-    offset = error_of(1013 + 0 * x, 1013 + x)
-    assert (round(offset.sqnr), round(offset.score)) == (60, 5)
-    broken = error_of([np.nan, *x[1:]], x)
-    assert broken.score == -np.inf
-    assert badness([broken]) > badness([error_of(-9 * x, x)])
+    assert all(error(best) < error(best * [1, factor]) for factor in (0.6, 1.6))

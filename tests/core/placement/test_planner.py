@@ -1,9 +1,8 @@
 """Placement on a graph that is written by hand, with no framework."""
 
 from qonnx_core.placement.graph import Kind, Node, Weight, kind_of
-from qonnx_core.placement.planner import Placement, PlacementOptions
-from qonnx_core.placement.rules import Rule
-from qonnx_core.targets.registry import DEFAULT
+from qonnx_core.placement.options import Options
+from qonnx_core.placement.planner import Placement
 
 
 def place(*operators, outputs=(), **rules):
@@ -16,8 +15,7 @@ def place(*operators, outputs=(), **rules):
             node.weight = Weight(name, 64, 8, 8, takes_bias=True)
         nodes[-1].users.append(node)
         nodes.append(node)
-    default = Rule(weight_bits=4, activation_bits=4, mode="static")
-    return Placement(nodes[1:], PlacementOptions(default, DEFAULT, rules))
+    return Placement(nodes[1:], Options(weight_bits=4, activation_bits=4, rules=rules))
 
 
 CHAIN = "Conv", "BatchNormalization", "Relu", "MaxPool", "Conv", "Sigmoid", "Conv"

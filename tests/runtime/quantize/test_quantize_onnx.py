@@ -20,12 +20,11 @@ from helpers import optimized_operators, run_as_written, run_stock
 from qdq import mobile_net, noise
 from qonnx_runtime import QonnxError, Rule, quantize_onnx
 from qonnx_runtime._cli.main import main
-from qonnx_runtime._quantize.runner import FileRunner
 
 
 @pytest.fixture(autouse=True)
 def short_timing(monkeypatch):
-    monkeypatch.setattr("qonnx_runtime._quantize.outcome._TIMING_SECONDS", 0.01)
+    monkeypatch.setattr("qonnx_runtime._gains._TIMING_SECONDS", 0.01)
 
 
 def quantized(model, batches, *args, **options):
@@ -174,9 +173,7 @@ def test_a_budget_is_met_and_its_rules_can_be_reused():
     assert quantized(model, data, rules=result.rules).model == result.model
 
 
-def test_a_budget_is_judged_on_the_file_and_not_on_the_simulation(monkeypatch):
-    outputs = FileRunner.outputs
-    monkeypatch.setattr(FileRunner, "outputs", lambda self, active: outputs(self, ()))
+def test_a_budget_that_no_file_meets():
     with pytest.warns(UserWarning, match="misses min_sqnr=90"):
         result = quantized(channels_last_net(), [noise(8, 12, 12, 3)], min_sqnr=90)
     assert not result.is_accurate

@@ -39,7 +39,7 @@ def test_a_deep_model_shows_its_stages(verbose, capsys):
     )
     export_quantized(model, (torch.randn(2, 4),), verbose=verbose, dynamo=True, export_params=True)
     lines = capsys.readouterr().err.splitlines()
-    assert len(lines) == 6 * verbose
+    assert len(lines) == 7 * verbose
     assert not verbose or "capturing" in lines[0]
 
 

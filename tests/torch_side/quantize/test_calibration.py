@@ -11,11 +11,10 @@ from qonnx_torch import Rule, calibrate, quantize
 
 
 def input_range(x, **options):
-    model = calibrated(nn.Linear(x.shape[1], 3), x, smoothing=False, **options)
+    model = calibrated(nn.Linear(x.shape[1], 3), x, smoothing=False, min_sqnr=0, **options)
     return model.qonnx_linear_input_range
 
 
-@pytest.mark.filterwarnings("ignore:Quantization has ruined")
 def test_each_kind_of_range():
     x = torch.randn(50_000, 4) ** 3
     torch.testing.assert_close(input_range(x, ranges="min_max"), torch.stack(x.aminmax()))
@@ -45,13 +44,13 @@ def test_bias_correction_removes_the_mean_error():
     assert corrected < plain / 20
 
 
-@pytest.mark.filterwarnings("ignore:Quantization has ruined")
 def test_smoothing_saves_a_layer_with_outlier_channels():
     model, x = nn.Linear(64, 64), torch.randn(2000, 64)
     x[:, 3] *= 200
     model.weight.data[:, 3] /= 200
     smoothed, plain = (
-        relative_error(calibrated(model, x, smoothing=on)(x), model(x)) for on in (True, False)
+        relative_error(calibrated(model, x, smoothing=on, min_sqnr=0)(x), model(x))
+        for on in (True, False)
     )
     assert smoothed < plain / 10
 
@@ -88,14 +87,14 @@ def test_memory_does_not_grow_with_the_batches():
     counts = []
 
     def batches():
-        for index in range(200):
-            if index in (50, 199):
+        for index in range(300):
+            if 100 <= index < 105 or index >= 295:
                 gc.collect()
                 counts.append(sum(type(each) is torch.Tensor for each in gc.get_objects()))
             yield torch.randn(8, 4)
 
     quantize(nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 4)), batches(), verbose=False)
-    assert counts[1] <= counts[0]
+    assert max(counts[5:]) <= max(counts[:5])
 
 
 def test_a_progress_bar_shows_on_a_terminal(monkeypatch, capsys):

@@ -32,8 +32,11 @@ def test_the_summary_has_the_sqnr_of_each_output(capsys):
     x = torch.randn(64, 8)
     ours, exact = quantize(model, [x], rules={"b": Rule(weight_bits=4)})(x), model(x)
     printed = dict(re.findall(r"(\S+) ([\d.]+) dB", capsys.readouterr().out))
-    assert float(printed["a"]) == pytest.approx(decibels(ours["a"], exact["a"]), abs=0.06)
-    assert float(printed["b[0]"]) == pytest.approx(decibels(ours["b"][0], exact["b"][0]), abs=0.06)
+    for name, actual, expected in ("a", ours["a"], exact["a"]), ("b[0]", *ours["b"], *exact["b"]):
+        powers = expected.square().sum(1)
+        powers = powers.clamp(min=powers.quantile(0.25, interpolation="lower"))
+        share = ((actual - expected).square().sum(1) / powers).mean()
+        assert float(printed[name]) == pytest.approx(-10 * share.log10().item(), abs=0.06)
 
 
 def barometer():
@@ -44,7 +47,7 @@ def barometer():
     return model.eval(), x
 
 
-def test_a_ruined_model_is_rescued_by_rules_that_can_be_reused(capsys):
+def test_a_ruined_model_is_mended_by_rules_that_can_be_reused(capsys):
     model, x = barometer()
     qmodel = quantize(model, [x])
     assert decibels(qmodel(x), model(x)) > 20
@@ -53,10 +56,10 @@ def test_a_ruined_model_is_rescued_by_rules_that_can_be_reused(capsys):
     assert torch.equal(calibrated(model, x, rules=rules)(x), qmodel(x))
 
 
-def test_a_model_that_is_nearly_ruined_is_rescued_too():
+def test_a_model_that_is_nearly_ruined_gets_mixed_precision_too():
     model = nn.Sequential(nn.Linear(8, 8, bias=False), nn.Linear(8, 8, bias=False))
     model[0].weight.data -= model[0].weight.data.mean(1, keepdim=True)
-    x = 80 + torch.randn(256, 8)
+    x = 120 + torch.randn(256, 8)
     assert 15 < decibels(calibrated(model, x, min_sqnr=0)(x), model(x)) < 20
     assert decibels(calibrated(model, x)(x), model(x)) > 25
 
@@ -76,8 +79,9 @@ def test_a_budget_of_zero_asks_for_nothing():
     assert relative_error(calibrated(model, x, min_sqnr=0)(x), model(x)) > 0.2
     classes = Lambda(lambda m, x: m.a(x).argmax(1), a=model)
     calibrated(classes, x, min_sqnr=0)
-    with pytest.raises(QonnxError, match="needs float outputs"):
-        calibrated(classes, x, min_sqnr=20)
+    text = Lambda(lambda m, x: str(m.a(x).shape), a=model)
+    with pytest.raises(QonnxError, match="needs outputs to compare"):
+        calibrated(text, x, min_sqnr=20)
 
 
 def test_a_model_that_draws_noise_is_not_called_ruined():
@@ -214,7 +218,7 @@ def deep(delicate):
 
 
 def test_a_large_model_that_is_not_at_risk_has_its_one_noisy_layer_raised(capsys):
-    model, x = deep(36)
+    model, x = deep(52)
     plain = decibels(calibrated(model, x, min_sqnr=0)(x), model(x))
     assert 20 < plain < 25
     assert decibels(quantize(model, [x])(x), model(x)) > plain + 1
@@ -226,7 +230,7 @@ def test_probabilities_are_judged_by_their_logarithms():
     inner, x = barometer()
     inner[3].bias.data[0] = 14
     model = Lambda(lambda m, x: m.inner(x).softmax(1), inner=inner)
-    inner[3].weight.data *= 4
+    inner[3].weight.data *= 2.5
     plain = calibrated(model, x, min_sqnr=0)
     assert decibels(plain(x), model(x)) > 30
     errors = [relative_error(q(x).log(), model(x).log()) for q in (calibrated(model, x), plain)]

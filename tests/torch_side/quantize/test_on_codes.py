@@ -14,13 +14,14 @@ from helpers import (
     assert_mostly_same_codes,
     calibrated,
     export,
+    images,
     optimized_operators,
     relative_error,
     run_stock,
 )
 from qdq import noise
 from qonnx_core.targets.saturation import saturation_warnings
-from qonnx_runtime import quantize_onnx
+from qonnx_runtime import Rule, Session, quantize_onnx
 
 FLOAT_KERNELS = {"Conv", "AveragePool", "GlobalAveragePool", "ReduceMean", "Relu"}
 
@@ -57,7 +58,7 @@ def test_a_shortcut_that_pads_its_channels_and_a_mean():
 )
 def test_a_layer_after_any_padding_is_in_integers_and_safe(pad):
     model = nn.Sequential(nn.Conv2d(3, 16, 1), nn.ReLU(), pad, nn.Conv2d(16, 4, 3))
-    qmodel = calibrated(model, x := torch.randn(2, 3, 6, 6))
+    qmodel = calibrated(model, x := torch.randn(16, 3, 6, 6))
     assert relative_error(qmodel(x), model(x)) < 0.05
     proto = export(qmodel, x).model
     assert optimized_operators(proto)["QLinearConv"] == 2
@@ -66,7 +67,7 @@ def test_a_layer_after_any_padding_is_in_integers_and_safe(pad):
 
 
 def test_the_same_from_a_float_file(monkeypatch):
-    monkeypatch.setattr("qonnx_runtime._quantize.outcome._TIMING_SECONDS", 0.01)
+    monkeypatch.setattr("qonnx_runtime._gains._TIMING_SECONDS", 0.01)
     g = FloatGraph()
     x = g.op("Relu", g.op("Conv", g.input("n", 3, 8, 8), g.weight(8, 3, 1, 1)))
     shortcut = g.op("Pad", x, np.int64([0, 4, 0, 0, 0, 4, 0, 0]))
@@ -80,3 +81,27 @@ def test_the_same_from_a_float_file(monkeypatch):
     assert not kernels.keys() & FLOAT_KERNELS
     actual, expected = (torch.from_numpy(run_stock(each, x)[0]) for each in (proto, model))
     assert relative_error(actual, expected) < 0.03
+
+
+@pytest.mark.parametrize("bits", [9, 12, 16])
+@pytest.mark.parametrize("layer", [nn.Conv2d, nn.ConvTranspose2d])
+def test_wider_inputs_run_as_two_bytes(bits, layer):
+    model, x = nn.Sequential(layer(3, 8, 3, 2, padding=1), nn.GELU()), images() - 0.3
+    qmodel = calibrated(model, x, rules={"0": Rule(activation_bits=bits)})
+    proto = export(qmodel, x).model
+    assert optimized_operators(proto)["ConvInteger"] == 2
+    (y,) = run_stock(proto, x)
+    np.testing.assert_allclose(y, qmodel(x).detach(), atol=1e-5)
+    np.testing.assert_array_equal(Session(proto).run(x.numpy())[0], y)
+
+
+@pytest.mark.parametrize("rule", ["weight_only", "static", "precise"])
+def test_float_steps_between_layers_keep_the_channels_last(rule):
+    layers = nn.Conv2d(8, 32, 1), nn.Conv2d(32, 32, 3, groups=32), nn.Conv2d(32, 8, 1)
+    model = nn.Sequential(layers[0], nn.Hardswish(), layers[1], nn.Hardswish(), layers[2])
+    x = torch.randn(2, 8, 9, 7)
+    proto = export(calibrated(model, x, rules={"0": "precise", "2": rule}), x).model
+    session = Session(proto)
+    np.testing.assert_array_equal(session.run(x.numpy())[0], run_stock(proto, x)[0])
+    if rule == "weight_only" and "ReorderInput" in optimized_operators(proto):
+        assert {"IntegerConvToFloatPixels", "FloatDepthwise"} <= {*session.kernels.values()}

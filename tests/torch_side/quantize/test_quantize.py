@@ -37,9 +37,10 @@ def test_it_is_close_to_float_and_coarser_with_fewer_bits():
 
 def test_layer_inputs_have_the_asked_number_of_levels():
     model, seen = calibrated(SmallResNet(), images(), activation_bits=3), []
-    model.block.conv2.register_forward_pre_hook(lambda _, args: seen.append(args[0].unique()))
+    model.block.conv2.register_forward_pre_hook(lambda _, args: seen.append(args[0]))
     model(images())
-    assert len(seen[0]) == 8
+    # Each channel has a step of its own.
+    assert max(len(channel.unique()) for channel in seen[0].unbind(1)) == 8
 
 
 def test_the_result_is_the_users_model_and_theirs_is_untouched():

@@ -45,13 +45,25 @@ class Batches(CalibrationData[Any]):
                 f"Expected batches to be a list, a DataLoader or another iterable, but got a "
                 f"{type(batches).__name__}."
             )
-        super().__init__(batches, _cloned, _size, verbose)
+        super().__init__(batches, verbose)
 
-    def run(self, model: nn.Module, batch: Batch, handler: Handler) -> dict[str, Tensor]:
+    def arrays(self, batch: Any) -> list[Tensor]:
+        return [x for x in tree_leaves(as_dicts(batch)) if isinstance(x, Tensor) and _is_dense(x)]
+
+    def copy(self, batch: Any, part: Callable[[Any], Any] = lambda x: x) -> Any:
+        def cloned(x: Tensor) -> Tensor:
+            return (part(x) if _is_dense(x) else x).clone()
+
+        return in_classes_of(batch, tree_map_only(Tensor, cloned, as_dicts(batch)))
+
+    def run(
+        self, model: nn.Module, batch: Batch, handler: Handler, with_gradients: bool = False
+    ) -> dict[str, Tensor]:
         """The float tensors that `forward` returns, by name.
 
         If there are none, as from `generate`, those of the model's first call. Later calls get
-        other tokens once a single one differs, and so cannot be compared.
+        other tokens once a single one differs, and so cannot be compared. If that has none either,
+        its labels.
         """
         (index, data), first = batch, list[Any]()
 
@@ -62,14 +74,15 @@ class Batches(CalibrationData[Any]):
         try:
             with (
                 in_eval_mode(model),
-                torch.no_grad(),
+                torch.set_grad_enabled(with_gradients),
                 handled_by(handler),
                 self.calls.watching(model),
                 model.register_forward_hook(keep_first),
             ):
                 # A forward that works in place must not change the user's data.
-                result = self._forward(model, _cloned(data))
-            return dict(floats_in(result)) or dict(floats_in(first.pop() if first else None))
+                result = self._forward(model, self.copy(data))
+            own = first.pop() if first else None
+            return floats_in(result) or floats_in(own) or dict(_tensors_in(own))
         except QonnxError as error:
             raise QonnxError(f"On batch {index}, {error}") from error
         except Exception as error:
@@ -80,10 +93,14 @@ class Batches(CalibrationData[Any]):
             ) from error
 
 
-def floats_in(result: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
+def floats_in(result: Any) -> dict[str, Tensor]:
+    return {name: y for name, y in _tensors_in(result) if y.is_floating_point()}
+
+
+def _tensors_in(result: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
     parts: Iterable[tuple[Any, Any]] = ()
     if isinstance(result, Tensor):
-        if result.is_floating_point():
+        if not result.is_complex():
             yield name or "output", result
     elif isinstance(result, Mapping):
         parts = result.items()
@@ -93,18 +110,14 @@ def floats_in(result: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
         parts = zip(getattr(result, "_fields", itertools.count()), result, strict=False)
     for key, part in parts:
         is_index = isinstance(key, int)
-        yield from floats_in(part, f"{name or 'output'}[{key}]" if name or is_index else str(key))
+        yield from _tensors_in(part, f"{name or 'output'}[{key}]" if name or is_index else str(key))
 
 
-def _size(batch: Any) -> int:
-    return sum(x.nbytes for x in tree_leaves(as_dicts(batch)) if isinstance(x, torch.Tensor))
+def _is_dense(x: Tensor) -> bool:
+    return x.layout is torch.strided and not x.is_nested
 
 
 def _call(model: nn.Module, batch: Any) -> object:
     if isinstance(batch, Mapping):
         return model(**batch)
     return model(*batch) if isinstance(batch, tuple | list) else model(batch)
-
-
-def _cloned(batch: Any) -> Any:
-    return in_classes_of(batch, tree_map_only(torch.Tensor, torch.clone, as_dicts(batch)))

@@ -52,7 +52,9 @@ class Dataflow(Handler):
         node.live_range = LIVE_RANGES.get(node.operator, ANY_VALUE)
         if has_site(kind):
             self.sites.append(site := current_site(operator))
-            node.key, node.scope = site.identity, self._paths.get(id(site.module), "")
+            node.scope = self._paths.get(id(site.module), "")
+            # The path is the same in every copy of the model.
+            node.key = self._paths.get(id(site.module), id(site.module)), site.key
         operands = [*args, *kwargs.values()]
         if site is not None and id(site.module) not in self._paths:
             node.kind = Kind.OTHER  # `forward` calls another quantized model too.

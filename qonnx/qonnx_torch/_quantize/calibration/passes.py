@@ -1,16 +1,19 @@
 """Handlers that run a quantized model with only some of its quantizers, or watch it in float."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from qonnx_core.algorithms.calibration import Observer
 from qonnx_core.algorithms.layer_input import LayerInput
+from qonnx_core.algorithms.runner import Observer
 from qonnx_core.errors import QonnxError
-from qonnx_core.placement.plan import PlannedActivation, Quantizer
+from qonnx_core.placement.plan import PlannedActivation, PlannedLayer, Quantizer
 from qonnx_torch._quantize.calibration.batches import floats_in
 from qonnx_torch._quantize.calibration.stored_plan import StoredPlan, to_numpy
 from qonnx_torch._quantize.checkpoints import state
@@ -32,7 +35,7 @@ class PartialPass(Quantizers):
 
     def finished(self, module: nn.Module, method: str, result: Any) -> None:
         if not self.is_off(module):
-            self.outputs = dict(floats_in(result))
+            self.outputs = floats_in(result)
 
     def activation(self, module: nn.Module, name: str, x: Tensor) -> Tensor:
         is_active = self.stored.activations[id(module), name] in self._active
@@ -53,24 +56,68 @@ class PartialPass(Quantizers):
 class IsolatedPass(PartialPass):
     """For the noise of some layers alone.
 
-    GPTQ's weights and biases make up for other layers' errors, and are wrong without those. So
-    they give way to the nearest rounding, less its mean error.
+    A bias, and weights that were rounded in sequence, make up for other layers' errors, and are
+    wrong without those. So they give way to the nearest rounding, less its mean error.
     """
+
+    def activation(self, module: nn.Module, name: str, x: Tensor) -> Tensor:
+        result, factors = super().activation(module, name, x), equalization_of(module, name, x)
+        if factors is None or not self._corrects_means:
+            return result
+        errors = self.stored.activations[id(module), name].felt_errors(x, result)
+        return result - _channel_means(errors, factors.ndim + 1)
 
     def layer(self, module: nn.Module, steps: state.Steps, call: LayerCall) -> Tensor:
         name = steps["layer"]
         layer = self.stored.layers[id(module), name]
-        if layer not in self._active or layer.rounding == "nearest":
-            return super().layer(module, steps, call)
-        factors, bits = state.get_factors(module, name), layer.weight_bits
-        weight = call.scaled_weight(factors)
-        weight = quantize_weight(weight, bits, layer.saturating_code, call.axis, layer.group_size)
-        result = call.run(self.layer_input(module, steps, call.scaled_input(factors)), weight)
-        if layer.bias is None:
+        if layer in self._active and layer.rounding == "gptq":
+            factors, bits = state.get_factors(module, name), layer.weight_bits
+            weight = call.scaled_weight(factors)
+            weight = quantize_weight(
+                weight, bits, layer.saturating_code, call.axis, layer.group_size
+            )
+            result = call.run(self.layer_input(module, steps, call.scaled_input(factors)), weight)
+        else:
+            result = super().layer(module, steps, call)
+        if layer not in self._active or layer.bias is None:
             return result
-        errors = (call.run(call.x, call.weight) - result).movedim(1 - weight.ndim, -1)
-        mean = errors.reshape(-1, errors.shape[-1]).nanmean(0)
-        return result + mean.reshape(-1, *[1] * (weight.ndim - 2))
+        return result + _channel_means(call.run(call.x, call.weight) - result, call.weight.ndim)
+
+    @cached_property
+    def _corrects_means(self) -> bool:
+        return any(layer.bias is not None for layer in self.stored.plan.layers)
+
+
+class MeanPass(PartialPass):
+    """Notes each channel's mean in the layers' results. Given those in float, it restores them."""
+
+    def __init__(self, stored: StoredPlan, exact: "MeanPass | None" = None) -> None:
+        super().__init__(stored, () if exact is None else stored.plan.quantizers)
+        self._exact = exact
+        # For each call: the means in float, or else what was added.
+        self.means: dict[PlannedLayer, list[Tensor]] = defaultdict(list)
+
+    def layer(self, module: nn.Module, steps: state.Steps, call: LayerCall) -> Tensor:
+        result, layer = (
+            super().layer(module, steps, call),
+            self.stored.layers[id(module), steps["layer"]],
+        )
+        if layer.bias is None or not result.numel():
+            return result
+        mean, own = _channel_means(result, call.weight.ndim), self.means[layer]
+        if self._exact is None:
+            own.append(mean)
+        elif len(own) < len(wanted := self._exact.means[layer]):
+            own.append(wanted[len(own)] - mean)
+            return result + own[-1]
+        return result
+
+
+def _channel_means(x: Tensor, rank: int) -> Tensor:
+    """Shaped to broadcast against `x`. With its batch axis, a layer's tensor has this rank."""
+    channels = _channels_second(x, rank)
+    means = channels.mean([0, *range(2, rank)], dtype=torch.float32).to(x.dtype)
+    return means.nan_to_num(0, 0, 0).reshape(-1, *[1] * (rank - 2))
 
 
 class ObservedPass(PartialPass):
@@ -83,6 +130,19 @@ class ObservedPass(PartialPass):
         self.not_finite: QonnxError | None = None
         # For each concatenation, the widest span of each of its parts.
         self.part_spans: dict[PlannedActivation, dict[int, float]] = defaultdict(dict)
+        # A call of each layer, without its input.
+        self.calls: dict[PlannedLayer, LayerCall] = {}
+        self._last: tuple[PlannedLayer | None, int] = None, 0
+
+    def __call__(
+        self, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        layer, result = self._last
+        if func is F.batch_norm and layer and id(args[0]) == result and args[2] is not None:
+            gain = (args[2].float() + kwargs["eps"]).rsqrt()
+            weight = kwargs["weight"]
+            self._observer.batch_norm(layer, to_numpy(gain if weight is None else gain * weight))
+        return super().__call__(func, args, kwargs)
 
     def activation(self, module: nn.Module, name: str, x: Tensor) -> Tensor:
         self._show(module, name, x, "gives")
@@ -91,14 +151,17 @@ class ObservedPass(PartialPass):
     def layer(self, module: nn.Module, steps: state.Steps, call: LayerCall) -> Tensor:
         layer = self.stored.layers[id(module), steps["layer"]]
         if "input" in steps:
-            x = call.scaled_input(state.get_factors(module, steps["layer"]))
-            self._show(module, steps["input"], x, "takes")
+            self._show(module, steps["input"], _channels_second(call.x, call.weight.ndim), "takes")
         elif layer.dynamic_code and not is_finite(call.x):
             # One such value spoils the range of all others.
             raise self._error(module, "takes")
+        if layer.rounding == "auto" and layer not in self.calls:
+            self.calls[layer] = call.without_input()
+        result = call.run(call.x, call.weight)
         if layer in self._observer.wanted and call.x.numel():
             self._observer.layer(layer, layer_input(call, call.x, call.weight))
-        return call.run(call.x, call.weight)
+            self._last = layer, id(result)
+        return result
 
     def concatenation(self, module: nn.Module, name: str, parts: list[Tensor]) -> None:
         spans = self.part_spans[self.stored.activations[id(module), name]]
@@ -113,8 +176,7 @@ class ObservedPass(PartialPass):
             x = x.nan_to_num(0, 0, 0)
         activation = self.stored.activations[id(module), name]
         if activation in self._observer.wanted and x.numel():
-            factors = equalization_of(module, name, x)
-            self._observer.activation(activation, to_numpy(x if factors is None else x * factors))
+            self._observer.activation(activation, to_numpy(x))
 
     def _error(self, module: nn.Module, verb: str) -> QonnxError:
         return QonnxError(
@@ -130,9 +192,12 @@ def is_finite(x: Tensor) -> bool:
 
 def layer_input(call: LayerCall, x: Tensor, weight: Tensor) -> LayerInput:
     """`x` and `weight` of a Conv or a Linear, laid out as the algorithms take them."""
-    rank = weight.ndim
-    x = x.reshape(-1, *x.shape[1 - rank :])
+    x = _channels_second(x, weight.ndim)
     return LayerInput(_finite_array(x), _finite_array(weight.movedim(call.axis, 0)), call.window())
+
+
+def _channels_second(x: Tensor, rank: int) -> Tensor:
+    return x.reshape(-1, *x.shape[1 - rank :])
 
 
 def _finite_array(x: Tensor) -> np.ndarray:

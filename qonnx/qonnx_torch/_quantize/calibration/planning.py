@@ -9,24 +9,29 @@ from torch import nn
 
 from qonnx_core.errors import QonnxError
 from qonnx_core.placement.graph import ANY_VALUE
-from qonnx_core.placement.plan import PlannedActivation, PlannedLayer
-from qonnx_core.placement.planner import Placement, PlacementOptions
+from qonnx_core.placement.options import Options
+from qonnx_core.placement.plan import PlannedActivation, PlannedLayer, Quantizer
+from qonnx_core.placement.planner import Placement
 from qonnx_torch._layers.pact import PACT
 from qonnx_torch._quantize.calibration.batches import Batches
 from qonnx_torch._quantize.calibration.dataflow import Dataflow
-from qonnx_torch._quantize.calibration.stored_plan import activation_numbers, layer_numbers
+from qonnx_torch._quantize.calibration.stored_plan import (
+    StoredPlan,
+    activation_numbers,
+    layer_numbers,
+)
 from qonnx_torch._quantize.checkpoints import state
 from qonnx_torch._support.copying import describe_module
 
 
 def place_quantizers(
-    model: nn.Module, batches: Batches, options: PlacementOptions, learn_ranges: bool | None
-) -> Placement:
+    model: nn.Module, batches: Batches, options: Options, learn_ranges: bool | None
+) -> tuple[Placement, StoredPlan]:
     for path, module in model.named_modules():
         if isinstance(module, PACT):
             description = describe_module(path, module)
             options.target.require_activation(description, module.bits, module.signed)
-    batches.run(model, batches.sample[0], dataflow := Dataflow(model))
+    batches.run(model, batches.first, dataflow := Dataflow(model))
     placement = Placement(dataflow.nodes, options)
     if not placement.layers:
         raise QonnxError(
@@ -39,8 +44,8 @@ def place_quantizers(
     for module in dataflow.weight_writers:
         _recipe(module)["writes_weights"] = True
     with torch.inference_mode(False):
-        _RecipeWriter(placement, learn_ranges).write(dataflow)
-    return placement
+        (writer := _RecipeWriter(placement, learn_ranges)).write(dataflow)
+    return placement, StoredPlan(model, placement.plan, writer.places)
 
 
 def _recipe(module: nn.Module) -> state.Recipe:
@@ -50,6 +55,7 @@ def _recipe(module: nn.Module) -> state.Recipe:
 class _RecipeWriter:
     def __init__(self, placement: Placement, learn_ranges: bool | None) -> None:
         self._placement, self._learn_ranges = placement, learn_ranges
+        self.places: dict[Quantizer, tuple[nn.Module, str]] = {}
         self._addresses: dict[PlannedActivation | PlannedLayer, list[str]] = {}
         self._entries: dict[PlannedActivation, state.ActivationEntry] = {}
         self._groups = {
@@ -81,8 +87,9 @@ class _RecipeWriter:
         for each in layers:
             self._add_layer(*each)
         for activation, entry in self._entries.items():
-            if activation.addend in self._addresses:
-                entry["addend"] = self._addresses[activation.addend]
+            for role in state.LINKS:
+                if (other := getattr(activation, role)) in self._addresses:
+                    entry[role] = self._addresses[other]
 
     def _add_activation(
         self, module: nn.Module, path: str, name: str, activation: PlannedActivation, device: Any
@@ -97,11 +104,14 @@ class _RecipeWriter:
             is_symmetric=activation.is_symmetric,
         )
         self._addresses[activation], self._entries[activation] = [path, name], entry
+        self.places[activation] = module, name
         if activation.live_range != ANY_VALUE:
             # JSON has no infinity.
             entry["live_range"] = np.nan_to_num(np.array(activation.live_range, "f")).tolist()
         if activation in self._groups:
-            entry["channel_group"] = self._groups[activation]
+            entry["channel_group"] = number = self._groups[activation]
+            group = self._placement.plan.channel_groups[number]
+            entry["place_in_group"] = group.activations.index(activation)
         _add_tensors(module, name, device, activation_numbers(activation))
 
     def _add_layer(self, module: nn.Module, name: str, layer: PlannedLayer, device: Any) -> None:
@@ -113,6 +123,7 @@ class _RecipeWriter:
             group_size=layer.group_size,
             rounding=layer.rounding,
         )
+        self.places[layer] = module, name
         if layer in self._groups:
             entry["channel_group"] = self._groups[layer]
         if layer.tied_to is not None:

@@ -2,83 +2,108 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qonnx_core.algorithms.calibration import Data, Observer, Runner
 from qonnx_core.algorithms.layer_input import LayerInput
-from qonnx_core.algorithms.sqnr import Outputs
+from qonnx_core.algorithms.runner import Calls, Observer, Runner
+from qonnx_core.algorithms.sqnr import Outputs, thinned
 from qonnx_core.errors import QonnxError, brief
-from qonnx_core.placement.plan import PlannedActivation, PlannedLayer, Quantizer
+from qonnx_core.placement.plan import PlannedActivation, PlannedLayer
 from qonnx_torch._quantize.calibration.batches import Batch, Batches
 from qonnx_torch._quantize.calibration.passes import (
-    IsolatedPass,
+    MeanPass,
     ObservedPass,
     PartialPass,
     layer_input,
 )
+from qonnx_torch._quantize.calibration.ranking import noise_by_scope
 from qonnx_torch._quantize.calibration.stored_plan import StoredPlan, to_numpy
 from qonnx_torch._quantize.calibration.tape import Recorder, Replay, Tape
 from qonnx_torch._quantize.checkpoints import state
 from qonnx_torch._quantize.interception.handler import Quantizers
+from qonnx_torch._quantize.interception.layer_call import LayerCall
 
 # GPTQ takes no further batch once their tensors need this much, or once it has this many calls.
 _REPLAY_BYTES, _MOST_TAPES = 1.5 * 2**30, 256
-# Of a larger output, such as a language model's logits, only evenly spaced values are compared.
-_MOST_COMPARED = 2**21
 # A part of a concatenation with less than this share of its range has lost four bits.
 _CRUSHED = 1 / 16
+_RANKED_SAMPLES = 16
 
 
 class ModelRunner(Runner):
-    def __init__(self, model: nn.Module, batches: Batches) -> None:
-        self._model, self.batches = model, batches
-        self.stored = StoredPlan(model)
-        self.plan, self.holds_out = self.stored.plan, batches.holds_out
+    model: nn.Module
+    data: Batches
+
+    def __init__(self, model: nn.Module, stored: StoredPlan, data: Batches) -> None:
+        self.model, self.stored, self.plan, self.data = model, stored, stored.plan, data
         self._part_spans: dict[PlannedActivation, dict[int, float]] = {}
+        self._calls: dict[PlannedLayer, LayerCall] = {}
+        # The layers whose fitted weights the model has.
+        self._stored: set[PlannedLayer] = set()
+
+    def observe(self, observer: Observer, batches: Iterable[Batch]) -> None:
+        handler = ObservedPass(self.stored, observer)
+        for batch in batches:
+            self._run_checked(batch, handler)
+        self._part_spans = handler.part_spans | self._part_spans
+        self._calls |= handler.calls
 
     def store(self) -> None:
         self.stored.store()
+        fitted = [layer for layer in self.plan.layers if layer.fitted and layer not in self._stored]
+        self._stored.update(fitted)
+        if not self._calls.keys() >= {*fitted}:
+            self.observe(Observer(()), [self.data.first])
+        for layer in filter(self._calls.__contains__, fitted):
+            call, factors = self._calls[layer], state.get_factors(*self.stored.places[layer])
+            self.stored.store_fitted(layer, call.scaled_weight(factors).detach(), call.axis)
 
-    def observe(self, observer: Observer, data: Data, label: str) -> None:
-        if data is not Data.ALL and not observer.wanted:
-            return
-        self.stored.store()
-        handler = ObservedPass(self.stored, observer)
-        for batch in self.batches.chosen(data, label):
-            handler.not_finite = None
-            outputs = self.run(batch, handler).values()
-            # Padding may hold NaN, as long as that never reaches an output.
-            if handler.not_finite and not (outputs and all((y < torch.inf).all() for y in outputs)):
-                raise QonnxError(f"On batch {batch[0]}, {handler.not_finite}")
-        if data is Data.ALL:
-            self._part_spans = handler.part_spans
+    def outputs(self, batches: Iterable[Batch], in_float: bool = False) -> list[Outputs]:
+        if in_float:
+            runs = (self._run_checked(x, ObservedPass(self.stored, Observer(()))) for x in batches)
+        else:
+            runs = (self.run(x, PartialPass(self.stored, self.plan.quantizers)) for x in batches)
+        return [{name: _kept(y) for name, y in outputs.items()} for outputs in runs]
 
-    def outputs(self, active: Collection[Quantizer], whole_sample: bool = False) -> list[Outputs]:
-        self.stored.store()
-        is_whole = len(active) == len(self.stored.places)
-        handler = (PartialPass if is_whole else IsolatedPass)(self.stored, active)
-        return [
-            {name: to_numpy(_thinned(y)).copy() for name, y in self.run(batch, handler).items()}
-            for batch in (self.batches.sample if whole_sample else self.batches.for_measuring)
-        ]
+    def _run_checked(self, batch: Batch, handler: ObservedPass) -> dict[str, Tensor]:
+        handler.not_finite = None
+        outputs = self.run(batch, handler)
+        floats = [y for y in outputs.values() if y.is_floating_point()]
+        # Padding may hold NaN, as long as that never reaches an output.
+        if handler.not_finite and not (floats and all((y < torch.inf).all() for y in floats)):
+            raise QonnxError(f"On batch {batch[0]}, {handler.not_finite}")
+        return outputs
 
-    def run(self, batch: Batch, handler: PartialPass) -> dict[str, Tensor]:
+    def mean_errors(self, batches: Iterable[Batch]) -> Iterator[dict[PlannedLayer, np.ndarray]]:
+        for batch in batches:
+            self.run(batch, exact := MeanPass(self.stored))
+            self.run(batch, ours := MeanPass(self.stored, exact))
+            found = ours.means.items()
+            yield {layer: to_numpy(torch.stack(own).mean(0)).ravel() for layer, own in found if own}
+
+    def measure_noise(self) -> dict[str, float]:
+        batches = self.data.shown(self.few_samples(_RANKED_SAMPLES, 4), "Ranking layers")
+        return noise_by_scope(self.stored, batches, self.run)
+
+    def run(
+        self, batch: Batch, handler: PartialPass, with_gradients: bool = False
+    ) -> dict[str, Tensor]:
         """A model that draws noise draws the same in each run on one batch."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(batch[0])
-            return self.batches.run(self._model, batch, handler) or handler.outputs
+            return self.data.run(self.model, batch, handler, with_gradients) or handler.outputs
 
     def in_sequence(
         self, layers: Collection[PlannedLayer]
-    ) -> Iterator[tuple[PlannedLayer, int, Iterable[tuple[LayerInput, LayerInput]]]]:
+    ) -> Iterator[tuple[PlannedLayer, int, Calls]]:
         if not layers:
             return
-        self.stored.store()
         tapes = self._record()
         replays, counts = [Replay(tape) for tape in tapes], [tape.layer_counts() for tape in tapes]
         order = [layer for layer in {k: 0 for each in counts for k in each} if layer in layers]
-        for layer in self.batches.shown(order, "Rounding weights"):
+        for layer in self.data.shown(order, "Rounding weights"):
             # A layer that is called again has to be passed to get there, so that takes a new run.
             runs = (
                 Replay(tape) if count[layer] > 1 else replay
@@ -87,12 +112,13 @@ class ModelRunner(Runner):
             weights: list[tuple[Tensor, int]] = []
             yield layer, sum(count[layer] for count in counts), self._inputs(layer, runs, weights)
             if weights:
+                self._stored.add(layer)
                 self.stored.store_fitted(layer, *weights[0])
 
     def _record(self) -> list[Tape]:
         tapes, memory = list[Tape](), 0
-        for batch in self.batches.for_fitting:
-            self.run(batch, recorder := Recorder(self.stored, self._model))
+        for batch in self.data.spread_sample:
+            self.run(batch, recorder := Recorder(self.stored, self.model))
             for tape in recorder.tapes:
                 memory += tape.memory()
                 if tapes and (memory > _REPLAY_BYTES or len(tapes) == _MOST_TAPES):
@@ -122,7 +148,7 @@ class ModelRunner(Runner):
                 'Pass rounding="nearest".'
             ) from error
 
-    def crushed_parts(self) -> Iterator[str]:
+    def warnings(self) -> Iterator[str]:
         """A warning for each concatenation whose range leaves one of its parts few levels."""
         for activation, spans in self._part_spans.items():
             low, high = activation.bounds.tolist()
@@ -137,5 +163,5 @@ class ModelRunner(Runner):
                 )
 
 
-def _thinned(y: Tensor) -> Tensor:
-    return y if y.numel() <= _MOST_COMPARED else y.flatten()[:: y.numel() // _MOST_COMPARED + 1 | 1]
+def _kept(y: Tensor) -> np.ndarray:
+    return thinned(to_numpy(y) if y.is_floating_point() else y.cpu().numpy())

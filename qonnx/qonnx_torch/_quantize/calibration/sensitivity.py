@@ -12,6 +12,7 @@ from qonnx_core.text import as_table
 from qonnx_torch._quantize.calibration.batches import Batches, Forward
 from qonnx_torch._quantize.calibration.passes import IsolatedPass, PartialPass
 from qonnx_torch._quantize.calibration.runner import ModelRunner
+from qonnx_torch._quantize.calibration.stored_plan import StoredPlan
 from qonnx_torch._quantize.checkpoints import state
 
 
@@ -45,10 +46,11 @@ def sensitivity(
     Returns:
         `.layers`, the worst first, each with `name` and `decibels`. It prints as a table.
     """
-    runner = ModelRunner(state.root_of(model), Batches(batches, forward, verbose=False))
+    root = state.root_of(model)
+    runner = ModelRunner(root, StoredPlan.read_from(root), Batches(batches, forward, verbose=False))
     alone = runner.plan.quantizers_by_scope()
     signal, noise = 0.0, dict.fromkeys(alone, 0.0)
-    for batch in runner.batches.all("Measuring"):
+    for batch in runner.data.all("Measuring"):
         expected = [y.float() for y in runner.run(batch, PartialPass(runner.stored)).values()]
         signal += sum(float(y.square().sum()) for y in expected)
         for path, active in alone.items():

@@ -1,4 +1,4 @@
-"""A model's recipes and tensors as the core's `Plan`, and the way back for its numbers."""
+"""Between the core's `Plan` and the recipes and tensors in which a model stores it."""
 
 from collections import defaultdict
 from typing import Any
@@ -12,34 +12,90 @@ from qonnx_core.placement.plan import ChannelGroup, Plan, PlannedActivation, Pla
 from qonnx_torch._quantize.checkpoints import state
 from qonnx_torch._quantize.training.weights import FittedRounding
 
+Places = dict[Quantizer, tuple[nn.Module, str]]
+
 
 class StoredPlan:
-    def __init__(self, model: nn.Module) -> None:
+    """`places` has the module of each quantizer, and its name there."""
+
+    def __init__(self, model: nn.Module, plan: Plan, places: Places) -> None:
+        self.plan, self.places = plan, places
         self.paths = {id(module): path for path, module in model.named_modules()}
         # By the id of a module, and a name.
-        self.activations: dict[tuple[int, str], PlannedActivation] = {}
-        self.layers: dict[tuple[int, str], PlannedLayer] = {}
-        self.places: dict[Quantizer, tuple[nn.Module, str]] = {}
-        self._ids = {path: key for key, path in self.paths.items()}
-        self._groups: dict[int, ChannelGroup] = defaultdict(lambda: ChannelGroup([], []))
-        self._fitted: set[PlannedLayer] = set()
-        recipes = list(state.recipes(model))
-        for _, module, recipe in recipes:
-            for name, activation in recipe["activations"].items():
-                self._read_activation(module, name, activation)
-        for _, module, recipe in recipes:
-            for name, activation in recipe["activations"].items():
-                if "addend" in activation and (found := self._at([activation["addend"]])):
-                    self.activations[id(module), name].addend = found[0]
-            for name, layer in recipe["layers"].items():
-                self._read_layer(module, name, layer)
-        for each in self.layers.values():
-            if head := state.layer_entry(*self.places[each]).get("tied_to"):
-                each.tied_to = self.layers.get((self._ids.get(head[0], 0), head[1]))
-        groups = [group for group in self._groups.values() if group.activations and group.readers]
-        self.plan = Plan([*self.activations.values()], [*self.layers.values()], groups)
+        self.activations = {(id(places[x][0]), places[x][1]): x for x in plan.activations}
+        self.layers = {(id(places[x][0]), places[x][1]): x for x in plan.layers}
 
-    def _read_activation(self, module: nn.Module, name: str, entry: state.ActivationEntry) -> None:
+    @classmethod
+    def read_from(cls, model: nn.Module) -> "StoredPlan":
+        reader = _PlanReader(model)
+        return cls(model, reader.plan, reader.places)
+
+    def reset(self) -> None:
+        """Forget what an earlier calibration did to the weights."""
+        for activation in self.plan.activations:
+            if activation.factors is not None:
+                activation.factors.fill(1)
+        for layer in self.plan.layers:
+            if layer.smoothing is not None:
+                layer.smoothing.fill(1)
+            for role in ("scale", "offset"):
+                state.remove_tensor(*self.places[layer], role)
+
+    def store(self) -> None:
+        """Give the model the numbers that the plan holds now, but for fitted weights."""
+        for activation in self.plan.activations:
+            _write(*self.places[activation], activation_numbers(activation))
+        for layer in self.plan.layers:
+            _write(*self.places[layer], layer_numbers(layer))
+
+    def store_fitted(self, layer: PlannedLayer, weight: Tensor, axis: int) -> None:
+        """All numbers of one layer, whose smoothed weight this is."""
+        module, name = self.places[layer]
+        _write(module, name, layer_numbers(layer))
+        if (fitted := layer.fitted) is not None:
+            moved, step = (
+                torch.from_numpy(array).to(weight.device)
+                for array in (fitted.values, fitted.grid.scale)
+            )
+            rounding = FittedRounding.of(weight, moved, step, axis, layer.group_size)
+            with torch.inference_mode(False):
+                state.add_tensor(module, name, "scale", rounding.scale.clone())
+                state.add_tensor(module, name, "offset", rounding.offset.clone())
+
+
+class _PlanReader:
+    def __init__(self, model: nn.Module) -> None:
+        self.places: Places = {}
+        # By the path of a module, and a name.
+        self._activations: dict[state.Address, PlannedActivation] = {}
+        self._layers: dict[state.Address, PlannedLayer] = {}
+        self._entries: dict[PlannedActivation, state.ActivationEntry] = {}
+        self._groups: dict[int, ChannelGroup] = defaultdict(lambda: ChannelGroup([], []))
+        recipes = list(state.recipes(model))
+        for path, module, recipe in recipes:
+            for name, activation in recipe["activations"].items():
+                self._read_activation(path, module, name, activation)
+        for path, module, recipe in recipes:
+            for name, activation in recipe["activations"].items():
+                for role in state.LINKS:
+                    if found := self._at([activation.get(role, 0)]):
+                        setattr(self._activations[path, name], role, found[0])
+            for name, layer in recipe["layers"].items():
+                self._read_layer(path, module, name, layer)
+            for steps in recipe["sites"].values():
+                if own := self._activations.get((path, steps.get("input", ""))):
+                    own.reader = self._layers[path, steps["layer"]]
+        for each in self._layers.values():
+            if head := state.layer_entry(*self.places[each]).get("tied_to"):
+                each.tied_to = self._layers.get((head[0], head[1]))
+        groups = [group for _, group in sorted(self._groups.items()) if group.activations]
+        for group in groups:
+            group.activations.sort(key=lambda x: self._entries[x].get("place_in_group", 0))
+        self.plan = Plan([*self._activations.values()], [*self._layers.values()], groups)
+
+    def _read_activation(
+        self, path: str, module: nn.Module, name: str, entry: state.ActivationEntry
+    ) -> None:
         low, high = entry.get("live_range", ANY_VALUE)
         activation = PlannedActivation(
             entry["bits"],
@@ -50,74 +106,35 @@ class StoredPlan:
             _code(module, name, "top"),
             _array(module, name, "equalization"),
             (low, high),
+            name=(path, name),
         )
-        self.activations[id(module), name], self.places[activation] = activation, (module, name)
+        self._activations[path, name], self.places[activation] = activation, (module, name)
+        self._entries[activation] = entry
         if "channel_group" in entry:
             self._groups[entry["channel_group"]].activations.append(activation)
 
-    def _read_layer(self, module: nn.Module, name: str, entry: state.LayerEntry) -> None:
+    def _read_layer(self, path: str, module: nn.Module, name: str, entry: state.LayerEntry) -> None:
         layer = PlannedLayer(
-            self.paths[id(module)],
+            path,
             entry["weight_bits"],
             entry.get("group_size", 0),
             entry["dynamic_top"],
             [*(s for s in entry["sources"] if isinstance(s, int)), *self._at(entry["sources"])],
             self._at(entry["results"]),
             entry.get("rounding", "nearest"),
+            name=(path, name, "layer"),
         )
         # An embedding has only copies of these, from the head that it is tied to.
         if "tied_to" not in entry:
             layer.saturating_code = _code(module, name, "headroom")
             layer.smoothing, layer.bias = (_array(module, name, r) for r in ("smoothing", "bias"))
-        self.layers[id(module), name], self.places[layer] = layer, (module, name)
+        self._layers[path, name], self.places[layer] = layer, (module, name)
         if "channel_group" in entry:
             self._groups[entry["channel_group"]].readers.append(layer)
 
     def _at(self, sides: Any) -> list[PlannedActivation]:
         """Those that the model still has."""
-        keys = ((self._ids.get(path, 0), name) for path, name in state.addresses(sides))
-        return [self.activations[key] for key in keys if key in self.activations]
-
-    def reset(self) -> None:
-        """Forget what earlier algorithms did to the weights."""
-        for activation in self.plan.activations:
-            if activation.factors is not None:
-                activation.factors.fill(1)
-        for layer in self.plan.layers:
-            if layer.smoothing is not None:
-                layer.smoothing.fill(1)
-            self._store_rounding(layer, None)
-
-    def store(self) -> None:
-        """Give the model the numbers that the plan holds now."""
-        for activation in self.plan.activations:
-            _write(*self.places[activation], activation_numbers(activation))
-        for layer in self.plan.layers:
-            _write(*self.places[layer], layer_numbers(layer))
-            if layer.fitted is None and layer in self._fitted:
-                self._store_rounding(layer, None)
-
-    def store_fitted(self, layer: PlannedLayer, weight: Tensor, axis: int) -> None:
-        """The same for one layer, whose smoothed weight this is."""
-        _write(*self.places[layer], layer_numbers(layer))
-        if (fitted := layer.fitted) is not None:
-            moved, step = (
-                torch.from_numpy(array).to(weight.device)
-                for array in (fitted.values, fitted.grid.scale)
-            )
-            rounding = FittedRounding.of(weight, moved, step, axis, layer.group_size)
-            self._store_rounding(layer, rounding)
-
-    def _store_rounding(self, layer: PlannedLayer, rounding: FittedRounding | None) -> None:
-        module, name = self.places[layer]
-        for role in ("scale", "offset"):
-            state.remove_tensor(module, name, role)
-        self._fitted.discard(layer)
-        if rounding is not None:
-            self._fitted.add(layer)
-            with torch.inference_mode(False):
-                state.add_tensor(module, name, "scale", rounding.scale.clone())
-                state.add_tensor(module, name, "offset", rounding.offset.clone())
+        return [self._activations[k] for k in state.addresses(sides) if k in self._activations]
 
 
 def activation_numbers(activation: PlannedActivation) -> dict[str, Any]:

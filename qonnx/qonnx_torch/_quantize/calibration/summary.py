@@ -4,9 +4,7 @@ from collections.abc import Iterator
 
 from torch import nn
 
-from qonnx_core.algorithms.report import report_lines
-from qonnx_core.algorithms.search import Attempt
-from qonnx_core.placement.matched_rules import as_rules
+from qonnx_core.algorithms.report import Report
 from qonnx_core.text import listed, printable, wrapped
 from qonnx_torch._quantize.checkpoints import state
 
@@ -16,17 +14,11 @@ _WITH_MATRICES = (
 )
 
 
-def summarize(attempt: Attempt[nn.Module], batches: int, warnings: list[str]) -> str:
-    model, calibration = attempt.model, attempt.calibration
+def summarize(report: Report, warnings: list[str]) -> str:
+    model = report.runner.model
     entries = (entry for *_, r in state.recipes(model) for entry in r["activations"].values())
     learned = {"learned ranges": sum(entry["is_learned"] for entry in entries)}
-    lines = [
-        f"Quantized {len(calibration.plan.layers)} layers of {type(model).__name__}, "
-        f"calibrated on {batches} batch{'' if batches == 1 else 'es'}.",
-        *report_lines(
-            calibration.plan, calibration.final_errors, as_rules(attempt.raised), learned
-        ),
-    ]
+    lines = list(report.lines(f" of {type(model).__name__}", learned))
     if left := list(_in_float(model)):
         lines.append(f"  In float, or not run in eval mode: {listed(left, 4)}.")
     lines += (f"  warning      {text}" for text in warnings)

@@ -6,19 +6,18 @@ share it, and a float, so that it outlives an average.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import NotRequired, TypedDict
+from typing import Final, NotRequired, TypedDict
 
 from torch import Tensor, nn
 
 from qonnx_core.errors import QonnxError
 from qonnx_core.placement.plan import WeightRounding
+from qonnx_torch._support.conventions import IS_ROOT as IS_ROOT
 from qonnx_torch._support.torch_internals import unwrapped
 
 FORMAT_VERSION = 3
 RECIPE = "_qonnx_recipe"
-# Set on the module that `quantize` returned.
-IS_ROOT = "_qonnx_is_root"
-# On that module too: the address of each quantizer, from before any module could be replaced.
+# Set on the root too: the address of each quantizer, from before any module could be replaced.
 _PLACED = "_qonnx_placed"
 # Set on every module while quantization is switched off.
 IS_OFF = "_qonnx_is_off"
@@ -52,10 +51,18 @@ class ActivationEntry(TypedDict):
     is_symmetric: NotRequired[bool]
     # Entries with the same number are equalized together.
     channel_group: NotRequired[int]
+    place_in_group: NotRequired[int]
     # The bounds beyond which its readers are flat, if there are any.
     live_range: NotRequired[list[float]]
     # The activation that is added to it before a ReLU.
     addend: NotRequired[list[str]]
+    # The activation that it is computed from, if that has other factors, and the gate between.
+    origin: NotRequired[list[str]]
+    gate: NotRequired[list[str]]
+
+
+# The keys of an `ActivationEntry` that hold the address of another.
+LINKS: Final = ("addend", "origin", "gate")
 
 
 class LayerEntry(TypedDict):

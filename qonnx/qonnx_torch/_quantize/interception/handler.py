@@ -74,11 +74,8 @@ class Quantizers(Handler):
         if "layer" in steps:
             result = self.layer(module, steps, LayerCall(call.operator, func, args, kwargs))
         elif is_in_place(func) or kwargs.get("inplace"):
-            # Autograd needs the unrounded result, and every alias must see the rounded one.
-            if kwargs.get("inplace"):
-                result = func(*args, **kwargs | {"inplace": False})
-            else:
-                result = func(args[0].clone(), *args[1:], **kwargs)
+            # Autograd needs the input and the unrounded result, and every alias the rounded one.
+            result = func(args[0].clone(), *args[1:], **kwargs)
             return args[0].copy_(self.activation(module, steps["output"], result))
         else:
             result = func(*args, **kwargs)

@@ -1,5 +1,6 @@
 """One call of a layer, whatever the order and the names of its arguments."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -60,6 +61,12 @@ class LayerCall:
             extra_bias = extra_bias.to(weight.dtype)
             args[layout.bias] = extra_bias if self.bias is None else self.bias + extra_bias
         return self._func(*args, **self._kwargs)
+
+    def without_input(self) -> "LayerCall":
+        """A copy that keeps no activation alive."""
+        call = copy.copy(self)
+        call.x, call._args = self.x.new_empty(0), []
+        return call
 
     def scaled_input(self, factors: Tensor | None) -> Tensor:
         """With each channel times its factor. An embedding has its result scaled instead."""

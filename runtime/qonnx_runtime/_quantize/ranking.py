@@ -1,0 +1,129 @@
+"""Find how much noise each scope adds at a file's outputs.
+
+onnxruntime has no backward pass, so each scope takes a run. All runs share one session, on a few
+samples: the float graph gets inputs for the layers' weights and for errors to add to its tensors.
+"""
+
+import dataclasses
+
+import numpy as np
+import onnx_ir as ir
+
+from qonnx_core.algorithms.sqnr import squared_error
+from qonnx_core.graph.edits import Builder, first_input
+from qonnx_core.placement.grids import rounded
+from qonnx_core.placement.plan import PlannedLayer, Quantizer
+from qonnx_core.placement.planner import Placement
+from qonnx_runtime._quantize.batches import Batches, Feeds
+from qonnx_runtime._quantize.insertion import insert_after, rounded_input, weight_quantizer
+from qonnx_runtime._quantize.reading import FloatGraph
+from qonnx_runtime._quantize.sites import LayerSite
+from qonnx_runtime._stock import open_session, run_by_name
+
+
+def noise_by_scope(
+    source: FloatGraph, placement: Placement, data: Batches, batch: Feeds
+) -> dict[str, float]:
+    graph = _OpenGraph(source, placement)
+    tensors, exact, noise = graph.tensors(batch), graph.outputs(batch), {}
+    for scope, own in data.shown(placement.plan.noise_sources().items(), "Ranking layers"):
+        changes = {k: v for each in own for k, v in graph.changes(each, tensors).items()}
+        noise[scope] = squared_error(graph.outputs(batch | changes), exact)
+    return noise
+
+
+class _OpenGraph:
+    def __init__(self, source: FloatGraph, placement: Placement) -> None:
+        self._source, self._placement = source, placement
+        self._keys = {
+            quantizer: str(key)
+            for found in (placement.outputs, placement.layers)
+            for key, quantizer in found.items()
+        }
+        model = source.model.clone()
+        self._graph = graph = model.graph
+        values = ir.convenience.create_value_mapping(graph)
+        nodes = {node.name: node for node in graph}
+        tapped = {key: values[key] for key in map(str, placement.outputs)}
+        for key in map(str, placement.layers):
+            site = source.sites[key]
+            node = nodes[site.node.name]
+            weight = self._open(f"{key}/weight", np.moveaxis(site.weight, 0, site.axis))
+            node.replace_input_with(site.place, weight)
+            if site.operator in ("Conv", "Gemm", "MatMul"):
+                tapped[f"{key}/input"] = x = first_input(node)
+                operands = [x, self._error(f"{key}/input")]
+                node.replace_input_with(0, Builder(node, key).node("input", "Add", operands))
+                self._open_result(values[key], f"{key}/bias")
+        for key in map(str, placement.outputs):
+            self._open_result(values[key], key)
+        floats = [
+            value for value in graph.outputs if value.dtype and value.dtype.is_floating_point()
+        ]
+        # For a model that gives only labels, the scores before them.
+        judged = floats or [values[str(list(placement.layers)[-1]).partition("#")[0]]]
+        self._judged = [str(value.name) for value in judged]
+        self._tapped = {role: str(value.name) for role, value in tapped.items()}
+        graph.outputs.extend(
+            value for value in {*judged, *tapped.values()} if not value.is_graph_output()
+        )
+        self._session = open_session(model, log_severity_level=3)
+
+    def tensors(self, feeds: Feeds) -> Feeds:
+        found = run_by_name(self._session, feeds)
+        return {
+            role: np.nan_to_num(found[name], posinf=0, neginf=0)
+            for role, name in self._tapped.items()
+        }
+
+    def outputs(self, feeds: Feeds) -> Feeds:
+        return dict(zip(self._judged, self._session.run(self._judged, feeds), strict=True))
+
+    def changes(self, quantizer: Quantizer, tensors: Feeds) -> Feeds:
+        """The inputs that put it to work. A layer brings along an input that it has to itself."""
+        if (key := self._keys.get(quantizer)) is None:
+            return {}
+        if isinstance(quantizer, PlannedLayer):
+            return self._layer_changes(key, self._source.sites[key], quantizer, tensors)
+        x, factors = tensors[key], 1 if quantizer.factors is None else quantizer.factors
+        levels = rounded(quantizer.grid(quantizer.bounds, quantizer.max_code), x * factors)
+        errors = levels / factors - x
+        if quantizer.factors is not None and self._placement.options.bias_correction:
+            felt = quantizer.felt_errors(x, levels / factors)
+            errors -= felt.mean((0, *range(2, x.ndim)), keepdims=True)
+        return {f"{key}/error": errors}
+
+    def _layer_changes(
+        self, key: str, site: LayerSite, layer: PlannedLayer, tensors: Feeds
+    ) -> Feeds:
+        # Weights that were rounded in sequence make up for errors that are not made here.
+        if layer.rounding == "gptq":
+            layer = dataclasses.replace(layer, fitted=None)
+        weight = np.moveaxis(weight_quantizer(key, site, layer).values, site.axis, 0)
+        if layer.smoothing is not None:
+            weight = site.divided(weight, 1 / layer.smoothing)
+        changes = {f"{key}/weight": np.ascontiguousarray(np.moveaxis(weight, 0, site.axis))}
+        if (x := tensors.get(f"{key}/input")) is not None and x.size:
+            factors = 1 if layer.smoothing is None else site.along_channels(layer.smoothing)
+            levels = rounded_input(layer, self._placement.inputs.get(key), x * factors)
+            changes[f"{key}/input/error"] = levels / factors - x
+            if layer.bias is not None:
+                # So does its own bias, which gives way to the weight's mean error.
+                lack = site.given(x, site.weight - weight)
+                means = lack.matrix @ lack.mean_row().swapaxes(1, 2)
+                changes[f"{key}/bias/error"] = site.along_channels(means.ravel())
+        return {name: array.astype(np.float32) for name, array in changes.items()}
+
+    def _open(self, name: str, default: np.ndarray) -> ir.Value:
+        """A constant that a run may override."""
+        value = ir.val(name, ir.DataType.FLOAT, const_value=ir.tensor(default))
+        self._graph.register_initializer(value)
+        self._graph.inputs.append(value)
+        return value
+
+    def _error(self, name: str) -> ir.Value:
+        return self._open(f"{name}/error", np.zeros((), np.float32))
+
+    def _open_result(self, value: ir.Value, name: str) -> None:
+        error = self._error(name)
+        insert_after(value, name, lambda builder: builder.node("Add", "Add", [value, error]))
