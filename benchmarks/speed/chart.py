@@ -6,10 +6,10 @@ _COLOURS = ("#0b6bcb", "#9aa5b1", "#e0a030")
 _LEFT, _WIDTH, _TOP, _BAR, _GAP = 150, 560, 62, 11, 9
 
 
-def bar_chart(title: str, groups: dict[str, dict[str, float]]) -> str:
-    """Each group has the same series, and each value is a ratio. A line marks 1."""
+def bar_chart(title: str, groups: dict[str, dict[str, tuple[float, str]]]) -> str:
+    """Each group has the same series, and each bar a ratio and a remark. A line marks 1."""
     series = list(next(iter(groups.values())))
-    scale = _WIDTH / max(max(bars.values()) for bars in groups.values())
+    scale = _WIDTH / max(value for bars in groups.values() for value, _ in bars.values())
     pitch = len(series) * _BAR + _GAP
     height = _TOP + len(groups) * pitch
 
@@ -25,14 +25,18 @@ def bar_chart(title: str, groups: dict[str, dict[str, float]]) -> str:
     for row, (name, bars) in enumerate(groups.items()):
         top = _TOP + row * pitch
         parts.append(text(_LEFT - 8, top + pitch / 2, name, 'text-anchor="end"'))
-        for index, (value, colour) in enumerate(zip(bars.values(), _COLOURS, strict=True)):
+        for index, ((value, remark), colour) in enumerate(
+            zip(bars.values(), _COLOURS, strict=True)
+        ):
             y = top + index * _BAR
             parts.append(bar(_LEFT, y, value * scale, colour))
-            parts.append(text(_LEFT + value * scale + 4, y + 9, f"{value:.1f}x", 'font-size="10"'))
+            parts.append(
+                text(_LEFT + value * scale + 4, y + 9, f"{value:.1f}x, {remark}", 'font-size="10"')
+            )
     parts.append(
         f'<path d="M{_LEFT + scale:.0f} {_TOP - 6}V{height}" stroke="#333" stroke-dasharray="3"/>'
     )
-    size = f'width="{_LEFT + _WIDTH + 50}" height="{height + 6}"'
+    size = f'width="{_LEFT + _WIDTH + 110}" height="{height + 6}"'
     opening = (
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
     )

@@ -1,6 +1,6 @@
 """`Session` beside stock onnxruntime and OpenVINO, on whole networks.
 
-python -m benchmarks.speed.runtimes [--folder CACHE] [--chart docs/speed.svg] [NETWORK ...]
+python -m benchmarks.speed.runtimes [--folder CACHE] [NETWORK ...]
 """
 
 import argparse
@@ -23,7 +23,6 @@ import onnxruntime as ort
 import openvino as ov
 
 from benchmarks.speed import openvino_peer
-from benchmarks.speed.chart import bar_chart
 from benchmarks.speed.networks import NETWORKS, files, our_file
 from benchmarks.speed.options import quiet_options
 from benchmarks.targets import Targets
@@ -120,7 +119,7 @@ def fastest(times: dict[str, float], *starts: str) -> str:
 
 
 def run_network(name: str, folder: Path, seconds: float, peak: float, targets: Targets):
-    """A row of the table, the times at batch 1 on one thread, and the lead over the best peer."""
+    """A row of the table, and the lead over the best peer."""
     title, makers = NETWORKS[name].title, contenders(name, folder)
     times = measure(name, makers, seconds)
     best = fastest(times, "stock", "OpenVINO")
@@ -158,19 +157,14 @@ def run_network(name: str, folder: Path, seconds: float, peak: float, targets: T
         f"{ratio(times, FLOAT, ON_AVX2)}, {ratio(times, best, ON_AVX2)}",
         f"{work / times[OURS] / peak:.0%}",
     )
-    bars = {
-        "Session": times[OURS],
-        "onnxruntime, int8": times[stock],
-        "OpenVINO, float or int8": times[fastest(times, "OpenVINO")],
-    }
-    return row, {label: times[FLOAT] / t for label, t in bars.items()}, times[best] / times[OURS]
+    return row, times[best] / times[OURS]
 
 
-def main(names: list[str], folder: Path, seconds: float, chart: Path | None) -> None:
+def main(names: list[str], folder: Path, seconds: float) -> None:
     targets, peak = Targets(), core_peak()
     targets.note(f"the core's peak in GMAC/s; OpenVINO is {ov.get_version()[:8]}", peak / 1e9)
     results = [run_network(name, folder, seconds, peak, targets) for name in names]
-    rows, speeds, leads = zip(*results, strict=True)
+    rows, leads = zip(*results, strict=True)
     targets.at_least(
         "geometric mean against the fastest peer", statistics.geometric_mean(leads), 1.4
     )
@@ -178,11 +172,6 @@ def main(names: list[str], folder: Path, seconds: float, chart: Path | None) -> 
     print(as_table(header, [(*row[:6], row[-1]) for row in rows]))
     print(as_table(("network", "2 threads", "batch 8", "AVX2"), [(r[0], *r[6:-1]) for r in rows]))
     print("Pairs are against float onnxruntime, and against the fastest peer.")
-    if chart:
-        title = "Speed against float onnxruntime, at batch 1 on one thread"
-        chart.write_text(
-            bar_chart(title, {row[0]: bars for row, bars in zip(rows, speeds, strict=True)})
-        )
     targets.finish()
 
 
@@ -190,9 +179,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NETWORK", help=", ".join(NETWORKS))
     parser.add_argument("--folder", type=Path)
-    parser.add_argument("--chart", type=Path)
     parser.add_argument("--seconds", type=float, default=6, help="for each network")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         folder = arguments.folder or Path(temporary)
-        main(arguments.names or list(NETWORKS), folder, arguments.seconds, arguments.chart)
+        main(arguments.names or list(NETWORKS), folder, arguments.seconds)
