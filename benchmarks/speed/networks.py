@@ -89,7 +89,7 @@ def _model(name: str) -> tuple[nn.Module, list[Tensor]]:
 
 
 def our_file(name: str, folder: Path, bits: int = 8) -> Path:
-    """An untrained network amplifies any noise, so mixed precision would only distort the timing."""
+    """An untrained network amplifies any noise, so mixed precision would distort the timing."""
     if not (path := folder / f"{name}.ours{bits}.onnx").exists():
         model, batches = _model(name)
         options = {"weight_bits": bits, "activation_bits": bits, "min_sqnr": 0}
