@@ -31,6 +31,8 @@ class Tensor(NamedTuple):
     max_code: int
     # For each channel, what an error of 1 in it adds to the noise.
     gains: np.ndarray
+    # How many times wider than its known peaks the range is trusted to be.
+    headroom: float = 4
 
 
 class Multiplier(NamedTuple):
@@ -110,7 +112,7 @@ def _solve(
 def _on_new_data(tensor: Tensor, factors: np.ndarray) -> float:
     """The noise of rounding and of clipping, with the best range from the second peaks up."""
     bounds = (tensor.second * factors).max(1, keepdims=True)
-    ranges = bounds * np.geomspace(1, 4, 9)[:, None, None] / factors
+    ranges = bounds * np.geomspace(1, tensor.headroom, 9)[:, None, None] / factors
     rounding = np.square(ranges.sum(1) / tensor.max_code) / 12
     clipping = np.square((tensor.first - ranges).clip(min=0)).sum(1) * tensor.clipping_share
     return float(((rounding + clipping) @ tensor.gains).min())

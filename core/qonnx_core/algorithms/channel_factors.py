@@ -58,14 +58,14 @@ def level_channels(plan: Plan, seen: Statistics, noise: Mapping[PlannedLayer, La
     for layer, own in noise.items():
         if layer.smoothing is not None and layer not in in_groups:
             peaks = seen.layers[layer.name].peaks
-            tensor = Tensor(
-                peaks.first,
-                peaks.second,
-                peaks.weight / peaks.count,
-                layer.max_input_code,
-                own.gains,
-            )
-            layer.smoothing = best_factors([tensor], own.multipliers())
+            share, readers = peaks.weight / peaks.count, own.multipliers()
+            tensor = Tensor(peaks.first, peaks.second, share, layer.max_input_code, own.gains)
+            if readers:
+                # A Linear's neuron that was quiet in the data can fire in every token of a new
+                # sample. More room than the tensor as a whole needs would hide what that clips.
+                needed = (peaks.first.max(1) / peaks.second.max(1).clip(min=2.0**-60)).max()
+                tensor = tensor._replace(headroom=float(np.clip(needed, 1, tensor.headroom)))
+            layer.smoothing = best_factors([tensor], readers)
 
 
 def _ran(activation: PlannedActivation, seen: Statistics) -> bool:
