@@ -34,7 +34,8 @@ def assert_deployed_exactly(qmodel, proto, x):
 def test_mobilenet_v3_as_deployed():
     model, x = torchvision.models.mobilenet_v3_large(), crops(16, seed=0, size=64)
     torch.optim.swa_utils.update_bn([x], model)
-    qmodel = quantize(model.eval(), [x])
+    # Untrained, it amplifies any noise, and mixed precision would move layers to float.
+    qmodel = quantize(model.eval(), [x], min_sqnr=0)
     assert qmodel(x).std() > 1e-3
     assert_deployed_exactly(qmodel, export_quantized(qmodel, (x[:1],)).model, x)
 

@@ -44,7 +44,9 @@ def assert_right_in_openvino(proto, model, qmodel, x):
 
 @pytest.mark.every_case
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_a_drawn_model(drawn_seed):
+def test_a_drawn_model(drawn_seed, monkeypatch):
+    # PyTorch's oneDNN kernels crash on some grouped, padded convolutions of an image one pixel wide.
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     model, x, options = drawn_chain(drawn_seed)
     qmodel = calibrated(model, x, target="openvino", **options)
     # OpenVINO has other passes and kernels for fixed sizes.

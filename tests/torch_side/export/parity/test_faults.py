@@ -173,7 +173,9 @@ def with_saturation(model, x, path):
     model = copy.deepcopy(model)
     weight = model.get_submodule(path).weight.data
     weight.copy_(weight.abs().max() * weight.sign())
-    model = calibrated(model, x, ranges="percentile", percentile=80, smoothing=False)
+    # Such narrow ranges ruin the model, and mixed precision would take them away.
+    options = {"smoothing": False, "rounding": "nearest", "min_sqnr": 0}
+    model = calibrated(model, x, ranges="percentile", percentile=80, **options)
     for name, tensor in model.named_buffers():
         if name.endswith(("_top", "_headroom")):
             tensor.fill_(1 if name.startswith(f"{path}.") and "headroom" in name else 255)
