@@ -26,6 +26,7 @@ enum ElementType : int {
   kFloat = 1,
   kUint8 = 2,
   kInt8 = 3,
+  kUint16 = 4,
   kInt32 = 6,
   kFloat16 = 10
 };

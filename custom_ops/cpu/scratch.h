@@ -7,7 +7,8 @@
 
 namespace qonnx::cpu {
 
-constexpr size_t kMostStages = 4;
+// An input stage, and three layers that each may have a second one.
+constexpr size_t kMostLayers = 3, kMostStages = 1 + 2 * kMostLayers;
 
 // What is in use at the same time. kStageRows is the first of one slot for each stage of a chain.
 enum ScratchSlot {

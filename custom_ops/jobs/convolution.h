@@ -21,6 +21,21 @@ struct ChannelTable {
   uint8_t codes[256], slope[4], gain[4], x_zero, y_zero;
 };
 
+// From a layer's float result to codes: some steps, each with a number for each channel, and then
+// table[rint(x) + zero]. Codes of 16 bits have no table, and count as two channels of bytes.
+struct FloatSteps {
+  enum Kind { kMul, kDiv, kAdd, kMax, kMin, kHardSigmoid, kHardSwish };
+  static constexpr size_t kMost = 8;
+
+  // 0 if the layer has none.
+  size_t count;
+  Kind kinds[kMost];
+  const float* numbers;
+  int32_t zero;
+  const uint8_t* table;
+  bool gives_words;
+};
+
 // Its arrays outlive the convolution.
 struct ConvLayer {
   size_t inputs, outputs;
@@ -33,8 +48,17 @@ struct ConvLayer {
   const uint8_t* table;
   // Unless null, one for each output channel, and `table` is the identity. On the CPU only.
   const ChannelTable* channel_tables;
-  // Whether a float result has the channels last. On the CPU only.
+  // The rest is for the CPU only. Whether a float result has the channels last:
   bool gives_float_pixels;
+  FloatSteps steps;
+  // Whether a dense layer's codes have 16 bits, as two channels of bytes, with this zero point.
+  bool takes_words;
+  uint16_t word_zero;
+
+  size_t InputBytes() const { return inputs << takes_words; }
+  size_t OutputBytes() const { return outputs << steps.gives_words; }
+  // Of the codes as they are multiplied. Words are made int16 first, by taking 32768 from them.
+  int InputZero() const { return takes_words ? word_zero - 32768 : stage.x_zero; }
 };
 
 // table[result + codes], after the layer's own table. `codes` is null where there is none.

@@ -26,7 +26,7 @@ class IntegerBlock {
 
  public:
   using Device = cpu::Device;
-  static constexpr size_t kMostLayers = cpu::kMostStages - 1, kLayerInputs = 4;
+  static constexpr size_t kMostLayers = cpu::kMostLayers, kLayerInputs = 4;
 
   explicit IntegerBlock(const Attributes& attributes)
       : is_gated_(attributes.Int("gated", 0, !kQuantizes)),
@@ -37,7 +37,8 @@ class IntegerBlock {
       layers_.emplace_back(attributes.Part(prefix, kFirstLayer - 1 + i * kLayerInputs), true, true);
       const ConvLayer& layer = layers_[i].layer;
       Require(layers_[i].rank == layers_[0].rank, "the layers must have the same rank");
-      Require(i == 0 || (layer.inputs == layers_[i - 1].layer.outputs && !layer.channels_first),
+      Require(i == 0 || (layer.InputBytes() == layers_[i - 1].layer.OutputBytes() &&
+                         !layer.channels_first),
               "each layer must take the channels of the one before");
     }
     AddInputStage(attributes);
@@ -52,10 +53,9 @@ class IntegerBlock {
     const auto x = context.Input<Input>(kX);
     cpu::ChainJob job{};
     Shape shape = x.shape;
-    for (size_t i = 0, stage = chain_.size() - layers_.size(); i < layers_.size(); ++i) {
+    for (size_t i = 0; i < layers_.size(); ++i) {
       const Images images = layers_[i].Fit(shape);
-      if (i == 0) job.geometry[0] = cpu::Unchanged(images.rows.input, images.columns.input);
-      job.geometry[stage++] = {images.rows, images.columns};
+      chain_.Place(i, images, job);
       shape = layers_[i].ResultShape(images);
     }
     job.x = x.data, job.images = static_cast<size_t>(shape[0]);
@@ -86,6 +86,7 @@ class IntegerBlock {
     if (!kQuantizes && !is_gated_) return;
     const ConvLayer& first = layers_[0].layer;
     Require(first.channels_first == kQuantizes, "floats have the channels first, gated codes last");
+    Require(!first.takes_words, "a gate multiplies bytes");
     const uint8_t* table = Entries(attributes.Constant<uint8_t>(kXTable));
     if (is_gated_) return chain_.Add(cpu::MakeGate(first.inputs, ReadProduct(attributes), table));
     QuantizeJob quantizer{};
@@ -103,7 +104,7 @@ class IntegerBlock {
                        const Tensor<uint8_t>& other) const {
     Require(!averages_, "with means, the residual must have the result's shape");
     std::vector<uint8_t> codes(job.images * job.geometry[chain_.size() - 1].OutputPixels() *
-                               layers_.back().layer.outputs);
+                               layers_.back().layer.OutputBytes());
     job.y = codes.data();
     if (job.images) chain_.Run(context, job);
     const Shape &a = is_residual_first_ ? other.shape : shape,

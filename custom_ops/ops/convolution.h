@@ -7,12 +7,18 @@
 //       IntegerAdd(IntegerConv(...), residual, sum_table), for a residual of the result's shape.
 //       With `residual_first`, the two terms change places.
 //   IntegerConvToFloat(x, weights, scale, bias)
-//       float(sum) * scale + bias, with the channels first; dense only
+//       float(sum) * scale + bias, with the channels first; on a GPU dense only
 //   IntegerConvToFloatPixels(x, weights, scale, bias)
 //       The same with the channels last, on the CPU only
 //
 // The weights are int8, laid out as for ONNX's Conv, and `w_zero` is their zero point. On the CPU,
-// `table` may also be the bytes of a ChannelTable for each output channel.
+// `table` may also be the bytes of a ChannelTable for each output channel. These flags are for
+// the CPU too:
+//
+//   takes_words   x has 16-bit codes, each as two channels of bytes. The sums wrap round.
+//   has_steps     The codes come from the float result, through `steps` (FloatSteps), and `bias` is
+//                 not read. `scale` has rows: the scale, the float bias, and one for each step.
+//   gives_words   Those codes have 16 bits, and no table.
 #pragma once
 
 #include "ops/code_arithmetic.h"
@@ -35,8 +41,8 @@ class ConvSpec {
     const auto inputs = static_cast<size_t>(weights.shape[1]), depth = weights.size / layer.outputs;
     layer.is_depthwise = groups > 1 && groups == layer.outputs && inputs == 1;
     layer.channels_first = attributes.Int("channels_first", 0, 1);
-    Require(layer.outputs % groups == 0 && (groups == 1 || gives_codes),
-            "group must be a divisor of the output channels, and 1 for a float result");
+    Require(layer.outputs % groups == 0 && (groups == 1 || gives_codes || is_on_host),
+            "group must be a divisor of the output channels, and on a GPU 1 for a float result");
     Require(is_on_host || groups == 1 || (layer.is_depthwise && !layer.channels_first),
             "on this device, group must be 1, or the count of channels with the channels last");
     const auto w_zero = static_cast<int>(attributes.Int("w_zero", -128, 127));
@@ -50,7 +56,7 @@ class ConvSpec {
   // Images of that shape, without their data.
   Images Fit(const Shape& x) const {
     Require(x.size() == rank, "the input and the weights must have the same rank");
-    Require(static_cast<size_t>(x[layer.channels_first ? 1 : rank - 1]) == layer.inputs,
+    Require(static_cast<size_t>(x[layer.channels_first ? 1 : rank - 1]) == layer.InputBytes(),
             "the input's channels do not match the weights");
     const int64_t* extents = &x[layer.channels_first ? 2 : 1];
     return {nullptr, static_cast<size_t>(x[0]),
@@ -62,7 +68,7 @@ class ConvSpec {
     Shape shape{static_cast<int64_t>(images.count), static_cast<int64_t>(images.columns.output)};
     if (rank == 4) shape.insert(shape.begin() + 1, images.rows.output);
     shape.insert(layer.table || layer.gives_float_pixels ? shape.end() : shape.begin() + 1,
-                 layer.outputs);
+                 layer.OutputBytes());
     return shape;
   }
 

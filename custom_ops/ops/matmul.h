@@ -4,6 +4,8 @@
 //       table[rint(float(sum + bias) * scale) + y_zero]
 //   IntegerMatMulToFloat(x, weights, scale, bias, float_bias)
 //       float(sum + bias) * scale + float_bias
+//
+// On the CPU they take words and have steps as the convolutions do.
 #pragma once
 
 #include <memory>
@@ -25,13 +27,14 @@ class IntegerMatMul {
 
   void Compute(const Context& context) const {
     const auto x = context.Input<uint8_t>(0);
-    Require(!x.shape.empty() && static_cast<size_t>(x.shape.back()) == layer_.inputs,
+    Require(!x.shape.empty() && static_cast<size_t>(x.shape.back()) == layer_.InputBytes(),
             "the input's last axis does not match the weights");
     Shape shape = x.shape;
-    shape.back() = static_cast<int64_t>(layer_.outputs);
+    shape.back() = static_cast<int64_t>(layer_.OutputBytes());
     Output* y = context.Output<Output>(shape);
     if (x.size == 0) return;
-    convolution_->Run(context, Images{x.data, x.size / layer_.inputs, {1, 0, 1}, {1, 0, 1}}, y);
+    convolution_->Run(context, Images{x.data, x.size / layer_.InputBytes(), {1, 0, 1}, {1, 0, 1}},
+                      y);
   }
 
  private:
@@ -45,7 +48,7 @@ class IntegerMatMul {
     layer.vertical = layer.horizontal = {1, 1, 1, 0, 0};
     const auto w_zero = static_cast<int>(attributes.Int("w_zero", -128, 127));
     layer.weights = {weights.data, w_zero, layer.outputs, layer.inputs, 1, 1, layer.outputs};
-    ReadOutputStage(attributes, kGivesCodes, layer);
+    ReadOutputStage(attributes, kGivesCodes, layer, Device::kIsHost);
     if (!kGivesCodes) {
       layer.stage.bias = PerChannel<int32_t>(attributes, 3, layer.outputs);
       layer.stage.float_bias = PerChannel<float>(attributes, 4, layer.outputs);

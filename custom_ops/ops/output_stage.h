@@ -27,11 +27,36 @@ inline const uint8_t* IdentityTable() {
   return table.data();
 }
 
+inline void ReadFloatSteps(const Attributes& attributes, ConvLayer& layer) {
+  FloatSteps& steps = layer.steps;
+  const auto kinds = attributes.Ints("steps", 0, FloatSteps::kHardSwish);
+  steps.count = kinds.size(), steps.gives_words = attributes.Flag("gives_words");
+  Require(0 < steps.count && steps.count <= FloatSteps::kMost, "there must be 1 to 8 steps");
+  for (size_t i = 0; i < steps.count; ++i) steps.kinds[i] = static_cast<FloatSteps::Kind>(kinds[i]);
+  layer.stage.scale = PerChannel<float>(attributes, 2, (2 + steps.count) * layer.outputs);
+  layer.stage.float_bias = layer.stage.scale + layer.outputs;
+  steps.numbers = layer.stage.float_bias + layer.outputs;
+  steps.zero =
+      static_cast<int32_t>(attributes.Int("y_zero", 0, steps.gives_words ? UINT16_MAX : 255));
+  steps.table = Entries(attributes.Constant<uint8_t>(4));
+  layer.gives_float_pixels = true;
+}
+
 // Leaves the biases of a float result to the caller.
 inline void ReadOutputStage(const Attributes& attributes, bool gives_codes, ConvLayer& layer,
-                            bool takes_channel_tables = false) {
+                            bool is_on_host) {
   OutputStage& stage = layer.stage;
-  stage.x_zero = static_cast<uint8_t>(attributes.Int("x_zero", 0, 255));
+  layer.takes_words = attributes.Flag("takes_words");
+  const bool has_steps = gives_codes && attributes.Flag("has_steps");
+  Require(is_on_host || !(layer.takes_words || has_steps), "words and steps need the CPU");
+  if (layer.takes_words) {
+    Require(!layer.is_depthwise && !layer.channels_first && (has_steps || !gives_codes),
+            "words need a dense layer with a float result or steps, and the channels last");
+    layer.word_zero = static_cast<uint16_t>(attributes.Int("x_zero", 0, UINT16_MAX));
+  } else {
+    stage.x_zero = static_cast<uint8_t>(attributes.Int("x_zero", 0, 255));
+  }
+  if (has_steps) return ReadFloatSteps(attributes, layer);
   stage.scale = PerChannel<float>(attributes, 2, layer.outputs);
   if (!gives_codes) return;
   const auto is_finite = [](float scale) { return std::isfinite(scale); };
@@ -40,7 +65,7 @@ inline void ReadOutputStage(const Attributes& attributes, bool gives_codes, Conv
   stage.bias = PerChannel<int32_t>(attributes, 3, layer.outputs);
   stage.y_zero = static_cast<int32_t>(attributes.Int("y_zero", 0, 255));
   const auto table = attributes.Constant<uint8_t>(4);
-  if (takes_channel_tables && table.size == layer.outputs * sizeof(ChannelTable)) {
+  if (is_on_host && table.size == layer.outputs * sizeof(ChannelTable)) {
     layer.channel_tables = reinterpret_cast<const ChannelTable*>(table.data);
   }
   layer.table = layer.channel_tables ? IdentityTable() : Entries(table);

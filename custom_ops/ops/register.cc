@@ -10,6 +10,7 @@
 #include "ops/nan_to_zero.h"
 #include "ops/scaled_codes.h"
 #include "ops/transformer.h"
+#include "ops/word_bytes.h"
 
 #ifdef _WIN32
 #define QONNX_EXPORT extern "C" __declspec(dllexport)
@@ -44,6 +45,7 @@ Ops AllOps() {
       "IntegerConvToFloatPixels", {abi::kUint8, abi::kInt8, abi::kFloat, abi::kFloat}, abi::kFloat);
   ops.Add<FloatDepthwise>("FloatDepthwise", {abi::kFloat, abi::kFloat, abi::kFloat}, abi::kFloat);
   ops.Add<SpreadPixels>("SpreadPixels", {abi::kUint8}, abi::kUint8);
+  ops.Add<WordBytes>("WordBytes", {abi::kUint16}, abi::kUint8);
   ops.Add<NanToZero>("NanToZero", {abi::kFloat}, abi::kFloat);
   ops.Add<ScaledCodes>("ScaledCodes", {abi::kFloat, abi::kFloat, abi::kUint8}, abi::kUint8);
   return ops;

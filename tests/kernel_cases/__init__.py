@@ -11,12 +11,14 @@ from kernel_cases.convolutions import (
     depthwise_window_cases,
     float_depthwise_cases,
     float_pixel_cases,
+    float_step_cases,
     grouped_cases,
     matmul_cases,
     narrow_cases,
     odd_convolution_cases,
     residual_cases,
     wide_weight_cases,
+    word_cases,
 )
 from kernel_cases.pointwise import (
     activation_cases,
@@ -31,7 +33,8 @@ POINTWISE = (activation_cases, pact_cases, table_cases, arithmetic_cases, quanti
 DENSE = (dense_cases, odd_convolution_cases, wide_weight_cases, residual_cases, matmul_cases)
 ON_CUDA = (*POINTWISE, depthwise_cases, *DENSE, pooling_cases, mean_cases)
 _ON_CPU = (depthwise_window_cases, grouped_cases, narrow_cases, block_cases, channel_table_cases)
-ALL = (*ON_CUDA, *_ON_CPU, float_pixel_cases, float_depthwise_cases, layout_cases, feature_cases)
+_IN_FLOATS = (float_pixel_cases, float_depthwise_cases, float_step_cases, word_cases)
+ALL = (*ON_CUDA, *_ON_CPU, *_IN_FLOATS, layout_cases, feature_cases)
 
 
 def cases_of(*families):

@@ -151,19 +151,23 @@ def narrow_cases(random):
         yield convolution(random, x.shape, 16, kernel, x=x, weights=weights)
 
 
-def block_cases(random):
+def block_of(random, layers):
     """A block is its layers, one after the other. It ignores the inputs that it has no use for."""
+    attributes = {"layers": len(layers), "gated": 0, "adds": 0, "averages": 0}
+    inputs = [layers[0].inputs[0], *[codes(random, 256)] * 5]
+    for index, layer in enumerate(layers):
+        attributes |= {f"{index}_{name}": value for name, value in layer.attributes.items()}
+        inputs += layer.inputs[1:]
+    return Case("IntegerBlock", inputs, layers[-1].expected, attributes)
+
+
+def block_cases(random):
     for shape, stride in (((1, 70, 45, 16), 1), ((2, 33, 60, 9), 2), ((1, 1, 1, 24), 1)):
         layers = [convolution(random, shape, 40, 1)]
         for outputs, kernel, step in ((None, 5, stride), (19, 1, 1)):
             x = layers[-1].expected
             layers.append(convolution(random, x.shape, outputs, kernel, step, x=x))
-        attributes = {"layers": 3, "gated": 0, "adds": 0, "averages": 0}
-        inputs = [layers[0].inputs[0], *[codes(random, 256)] * 5]
-        for index, layer in enumerate(layers):
-            attributes |= {f"{index}_{name}": value for name, value in layer.attributes.items()}
-            inputs += layer.inputs[1:]
-        yield Case("IntegerBlock", inputs, layers[-1].expected, attributes)
+        yield block_of(random, layers)
 
 
 def channel_table_cases(random):
@@ -204,6 +208,73 @@ def float_pixel_cases(random):
         case = convolution(random, shape, outputs, kernel, to_floats=True)
         expected = np.ascontiguousarray(np.moveaxis(case.expected, 1, -1))
         yield Case("IntegerConvToFloatPixels", case.inputs, expected, case.attributes)
+
+
+STEPS = (
+    *(np.multiply, np.divide, np.add, np.maximum, np.minimum),
+    lambda x, _: (x + 3).clip(0, 6) / f32(6),
+    lambda x, _: x * (x + 3).clip(0, 6) / f32(6),
+)
+
+
+def on_words(random, words, outputs, kernel, **options):
+    """A layer with a float result on 16-bit codes."""
+    zero = int(random.choice([0, 777, 40_000, 65_535]))
+    case = convolution(
+        random, words.shape, outputs, kernel, x=words, x_zero=zero, to_floats=True, **options
+    )
+    inputs = [words.view(u8), *case.inputs[1:]]
+    return Case(case.op, inputs, case.expected, case.attributes | {"takes_words": 1})
+
+
+def with_steps(random, case, kinds, gives_words=False):
+    """From a layer with a float result, one that gives codes."""
+    x, weights, scale, bias = case.inputs
+    y, numbers = np.moveaxis(case.expected, 1, -1), []
+    for kind in kinds:
+        low, high = {1: (0.5, 2), 3: (-90, 0), 4: (20, 90)}.get(kind, (-2, 2))
+        numbers.append(f32(random.uniform(low, high, len(weights))))
+        y = STEPS[kind](y, numbers[-1])
+    gain, zero, table = (400, 30_000, IDENTITY) if gives_words else (2, 99, codes(random, 256))
+    numbers.append(np.full(len(weights), gain, f32))
+    result = np.rint(y * f32(gain)) + zero
+    expected = (
+        np.ascontiguousarray(result.clip(0, 65_535), np.uint16).view(u8)
+        if gives_words
+        else table[result.clip(0, 255).astype(u8)]
+    )
+    own = {"has_steps": 1, "steps": [*kinds, 0], "y_zero": zero, "gives_words": int(gives_words)}
+    inputs = [x, weights, np.stack([scale, bias, *numbers]), np.zeros(0, np.int32), table]
+    return Case("IntegerConv", inputs, np.ascontiguousarray(expected), case.attributes | own)
+
+
+def float_step_cases(random):
+    layers = (
+        ((2, 23, 19, 12), 71, 1),
+        ((1, 14, 14, 64), 40, 3),
+        ((2, 31, 40, 37), None, 3),
+        ((1, 7, 7, 300), None, 5, 2, 2),
+        ((2, 50, 9), None, 4),
+    )
+    for layer, gives_words in itertools.product(layers, (False, True)):
+        yield (case := convolution(random, *layer, to_floats=True))
+        kinds = random.choice(len(STEPS), random.integers(8)).tolist()
+        yield with_steps(random, case, kinds, gives_words)
+
+
+def word_cases(random):
+    for shape, outputs, kernel in (((2, 23, 19, 13), 71, 1), ((1, 14, 14, 40), 40, 3)):
+        words = random.integers(0, 2**16, shape, np.uint16)
+        yield Case("WordBytes", [words], words.view(u8), {})
+        yield (case := on_words(random, words, outputs, kernel))
+        yield with_steps(random, case, [3, 6])
+    for shape in ((1, 70, 45, 16), (2, 5, 5, 9)):
+        layers = [convolution(random, shape, 40, 1)]
+        x = layers[0].expected
+        middle = convolution(random, x.shape, None, 3, 2, x=x, to_floats=True)
+        layers.append(with_steps(random, middle, [6], gives_words=True))
+        last = on_words(random, layers[1].expected.view(np.uint16), 19, 1)
+        yield block_of(random, [*layers, with_steps(random, last, [2])])
 
 
 def float_depthwise_cases(random):

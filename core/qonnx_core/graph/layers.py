@@ -216,6 +216,16 @@ def find_layers(graph: ir.Graph) -> list[Layer]:
     return [layer for node in graph.all_nodes() if (layer := match_layer(node)) is not None]
 
 
+def listed_layers(graph: ir.Graph) -> list[Layer]:
+    """As users count them: one on 16-bit codes once, without its product of the high bytes."""
+    return [layer for layer in find_layers(graph) if not _gives_high_sums(layer.node)]
+
+
+def _gives_high_sums(node: ir.Node) -> bool:
+    shift = only_consumer(node.outputs[0]) if is_op(node, "ConvInteger", "MatMulInteger") else None
+    return shift is not None and is_op(shift, "Mul") and scalar(shift.inputs[1]) == 256
+
+
 def match_layer(node: ir.Node) -> Layer | None:
     if node.op_type not in FLOAT_LAYERS + INTEGER_LAYERS:
         return None

@@ -9,7 +9,6 @@ from qonnx_core.graph.edits import Builder, first_input, replace
 from qonnx_core.lowering.folded_layer import FoldedLayer
 from qonnx_core.lowering.fusion import Fusion, plan_fusion
 from qonnx_core.lowering.integer_sums import (
-    bytes_on_grid,
     codes_on_grid,
     suits_integer_sums,
     write_integer_sums,
@@ -32,23 +31,22 @@ def write_integer_layer(layer: FoldedLayer, weight: IntegerWeight, store: Weight
     """Return whether the layer has such a form."""
     node, x = layer.node, first_input(layer.node)
     if (dynamic := x.meta.get(DYNAMIC_CODES)) is not None and suits_integer_sums(layer, weight):
-        write_integer_sums(layer, weight, [dynamic], store)
+        write_integer_sums(layer, weight, dynamic, store)
         return True
     if (source := activation_before(x)) is None:
         return False
-    # Without VNNI, two products of matrices take longer than one in float.
-    is_conv = "Conv" in node.op_type
-    if is_conv and _has_two_bytes(source) and suits_integer_sums(layer, weight):
-        write_integer_sums(layer, weight, bytes_on_grid(layer, source.grid), store)
+    if _has_two_bytes(source) and suits_integer_sums(layer, weight, source.grid):
+        write_integer_sums(layer, weight, codes_on_grid(layer, source.grid), store)
         return True
     if not source.has_zero_point:
         return False
     if _fuse(layer, weight, source, store):
         return True
+    is_conv = "Conv" in node.op_type
     # Where sizes are fixed, onnxruntime would turn DQ, MatMul and Add into a float Gemm.
     is_at_risk = node.op_type == "MatMul" and (x.shape is None or x.shape.is_static())
     if (is_conv or is_at_risk) and suits_integer_sums(layer, weight):
-        write_integer_sums(layer, weight, [codes_on_grid(layer, source.grid)], store)
+        write_integer_sums(layer, weight, codes_on_grid(layer, source.grid), store)
         return True
     if is_conv or not weight.suits_integer_kernels:
         return False

@@ -6,10 +6,16 @@ from qonnx_core.placement.graph import LAYERS, Kind, Node
 from qonnx_core.placement.rules import Rule
 from qonnx_core.targets.target import Target
 
-# Times are in 8-bit products. This is that of one product in each mode.
-_PRODUCT = {"static": 1, "dynamic": 1, "precise": 1.5, "weight_only": 3, "float": 3}
-# And this that of each value that a layer reads or writes: as a code, and as a float.
-_CODE, _FLOAT = 10, 100
+# Times are in 8-bit products. In each mode, those of one product, and of each value that a
+# convolution reads or writes.
+_TIMES = {
+    "static": (1, 10),
+    "precise": (1.5, 30),
+    "two_bytes": (2, 30),
+    "dynamic": (1, 100),
+    "weight_only": (3, 100),
+    "float": (3, 100),
+}
 # About a tenth of a millisecond.
 UNNOTICED = 1e7
 
@@ -18,18 +24,19 @@ def time_in(node: Node, rule: Rule) -> float:
     assert node.weight is not None
     if node.kind not in LAYERS:
         return 1
-    results, mode = math.prod(node.shape), rule.mode or "static"
+    results, mode = math.prod(node.shape), str(rule.mode or "static")
     products = results * node.weight.size // node.weight.output_channels
     if mode in ("static", "precise") and (rule.activation_bits or 8) > 8:
-        mode, products = "precise", 2 * products
+        mode = "two_bytes"
     values = results + math.prod(node.inputs[0].shape)
     # A Linear's input and result are mostly floats in any mode.
-    is_on_codes = mode == "static" and node.kind is Kind.CONV
-    return products * _PRODUCT[mode] + values * (_CODE if is_on_codes else _FLOAT)
+    return (
+        products * _TIMES[mode][0] + values * _TIMES[mode if node.kind is Kind.CONV else "float"][1]
+    )
 
 
 def step_up(node: Node, rule: Rule, weight_bits: int, target: Target) -> Rule:
-    """To 8 bits, to "precise", to 16-bit inputs where those run in integers, and then to float."""
+    """To 8 bits, to "precise", to two-byte inputs where those run in integers, then to float."""
     assert node.weight is not None
     low_input = rule.mode != "weight_only" and (rule.activation_bits or 8) < 8
     low_weight = 0 < weight_bits < 8
@@ -39,11 +46,8 @@ def step_up(node: Node, rule: Rule, weight_bits: int, target: Target) -> Rule:
     if rule.mode == "static" and node.weight.groups == 1:
         return Rule(mode="precise")
     is_narrow = rule.mode == "precise" and (rule.activation_bits or 8) == 8 and not rule.input_range
-    if (
-        is_narrow
-        and node.kind is Kind.CONV
-        and node.weight.groups == 1
-        and target.takes_two_bytes()
-    ):
-        return Rule(activation_bits=16)
+    # As many bits as keep every sum within int32, whatever the weights.
+    bits = min(24 - (node.weight.size // node.weight.output_channels).bit_length(), 16)
+    if is_narrow and node.weight.groups == 1 and target.takes_two_bytes() and bits > 8:
+        return Rule(activation_bits=bits)
     return Rule(mode="float" if rule.mode == "weight_only" else "weight_only")

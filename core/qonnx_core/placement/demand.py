@@ -117,6 +117,10 @@ class Demand:
         readers = _readers(tail)
         has_own = all(r.kind is Kind.QUANTIZER or self._has_codes(r) for r in readers)
         wants_more = any(r in self._rules and not self._has_codes(r) for r in readers)
+        # More than 8 bits after an activation are of no use if there are only 8 before it.
+        later = _readers(readers[0]) if len(readers) == 1 and readers[0].is_elementwise else []
+        bits = [self._rules.get(reader, Rule()).activation_bits or 8 for reader in later]
+        wants_more |= min(bits, default=8) > 8
         # Such as a detector's boxes, which need more than 8 bits.
         is_decoded = readers and layer.weight.groups == 1 and layer not in self._before_layers
         if not (readers and has_own) and not wants_more and not is_decoded:

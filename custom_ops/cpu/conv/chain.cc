@@ -9,6 +9,8 @@ namespace {
 
 constexpr size_t kEnoughTasks = 8;
 
+Geometry Unchanged(size_t rows, size_t columns) { return {{rows, 0, rows}, {columns, 0, columns}}; }
+
 // What this thread's last task left in its scratch memory. A thread mostly gets consecutive tasks,
 // and then need not compute again what they share.
 struct Progress {
@@ -107,8 +109,7 @@ class Pass {
     band.rows = RowsOf(index);
     band.parts = {split * last_.parts / splits_, (split + 1) * last_.parts / splits_};
     band.is_prepared = follows && split > 0;
-    const size_t element = last_.gives_floats ? sizeof(float) : 1;
-    band.y = static_cast<uint8_t*>(job_.y) + PlaceOf(index) * element;
+    band.y = static_cast<uint8_t*>(job_.y) + PlaceOf(index) * last_.OutputSize();
     RunStage(count_ - 1, index / bands_, band, rows_, progress);
     if (splits_ == 1) Finish(index);
   }
@@ -126,7 +127,7 @@ class Pass {
       const size_t pixel = band.x_rows.first * geometry.columns.input;
       const size_t place = image * geometry.InputPixels() * stage.inputs +
                            pixel * (stage.takes_planes ? 1 : stage.inputs);
-      band.x = static_cast<const uint8_t*>(job_.x) + place * (stage.takes_floats ? 4 : 1);
+      band.x = static_cast<const uint8_t*>(job_.x) + place * stage.input_size;
     }
     stage.Run(band);
   }
@@ -135,7 +136,7 @@ class Pass {
   const uint8_t* Provide(size_t index, size_t image, Range rows, size_t most_rows,
                          Progress& progress) const {
     const Stage& stage = *stages_[index];
-    const size_t line = job_.geometry[index].columns.output * stage.outputs;
+    const size_t line = job_.geometry[index].columns.output * stage.outputs * stage.OutputSize();
     uint8_t* const first = Scratch(kStageRows + index, {most_rows, line});
     const Range held = std::exchange(progress.held[index], rows);
     const size_t kept = std::max(held.end, rows.first) - rows.first;
@@ -198,7 +199,16 @@ class Pass {
 
 void Chain::Add(const ConvLayer& layer) {
   if (layer.channels_first && stages_.empty()) Add(MakeInterleaver(layer.inputs, nullptr, nullptr));
+  convolutions_.push_back(size());
   Add(layer.is_depthwise ? MakeDepthwise(layer) : MakeDense(layer));
+  if (layer.steps.count) Add(MakeFloatSteps(layer.outputs, layer.steps));
+}
+
+void Chain::Place(size_t layer, const Images& images, ChainJob& job) const {
+  const size_t own = convolutions_[layer];
+  if (layer == 0) job.geometry[0] = Unchanged(images.rows.input, images.columns.input);
+  job.geometry[own] = {images.rows, images.columns};
+  job.geometry[own + 1] = Unchanged(images.rows.output, images.columns.output);
 }
 
 void Chain::Run(const Context& context, const ChainJob& job) const {
@@ -211,8 +221,8 @@ void Chain::Run(const Context& context, const ChainJob& job) const {
     single.x = x, single.images = job.images, single.gate = job.gate;
     single.geometry[0] = job.geometry[i];
     if (i + 1 < size()) {
-      x = single.y = Scratch(kStageRows + i,
-                             {job.images, job.geometry[i].OutputPixels(), stages_[i]->outputs});
+      x = single.y = Scratch(kStageRows + i, {job.images, job.geometry[i].OutputPixels(),
+                                              stages_[i]->outputs, stages_[i]->OutputSize()});
     }
     Pass(kernels_, &stages_[i], 1, single).Run(context);
   }
@@ -222,8 +232,7 @@ void Convolution::Run(const Context& context, const Images& images, void* y,
                       const Residual& residual) const {
   ChainJob job{};
   job.x = images.data, job.images = images.count, job.y = y, job.residual = residual;
-  job.geometry[0] = Unchanged(images.rows.input, images.columns.input);
-  job.geometry[chain_.size() - 1] = {images.rows, images.columns};
+  chain_.Place(0, images, job);
   chain_.Run(context, job);
 }
 

@@ -15,8 +15,8 @@ namespace qonnx::cpu {
 struct ChainJob {
   const void* x;
   size_t images;
-  // For each stage.
-  Geometry geometry[kMostStages];
+  // For each stage, and one to spare for Chain::Place.
+  Geometry geometry[kMostStages + 1];
   // For each image, a code for each channel, if a stage takes that.
   const uint8_t* gate;
   void* y;
@@ -33,12 +33,16 @@ class Chain {
   // After a stage that turns its planes into pixels, if it takes planes and is the first.
   void Add(const ConvLayer&);
   size_t size() const { return stages_.size(); }
+  // Gives the stages of that layer their geometry.
+  void Place(size_t layer, const Images&, ChainJob&) const;
 
   void Run(const Context&, const ChainJob&) const;
 
  private:
   const PointwiseKernels kernels_;
   std::vector<std::unique_ptr<const Stage>> stages_;
+  // For each layer, which stage is its convolution.
+  std::vector<size_t> convolutions_;
 };
 
 // A chain of one layer, as each device offers it to the ops.
@@ -51,9 +55,5 @@ class Convolution {
  private:
   Chain chain_;
 };
-
-inline Geometry Unchanged(size_t rows, size_t columns) {
-  return {{rows, 0, rows}, {columns, 0, columns}};
-}
 
 }  // namespace qonnx::cpu

@@ -99,6 +99,9 @@ struct ConvConfig {
   void (*to_planes)(const Results&, const float* bias, size_t pixels, float* y, size_t plane);
   // The same to pixels, which are `stride` apart.
   void (*to_pixels)(const Results&, const float* bias, size_t pixels, float* y, size_t stride);
+  // All but the table.
+  void (*float_steps)(const FloatSteps&, const float* x, size_t pixels, size_t channels,
+                      uint8_t* y);
 };
 
 }  // namespace qonnx::cpu

@@ -15,9 +15,10 @@ class Dense final : public Stage {
         // Without dilation and groups, a whole row of the kernel reads consecutive bytes.
         taps_per_run_(
             horizontal.dilation == 1 && layer_.panels.inputs() == inputs ? horizontal.kernel : 1),
-        has_quads_(layer_.gemm.multiply[kQuads] && layer_.channels.weights_fit_bytes()) {
+        has_quads_(!layer.takes_words && layer_.gemm.multiply[kQuads] &&
+                   layer_.channels.weights_fit_bytes()) {
     parts = layer_.panels.size(), table = layer_.channels.table();
-    if (Winograd::Suits(layer_)) {
+    if (!layer.takes_words && Winograd::Suits(layer_)) {
       winograd_.emplace(layer_);
       largest_that_matters_ = layer_.gemm.quads_saturate ? 254 : winograd_->LargestForBytes();
     } else {

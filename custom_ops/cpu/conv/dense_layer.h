@@ -51,17 +51,20 @@ struct DenseLayer : ConvLayer {
     size_t row = band.rows.first * vertical.stride - band.geometry.rows.before - band.x_rows.first;
     for (T* to = first; to != first + height * line && !band.is_prepared; to += line, ++row) {
       if (row >= band.x_rows.size()) {
-        std::fill_n(to, line, stage.x_zero);
+        std::fill_n(to, line, InputZero());
         continue;
       }
-      const uint8_t* x = band.x + row * columns.input * inputs;
-      std::fill_n(to, before, stage.x_zero);
+      const size_t place = row * columns.input * inputs;
+      std::fill_n(to, before, InputZero());
       if constexpr (sizeof(T) == 1) {
-        std::memcpy(to + before, x, inside);
+        std::memcpy(to + before, band.x + place, inside);
+      } else if (takes_words) {
+        const uint16_t* x = reinterpret_cast<const uint16_t*>(band.x) + place;
+        std::transform(x, x + inside, to + before, [](uint16_t code) { return code - 32768; });
       } else {
-        conv.widen(x, inside, to + before);
+        conv.widen(band.x + place, inside, to + before);
       }
-      std::fill(to + before + inside, to + line, stage.x_zero);
+      std::fill(to + before + inside, to + line, InputZero());
     }
     return reinterpret_cast<const uint8_t*>(first);
   }
@@ -76,16 +79,10 @@ struct DenseLayer : ConvLayer {
       return fill(results);
     }
     const size_t pixels = band.rows.size() * band.geometry.columns.output;
-    const size_t plane = band.geometry.OutputPixels();
     results.stride = panel.vectors * gemm.lanes;
     results.sums = Scratch<int32_t>(kSums, {pixels, results.stride});
     fill(results);
-    if (gives_float_pixels) {
-      return conv.to_pixels(results, stage.float_bias + panel.first_channel, pixels,
-                            static_cast<float*>(band.y) + panel.first_channel, outputs);
-    }
-    conv.to_planes(results, stage.float_bias + panel.first_channel, pixels,
-                   static_cast<float*>(band.y) + panel.first_channel * plane, plane);
+    StoreFloats(conv, *this, band, panel.first_channel, results);
   }
 
   // Of reading one vector of weights, in the units of GemmConfig::step_cost.

@@ -31,9 +31,12 @@ class Depthwise final : public Stage {
  public:
   explicit Depthwise(const ConvLayer& layer)
       : Stage(layer),
-        x_zero_(layer.stage.x_zero),
+        layer_(layer),
         channels_(layer, config_.depthwise_vectors[kQuads] * lanes_),
-        packing_(config_.depthwise[kQuads] && channels_.weights_fit_bytes() ? kQuads : kPairs),
+        // Arm's microkernels for quads give only codes.
+        packing_(config_.depthwise[kQuads] && channels_.weights_fit_bytes() && !gives_floats
+                     ? kQuads
+                     : kPairs),
         part_channels_(config_.depthwise_vectors[packing_] * lanes_),
         per_lane_(packing_ == kQuads ? 4 : 2),
         groups_(DivideUp(horizontal.kernel, per_lane_)),
@@ -54,15 +57,23 @@ class Depthwise final : public Stage {
 
   void Run(const Band& band) const override {
     const size_t width = band.geometry.columns.output, down = vertical.dilation;
-    const size_t across = horizontal.dilation;
+    const size_t across = horizontal.dilation, padded = parts * part_channels_;
+    int32_t* const sums =
+        gives_floats ? Scratch<int32_t>(kSums, {band.rows.size(), width, padded}) : nullptr;
     for (size_t row = 0; row < std::min(down, band.rows.size()); ++row) {
       for (size_t phase = 0; phase < std::min(across, width); ++phase) {
         for (size_t column = phase; column < width; column += most_columns_ * across) {
           RunBlock(band, row, DivideUp(band.rows.size() - row, down), column,
-                   std::min(most_columns_, DivideUp(width - column, across)));
+                   std::min(most_columns_, DivideUp(width - column, across)), sums);
         }
       }
     }
+    if (!sums) return;
+    const size_t first = band.parts.first * part_channels_;
+    Results results =
+        channels_.ResultsOf(first, std::min(band.parts.end * part_channels_, outputs) - first);
+    results.sums = sums + first, results.stride = padded;
+    StoreFloats(config_, layer_, band, first, results);
   }
 
  private:
@@ -86,34 +97,41 @@ class Depthwise final : public Stage {
     }
   }
 
-  // `row` counts from the band's first.
-  void RunBlock(const Band& band, size_t row, size_t rows, size_t column, size_t columns) const {
+  // `row` counts from the band's first. The results go to `sums`, unless that is null.
+  void RunBlock(const Band& band, size_t row, size_t rows, size_t column, size_t columns,
+                int32_t* sums) const {
     const Extent& extent = band.geometry.columns;
     const size_t line = extent.input * outputs;
     const Phase down(vertical, band.geometry.rows.before, band.x_rows, band.rows.first + row, rows,
                      line);
     const Phase across(horizontal, extent.before, {0, extent.input}, column, columns, outputs);
     DepthwiseBlock block{};
-    block.x_end = band.x + band.x_rows.size() * line, block.x_zero = x_zero_;
+    block.x_end = band.x + band.x_rows.size() * line, block.x_zero = layer_.stage.x_zero;
     block.down = down.axis, block.across = across.axis;
-    block.y_step = vertical.dilation * extent.output * outputs;
+    const size_t pixel = sums ? parts * part_channels_ : outputs;
+    block.y_step = vertical.dilation * extent.output * pixel;
     block.ring = Scratch<int32_t>(
         kTransformed,
         {vertical.kernel, (columns - 1) * horizontal.stride + horizontal.kernel, part_channels_});
-    uint8_t* y = static_cast<uint8_t*>(band.y) + (row * extent.output + column) * outputs;
+    const size_t place = (row * extent.output + column) * pixel;
     for (size_t part = band.parts.first; part < band.parts.end; ++part) {
       const size_t first = part * part_channels_;
       block.x = band.x + down.x_offset + across.x_offset + first;
       block.weights = &weights_[part * part_size_];
       block.results = channels_.ResultsOf(first, std::min(part_channels_, outputs - first));
-      block.results.codes = y + first, block.results.stride = horizontal.dilation * outputs;
+      block.results.stride = horizontal.dilation * pixel;
+      if (sums) {
+        block.results.sums = sums + place + first;
+      } else {
+        block.results.codes = static_cast<uint8_t*>(band.y) + place + first;
+      }
       config_.depthwise[packing_](block);
     }
   }
 
   const ConvConfig config_ = SelectConfig<ConvConfig>();
   const size_t lanes_ = SelectConfig<GemmConfig>().lanes;
-  const uint8_t x_zero_;
+  const ConvLayer layer_;
   const ChannelParameters channels_;
   const Packing packing_;
   const size_t part_channels_, per_lane_, groups_, part_size_;

@@ -30,7 +30,11 @@ class DepthwiseMicrokernel {
         Spread(next_row - down.before, block_.ring + oldest);
         oldest = After(oldest);
       }
-      results.codes = block_.results.codes + row * block_.y_step;
+      if (results.sums) {
+        results.sums = block_.results.sums + row * block_.y_step;
+      } else {
+        results.codes = block_.results.codes + row * block_.y_step;
+      }
       if (block_.across.stride == 1) {
         Pixels(1, oldest, results);
       } else if (block_.across.stride == 2) {

@@ -1,5 +1,6 @@
 #include "cpu/conv/depthwise_microkernel.h"
 #include "cpu/conv/float_depthwise_microkernel.h"
+#include "cpu/conv/float_steps_microkernel.h"
 #include "cpu/conv/winograd_microkernel.h"
 #ifdef QONNX_COMPILE_NEON
 #include "cpu/conv/neon_depthwise.h"
@@ -94,6 +95,7 @@ ConvConfig ConfigFor<ConvConfig, kCompiledTarget>() {
   config.widen = Widen;
   config.to_planes = ToPlanes;
   config.to_pixels = ToPixels;
+  config.float_steps = RunFloatSteps;
 #ifdef QONNX_COMPILE_NEON
   UseArmDots(config);
 #endif

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "cpu/buffer.h"
+#include "cpu/conv/config.h"
 #include "cpu/pointwise/channel_lookup.h"
 #include "jobs/convolution.h"
 #include "jobs/pointwise.h"
@@ -65,11 +66,14 @@ class Stage {
   virtual ~Stage() = default;
   virtual Cuts CutsFor(const Geometry&) const = 0;
   virtual void Run(const Band&) const = 0;
+  size_t OutputSize() const { return gives_floats ? sizeof(float) : 1; }
 
   Window vertical = kOnePixel, horizontal = kOnePixel;
   size_t inputs = 0, outputs = 0, parts = 1;
-  // Otherwise, both sides are codes with the channels last.
-  bool takes_planes = false, takes_floats = false, gives_planes = false, gives_floats = false;
+  // The bytes of an input value: of a code, a word or a float.
+  size_t input_size = 1;
+  // Otherwise, both sides have the channels last, and the result is codes.
+  bool takes_planes = false, gives_planes = false, gives_floats = false;
   bool takes_gate = false;
   // The caller applies it to the result, unless it is null.
   const uint8_t* table = nullptr;
@@ -83,11 +87,25 @@ class Stage {
         horizontal(layer.horizontal),
         inputs(layer.inputs),
         outputs(layer.outputs),
+        input_size(layer.takes_words ? 2 : 1),
         gives_planes(!layer.table && !layer.gives_float_pixels),
         gives_floats(!layer.table) {
     if (layer.channel_tables) channel_tables.emplace(layer.channel_tables, layer.outputs);
   }
 };
+
+// From the sums of some channels, for all pixels of the band, to the layer's float result.
+inline void StoreFloats(const ConvConfig& config, const ConvLayer& layer, const Band& band,
+                        size_t first_channel, const Results& sums) {
+  const size_t pixels = band.rows.size() * band.geometry.columns.output;
+  const size_t plane = band.geometry.OutputPixels();
+  const float* bias = layer.stage.float_bias + first_channel;
+  float* const y = static_cast<float*>(band.y);
+  if (layer.gives_float_pixels) {
+    return config.to_pixels(sums, bias, pixels, y + first_channel, layer.outputs);
+  }
+  config.to_planes(sums, bias, pixels, y + first_channel * plane, plane);
+}
 
 // Those of a layer take the channels last, whatever it says.
 std::unique_ptr<Stage> MakeDense(const ConvLayer&);
@@ -95,6 +113,8 @@ std::unique_ptr<Stage> MakeDepthwise(const ConvLayer&);
 // From planes of codes, or of floats by `quantizer`, whose own tensors are not used.
 std::unique_ptr<Stage> MakeInterleaver(size_t channels, const QuantizeJob* quantizer,
                                        const uint8_t* table);
+// From floats with the channels last to codes.
+std::unique_ptr<Stage> MakeFloatSteps(size_t channels, const FloatSteps&);
 // Multiplies each channel with its code in the band's gate.
 std::unique_ptr<Stage> MakeGate(size_t channels, const Product&, const uint8_t* table);
 

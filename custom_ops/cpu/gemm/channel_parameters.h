@@ -28,7 +28,7 @@ class ChannelParameters {
       largest_sum_ = std::max(largest_sum_, (size + std::abs(sum)) / 2);
       // The sums wrap round as onnxruntime's do.
       const int64_t bias = layer.stage.bias && !factors ? layer.stage.bias[channel] : 0;
-      bias_[channel] = static_cast<int32_t>(static_cast<uint32_t>(bias - sum * layer.stage.x_zero));
+      bias_[channel] = static_cast<int32_t>(static_cast<uint32_t>(bias - sum * layer.InputZero()));
       scale_[channel] = layer.stage.scale[channel];
     }
     if (factors) {

@@ -6,14 +6,14 @@ import onnx_ir as ir
 
 from qonnx_core.graph.edits import is_op
 from qonnx_core.graph.float_reasons import UNFUSED, why_float
-from qonnx_core.graph.layers import FLOAT_LAYERS, INTEGER_LAYERS, find_layers
+from qonnx_core.graph.layers import FLOAT_LAYERS, INTEGER_LAYERS, listed_layers
 from qonnx_runtime.internal import kernels_of
 
 
 def list_float_layers(model: ir.Model, exact: bool) -> list[str]:
     """A line for each reason."""
     kernels, names = kernels_of(model), defaultdict(list)
-    for layer in find_layers(model.graph):
+    for layer in listed_layers(model.graph):
         kernel = kernels.get(layer.node)
         if layer.node.op_type not in FLOAT_LAYERS or kernel in INTEGER_LAYERS:
             continue

@@ -10,7 +10,7 @@ from qonnx_core.formats.loading import ModelSource, load_model
 from qonnx_core.graph.edits import constant, is_op, only_consumer
 from qonnx_core.graph.functions import inline_functions
 from qonnx_core.graph.interface import describe_inputs
-from qonnx_core.graph.layers import find_layers
+from qonnx_core.graph.layers import listed_layers
 from qonnx_runtime._session.inputs import bind
 from qonnx_runtime._stock import run_exposing
 
@@ -33,7 +33,7 @@ def compare_models(
     graph = models[1].graph
     results = {
         layer.name: _results(layer.node)
-        for layer in find_layers(graph)
+        for layer in listed_layers(graph)
         if layer.node.graph is graph
     }
     everything = [node.outputs[0] for node in models[0].graph if not is_op(node, "Constant")]

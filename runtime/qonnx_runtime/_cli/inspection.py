@@ -13,7 +13,7 @@ from qonnx_core.formats.soundness import check_numbers
 from qonnx_core.graph.float_reasons import why_float
 from qonnx_core.graph.functions import inline_functions
 from qonnx_core.graph.interface import describe_inputs
-from qonnx_core.graph.layers import INTEGER_LAYERS, find_layers
+from qonnx_core.graph.layers import INTEGER_LAYERS, listed_layers
 from qonnx_core.targets.registry import DEFAULT
 from qonnx_core.targets.target import Target
 from qonnx_runtime._cli.arrays import PROBE_SIZE, inputs_from
@@ -27,7 +27,7 @@ def inspect_model(source: ModelSource, target: Target = DEFAULT) -> dict[str, An
     check_numbers(model)
     ShapeInferencePass(check_type=False, strict_mode=False)(model)
     kernels, rows = kernels_of(model), []
-    for layer in find_layers(model.graph):
+    for layer in listed_layers(model.graph):
         operator = layer.node.op_type
         kernel = kernels.get(layer.node, operator)
         is_integer = kernel in INTEGER_LAYERS

@@ -83,16 +83,47 @@ def test_the_same_from_a_float_file(monkeypatch):
     assert relative_error(actual, expected) < 0.03
 
 
+def run_on_words(qmodel, x):
+    """The file's result, `Session`'s kernels for the same bits, and the summary."""
+    result = export(qmodel, x)
+    result.parity.assert_ok()
+    operators, (y,) = optimized_operators(result.model), run_stock(result.model, x)
+    assert operators["ConvInteger"] + operators["MatMulInteger"] >= 2
+    assert not operators.keys() & {"Conv", "FusedConv", "MatMul", "Gemm"}
+    np.testing.assert_array_equal((session := Session(result.model)).run(x.numpy())[0], y)
+    return y, list(session.kernels.values()), result.summary
+
+
 @pytest.mark.parametrize("bits", [9, 12, 16])
-@pytest.mark.parametrize("layer", [nn.Conv2d, nn.ConvTranspose2d])
+@pytest.mark.parametrize("layer", [nn.Conv2d, nn.ConvTranspose2d, nn.Linear])
 def test_wider_inputs_run_as_two_bytes(bits, layer):
-    model, x = nn.Sequential(layer(3, 8, 3, 2, padding=1), nn.GELU()), images() - 0.3
+    first = nn.Linear(12, 8) if layer is nn.Linear else layer(3, 8, 3, 2, padding=1)
+    model, x = nn.Sequential(first, nn.GELU()), images() - 0.3
     qmodel = calibrated(model, x, rules={"0": Rule(activation_bits=bits)})
-    proto = export(qmodel, x).model
-    assert optimized_operators(proto)["ConvInteger"] == 2
-    (y,) = run_stock(proto, x)
+    y, kernels, summary = run_on_words(qmodel, x)
     np.testing.assert_allclose(y, qmodel(x).detach(), atol=1e-5)
-    np.testing.assert_array_equal(Session(proto).run(x.numpy())[0], y)
+    assert "WordBytes" in kernels
+    assert "1 of 1 run in integers" in summary
+
+
+@pytest.mark.parametrize("activation", [nn.ReLU, nn.ReLU6, nn.Hardswish])
+@pytest.mark.parametrize("bits", [12, 16])
+def test_two_bytes_stay_in_one_block(activation, bits):
+    layers = nn.Conv2d(8, 32, 1), nn.Conv2d(32, 32, 3, groups=32), nn.Conv2d(32, 8, 1)
+    model = nn.Sequential(
+        layers[0], nn.ReLU(), layers[1], activation(), layers[2], nn.Conv2d(8, 4, 1)
+    )
+    x = torch.randn(2, 8, 19, 17)
+    qmodel = calibrated(model, x, rules={"4": Rule(mode="precise", activation_bits=bits)})
+    assert run_on_words(qmodel, x)[1] == ["IntegerBlock", "IntegerConv"]
+
+
+def test_sums_that_could_pass_int32_stay_in_float():
+    model, x = nn.Sequential(nn.Linear(600, 4)), torch.rand(8, 600)
+    nn.init.constant_(model[0].weight, 0.01)
+    qmodel = calibrated(model, x, rules={"0": Rule(activation_bits=16)}, smoothing=False)
+    (y,) = run_stock(export(qmodel, x).model, ones := torch.ones(1, 600))
+    np.testing.assert_allclose(y, qmodel(ones).detach(), rtol=1e-5)
 
 
 @pytest.mark.parametrize("rule", ["weight_only", "static", "precise"])

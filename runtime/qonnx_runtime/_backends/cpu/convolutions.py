@@ -28,7 +28,7 @@ def substitute_convolutions(graph: ir.Graph, is_timed: bool) -> None:
         if matches(node, "QLinearConv") and node.attributes.get_int("channels_last"):
             _substitute_to_codes(node)
         elif matches(node, "ConvInteger"):
-            substitute_convolution_to_floats(node)
+            substitute_convolution_to_floats(node, takes_groups=True)
 
 
 def _stays_on_arm(node: ir.Node) -> bool:

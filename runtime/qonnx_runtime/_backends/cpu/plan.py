@@ -12,10 +12,12 @@ from qonnx_runtime._backends.cpu.convolutions import substitute_convolutions
 from qonnx_runtime._backends.cpu.dequantized import dequantize_once
 from qonnx_runtime._backends.cpu.float_depthwise import substitute_float_depthwise
 from qonnx_runtime._backends.cpu.float_pixels import keep_channels_last
+from qonnx_runtime._backends.cpu.float_steps import fuse_float_steps
 from qonnx_runtime._backends.cpu.means import substitute_means
 from qonnx_runtime._backends.cpu.resampling import shuffle_codes
 from qonnx_runtime._backends.cpu.signed_codes import unsign_pools
 from qonnx_runtime._backends.cpu.transformers import substitute_transformer_steps
+from qonnx_runtime._backends.cpu.two_bytes import substitute_two_bytes
 from qonnx_runtime._backends.library import cpu_support
 from qonnx_runtime._backends.rewrites.code_arithmetic import substitute_code_arithmetic
 from qonnx_runtime._backends.rewrites.merge import merge_kernels
@@ -49,6 +51,7 @@ def rewrite_for_cpu(
     substitute_pointwise(model)
     if (support := cpu_support()).is_tuned:
         substitute_code_arithmetic(model, must_match=True)
+        substitute_two_bytes(model.graph)
         substitute_convolutions(model.graph, support.is_timed)
         fuse_channel_tables(model)
         if support.is_timed:
@@ -60,6 +63,7 @@ def rewrite_for_cpu(
         shuffle_codes(model.graph)
         substitute_channel_moves(model)
         merge_kernels(model.graph)
+        fuse_float_steps(model.graph)
         link_blocks(model.graph)
         keep_channels_last(model.graph)
         substitute_float_depthwise(model)

@@ -76,13 +76,13 @@ def read_grid(node: ir.Node) -> tuple[float, int] | None:
     step, zero = (constant(operand(node, place)) for place in (1, 2))
     if step is None or zero is None or step.size != 1:
         return None
-    if zero.dtype != np.uint8 or not _rounds_as_we_do():
+    if zero.dtype != np.uint8 or not rounds_as_we_do():
         return None
     return step.item(), zero.item()
 
 
 @functools.cache
-def _rounds_as_we_do() -> bool:
+def rounds_as_we_do() -> bool:
     """Whether onnxruntime's Q divides, rounds ties to even, and gives NaN the lowest code."""
     step = np.float32(0.3)
     ties = (np.arange(-110, 160, dtype=np.float32) + 0.5) * step

@@ -90,29 +90,40 @@ def read_average_pool(node: ir.Node) -> dict[str, Any] | None:
     return pool | {"count_include_pad": counts_padding}
 
 
-def substitute_convolution_to_floats(node: ir.Node) -> None:
+def substitute_convolution_to_floats(node: ir.Node, takes_groups: bool = False) -> None:
     """ConvInteger -> Cast -> [Mul] -> [Add]"""
     layer = read_convolution(node, first_input(node), *(operand(node, i) for i in (1, 2, 3)))
-    if layer is None or layer[1]["group"] != 1 or (result := as_floats(node.outputs[0])) is None:
+    floats = as_floats(node.outputs[0])
+    if layer is None or floats is None or (layer[1]["group"] != 1 and not takes_groups):
         return
-    weights, attributes = layer
-    constants = {"weights": weights}
-    # Adding -0 changes no number, not even -0.
-    for role, op_type, neutral in (("scale", "Mul", 1.0), ("bias", "Add", -0.0)):
-        constants[role] = np.full(len(weights), neutral, np.float32)
-        if (step := next_step(result, op_type)) is not None:
-            array = constant(step.inputs[1 if step.inputs[0] is result else 0])
-            if array is not None and _is_per_channel(array, weights):
-                result, constants[role][:] = step.outputs[0], array.ravel()
-    x = first_input(node)
+    (weights, attributes), x = layer, first_input(node)
+    result, steps = scale_and_bias(floats, len(weights), weights.ndim - 2)
     pixels = transposed_from(x, to_first(weights.ndim))
     attributes["channels_first"] = int(pixels is None)
+    constants = {"weights": weights, **steps}
     substitute(result, "IntegerConvToFloat", [pixels or x], constants, **attributes)
 
 
-def _is_per_channel(array: np.ndarray, weights: np.ndarray) -> bool:
-    shape = (1,) * (weights.ndim - array.ndim) + array.shape
-    return len(shape) == weights.ndim and array.size == shape[1] and shape[1] in (1, len(weights))
+def scale_and_bias(
+    floats: ir.Value, channels: int, later_axes: int
+) -> tuple[ir.Value, dict[str, np.ndarray]]:
+    """The result of `floats -> [Mul] -> [Add]`, and those steps' numbers for each channel."""
+    numbers = {}
+    # Adding -0 changes no number, not even -0.
+    for role, op_type, neutral in (("scale", "Mul", 1.0), ("bias", "Add", -0.0)):
+        numbers[role] = np.full(channels, neutral, np.float32)
+        if (step := next_step(floats, op_type)) is not None:
+            array = constant(step.inputs[1 if step.inputs[0] is floats else 0])
+            if array is not None and _is_per_channel(array, channels, later_axes):
+                floats, numbers[role][:] = step.outputs[0], array.ravel()
+    return floats, numbers
+
+
+def _is_per_channel(array: np.ndarray, channels: int, later_axes: int) -> bool:
+    # A convolution is sure to have a batch axis. A product of matrices may have no other axis.
+    shape = (channels, *[1] * later_axes)
+    shapes = (shape, (1, *shape)) if later_axes else (shape,)
+    return array.shape in shapes or (array.size == 1 and array.ndim <= len(shapes[-1]))
 
 
 def to_last(rank: int) -> list[int]:
