@@ -68,7 +68,10 @@ def open_session(
         with scratch_file() as path:
             write_with_data(model, path)
             return open_session(path, options, providers, **settings)
-    options = options or ort.SessionOptions()
+    if options is None:
+        # Our own sessions take turns with NumPy, from which spinning threads would take the cores.
+        options = ort.SessionOptions()
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     with _loading(), _overridden(options, settings):
         data = _serialized(model)
         return ort.InferenceSession(data, options, list(providers), enable_fallback=False)

@@ -1,1 +1,1 @@
-"""Post-training quantization (PTQ) in NumPy. `pipeline.py` lists the algorithms, in order."""
+"""Post-training quantization (PTQ) in NumPy: from statistics to a plan's numbers. No model runs."""

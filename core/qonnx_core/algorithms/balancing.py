@@ -18,8 +18,10 @@ _SPREAD = 2.0**10
 _FLOORS = (0.02, 0.2, 0.5, 0.75, 0.9, 0.99)
 # Gains are estimates, so each channel counts for at least this share of the average one.
 _DOUBT = 0.3
-# Factors can cost a pass over the tensor, so they have to lower the noise to this share.
-_WORTHWHILE = 0.8
+# A range may be this many times wider than the peaks that are known.
+_HEADROOM = 4
+# A step that costs time or memory has to promise to lower the noise to this share.
+WORTHWHILE = 0.8
 
 
 class Tensor(NamedTuple):
@@ -31,8 +33,6 @@ class Tensor(NamedTuple):
     max_code: int
     # For each channel, what an error of 1 in it adds to the noise.
     gains: np.ndarray
-    # How many times wider than its known peaks the range is trusted to be.
-    headroom: float = 4
 
 
 class Multiplier(NamedTuple):
@@ -51,8 +51,13 @@ class Multiplier(NamedTuple):
         return float((np.square(steps) * self.importance * inputs).sum())
 
 
-def best_factors(tensors: Sequence[Tensor], readers: Sequence[Multiplier]) -> np.ndarray:
-    """Each floor is tried on the second peaks, so that the first ones can stand for new data."""
+def best_factors(
+    tensors: Sequence[Tensor], readers: Sequence[Multiplier], worthwhile: float = WORTHWHILE
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The factors and, unless they are all 1, the peaks that new data is expected to bring.
+
+    Each floor is tried on the second peaks, so that the first ones can stand for new data.
+    """
     ones = np.ones(len(tensors[0].gains))
     peaks = np.array([[tensor.second, tensor.first] for tensor in tensors], np.float64)
     floors = np.quantile(peaks[:, 1].max(1), _FLOORS, axis=1)[:, :, None, None]
@@ -67,10 +72,14 @@ def best_factors(tensors: Sequence[Tensor], readers: Sequence[Multiplier]) -> np
     tried = _solve(np.maximum(peaks[:, 0], floors), tensors, readers)
     noises = list(map(noise, tried))
     best = int(np.argmin(noises))
-    if not noises[best] < _WORTHWHILE * noise(ones):
-        return ones.astype(np.float32)
+    if not noises[best] < worthwhile * noise(ones):
+        return ones.astype(np.float32), None
     (factors,) = _solve(np.maximum(peaks[:, 1], floors[best])[None], tensors, readers)
-    return factors.astype(np.float32)
+    # Each channel will overshoot the range by as much as it did in the trial.
+    second, first = (peaks * tried[best]).swapaxes(0, 1)
+    overshoots = (first / second.max(2, keepdims=True).clip(min=2.0**-100)).clip(max=_HEADROOM)
+    expected = overshoots * (peaks[:, 1] * factors).max(2, keepdims=True) / factors
+    return factors.astype(np.float32), expected.astype(np.float32)
 
 
 def _solve(
@@ -112,7 +121,7 @@ def _solve(
 def _on_new_data(tensor: Tensor, factors: np.ndarray) -> float:
     """The noise of rounding and of clipping, with the best range from the second peaks up."""
     bounds = (tensor.second * factors).max(1, keepdims=True)
-    ranges = bounds * np.geomspace(1, tensor.headroom, 9)[:, None, None] / factors
+    ranges = bounds * np.geomspace(1, _HEADROOM, 9)[:, None, None] / factors
     rounding = np.square(ranges.sum(1) / tensor.max_code) / 12
     clipping = np.square((tensor.first - ranges).clip(min=0)).sum(1) * tensor.clipping_share
     return float(((rounding + clipping) @ tensor.gains).min())

@@ -10,20 +10,20 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from qonnx_core.algorithms.balancing import Multiplier, Tensor, best_factors
+from qonnx_core.algorithms.balancing import WORTHWHILE, Tensor, best_factors
 from qonnx_core.algorithms.layer_noise import LayerNoise
 from qonnx_core.algorithms.ranges import live_peaks
 from qonnx_core.algorithms.statistics import Statistics
 from qonnx_core.placement.plan import Plan, PlannedActivation, PlannedLayer
 
-_PEAK_TO_RMS = 4
 
-
-def level_channels(plan: Plan, seen: Statistics, noise: Mapping[PlannedLayer, LayerNoise]) -> None:
+def level_channels(
+    plan: Plan, seen: Statistics, noise: Mapping[PlannedLayer, LayerNoise]
+) -> dict[PlannedActivation, np.ndarray]:
+    """Set the factors. For each levelled activation, return the peaks to expect of new data."""
+    expected: dict[PlannedActivation, np.ndarray] = {}
     # For each activation's channels, what an error of 1 adds to the noise of those that read it.
     gains: dict[PlannedActivation, np.ndarray] = defaultdict(lambda: np.zeros(1))
-    # By the activation that each multiplies.
-    gates: dict[PlannedActivation, Multiplier] = {}
     for group in reversed(plan.channel_groups):
         if not noise.keys() >= {*group.readers} or not all(
             _ran(x, seen) for x in group.activations
@@ -41,12 +41,13 @@ def level_channels(plan: Plan, seen: Statistics, noise: Mapping[PlannedLayer, La
                 slopes = (tensor.first.sum(0) / before).clip(max=1)
                 gains[origin] = gains[origin] + later * np.square(slopes)
         readers = [each for layer in group.readers for each in noise[layer].multipliers()]
-        readers += [gates[each] for each in group.activations if each in gates]
-        factors = best_factors(tensors, readers)
+        # A gate can leave a whole channel within one step, which errs more than is predicted.
+        is_gated = any(activation.gate for activation in group.activations)
+        factors, peaks = best_factors(tensors, readers, 1 if is_gated else WORTHWHILE)
+        if peaks is not None:
+            expected.update(zip(reversed(group.activations), peaks, strict=True))
         for activation in group.activations:
             _set_factors(activation, factors)
-            if activation.gate and activation.origin and activation.origin in gains:
-                gates[activation.origin] = _gate(activation, seen, gains[activation])
         for layer in group.readers:
             layer.smoothing = factors
     for activation in plan.activations:
@@ -57,15 +58,12 @@ def level_channels(plan: Plan, seen: Statistics, noise: Mapping[PlannedLayer, La
     in_groups = {reader for group in plan.channel_groups for reader in group.readers}
     for layer, own in noise.items():
         if layer.smoothing is not None and layer not in in_groups:
-            peaks = seen.layers[layer.name].peaks
-            share, readers = peaks.weight / peaks.count, own.multipliers()
-            tensor = Tensor(peaks.first, peaks.second, share, layer.max_input_code, own.gains)
-            if readers:
-                # A Linear's neuron that was quiet in the data can fire in every token of a new
-                # sample. More room than the tensor as a whole needs would hide what that clips.
-                needed = (peaks.first.max(1) / peaks.second.max(1).clip(min=2.0**-60)).max()
-                tensor = tensor._replace(headroom=float(np.clip(needed, 1, tensor.headroom)))
-            layer.smoothing = best_factors([tensor], readers)
+            x = seen.layers[layer.name].peaks
+            tensor = Tensor(x.first, x.second, x.weight / x.count, layer.max_input_code, own.gains)
+            layer.smoothing, peaks = best_factors([tensor], own.multipliers())
+            if peaks is not None:
+                expected.update(dict.fromkeys(layer.planned_sources, peaks[0]))
+    return expected
 
 
 def _ran(activation: PlannedActivation, seen: Statistics) -> bool:
@@ -82,17 +80,6 @@ def _tensor(activation: PlannedActivation, seen: Statistics, gains: np.ndarray) 
         # Its range will stop where the ReLU after the sum gives 0 anyway.
         first[0], second[0] = (each[0].clip(max=other.first[1].max()) for each in (first, second))
     return Tensor(first, second, peaks.weight / peaks.count, activation.max_code, gains)
-
-
-def _gate(product: PlannedActivation, seen: Statistics, gains: np.ndarray) -> Multiplier:
-    """Its factors are the product's over those of the tensor that it multiplies."""
-    assert product.gate is not None
-    assert product.origin is not None
-    gate, x = (_tensor(each, seen, gains) for each in (product.gate, product.origin))
-    factors = product.channel_factors.astype(np.float64)
-    power = gains * np.square(x.first.max(0) / _PEAK_TO_RMS / factors)
-    importance = np.full((1, 1, 1), 1 / (12 * gate.max_code**2))
-    return Multiplier((gate.first[1] * factors)[None, None], importance, power)
 
 
 def _set_factors(activation: PlannedActivation, factors: np.ndarray) -> None:

@@ -5,14 +5,12 @@ layers go in order. Each then sees the inputs of the model as it is quantized so
 the results of the float one, so that it also makes up for the layers before it.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
-from qonnx_core.algorithms.input_moments import InputMoments
+from qonnx_core.algorithms.balancing import WORTHWHILE
 from qonnx_core.algorithms.layer_noise import columns_of
 from qonnx_core.algorithms.linalg import solve_factored, upper_factor
-from qonnx_core.algorithms.runner import Runner
+from qonnx_core.algorithms.moments import Moments, PairedMoments
 from qonnx_core.algorithms.statistics import LayerStatistics
 from qonnx_core.placement.grids import grid_with_step, rounded, two_largest, weight_grid
 from qonnx_core.placement.plan import FittedWeight, PlannedLayer
@@ -22,8 +20,6 @@ from qonnx_core.scheme.saturation import INT16_MAX
 # Added to the Hessian's diagonal: this share of its mean, and the next of itself if there are as
 # many rows as columns. With few rows, the correlations are mostly chance.
 _DAMPING, _SHRINKAGE = 0.01, 0.12
-# At 8 bits, it has to promise to lower the weight's noise to this share.
-_WORTHWHILE = 0.8
 # The steps to try, as multiples of the one for rounding to nearest.
 _CLIPPED_STEPS = np.linspace(0.7, 1.5, 17)
 _UNCLIPPED_STEPS = np.linspace(0.6, 1, 11)
@@ -37,38 +33,29 @@ def round_alone(layer: PlannedLayer, seen: LayerStatistics) -> FittedWeight | No
     """None if the inputs are too few, or too little correlated, for it to pay."""
     factors = np.broadcast_to(columns_of(seen, layer.smoothing), seen.mean.shape)
     hessian, scales = seen.covariance(about_zero=layer.bias is None), seen.in_blocks(factors)
-    if seen.drawn_rows < hessian.shape[1] / 2:
+    if seen.count < hessian.shape[1] / 2:
         return None
     hessian *= scales * scales.swapaxes(1, 2)
-    diagonal, order, upper = _factored(hessian, seen.drawn_rows)
+    diagonal, order, upper = _factored(hessian, seen.count)
     # Of each column's error, what the later ones cannot make up for.
-    if np.square(upper.diagonal(0, 1, 2)).sum() > _WORTHWHILE * diagonal.sum():
+    if np.square(upper.diagonal(0, 1, 2)).sum() > WORTHWHILE * diagonal.sum():
         return None
     rows = (seen.matrix / factors).reshape(-1, factors.shape[2])
     grid = weight_grid(rows, layer.weight_bits, layer.saturating_code, layer.group_size)
-    moved = _rounded(
-        layer, rows, grid, order, upper, lambda x: seen.in_blocks(x, "edge"), seen.matrix.shape
-    )
-    return _fitted(seen.from_blocks(moved).reshape(rows.shape), grid)
+    return _fitted(layer, seen, rows, grid, order, upper)
 
 
-def round_in_sequence(runner: Runner) -> None:
-    layers = [layer for layer in runner.plan.layers if layer.rounding == "gptq"]
-    for layer, count, calls in runner.in_sequence(layers):
-        moments = InputMoments(calls, count, is_centred=layer.bias is not None)
-        if not moments.row_count:
-            continue
-        hessian, pull = moments.hessian_and_pull()
-        diagonal, order, upper = _factored(hessian, moments.row_count)
-        del hessian
-        # Least squares moves the weight towards the float results.
-        weight = moments.matrix.copy()
-        weight[:, :, order] += solve_factored(upper, pull[:, order]).swapaxes(1, 2)
-        rows, grid = weight.reshape(-1, weight.shape[2]), _least_error_grid(layer, weight, diagonal)
-        moved = _rounded(layer, rows, grid, order, upper, lambda x: x, weight.shape)
-        layer.fitted = fitted = _fitted(moved.reshape(rows.shape), grid)
-        if layer.bias is not None:
-            layer.bias = moments.mean_error(rounded(grid, fitted.values).reshape(weight.shape))
+def round_to_float_results(layer: PlannedLayer, seen: PairedMoments) -> None:
+    """Set the layer's weight, and its bias if it has one. That takes care of the means."""
+    about_zero, weight = layer.bias is None, seen.matrix.copy()
+    diagonal, order, upper = _factored(seen.covariance(about_zero), seen.count)
+    # Least squares moves the weight towards the float results.
+    weight[:, :, order] += solve_factored(upper, seen.pull(about_zero)[:, order]).swapaxes(1, 2)
+    rows, grid = weight.reshape(-1, weight.shape[2]), _least_error_grid(layer, weight, diagonal)
+    layer.fitted = _fitted(layer, seen, rows, grid, order, upper)
+    if layer.bias is not None:
+        errors = seen.matrix - rounded(grid, layer.fitted.values).reshape(weight.shape)
+        layer.bias = (seen.mean @ errors.swapaxes(1, 2) + seen.mean_lack).ravel()
 
 
 def _factored(hessian: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -83,29 +70,22 @@ def _factored(hessian: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray, n
     return diagonal, order, upper_factor(hessian.take(order, 1).take(order, 2))
 
 
-def _rounded(
+def _fitted(
     layer: PlannedLayer,
+    seen: Moments,
     rows: np.ndarray,
     grid: Grid,
     order: np.ndarray,
     upper: np.ndarray,
-    in_blocks: Callable[[np.ndarray], np.ndarray],
-    shape: tuple[int, ...],
-) -> np.ndarray:
-    """Where each weight ends up, in steps, as [blocks, outputs, columns]."""
-
+) -> FittedWeight:
     def by_column(array: np.ndarray) -> np.ndarray:
-        blocks = in_blocks(np.broadcast_to(array, rows.shape).reshape(shape))
-        return np.ascontiguousarray(blocks.swapaxes(1, 2)[:, order], np.float32)
+        whole = np.broadcast_to(array, rows.shape).reshape(seen.matrix.shape)
+        return np.ascontiguousarray(seen.in_blocks(whole, "edge").swapaxes(1, 2)[:, order], "f")
 
-    arrays = grid.positions(rows), grid.spread(grid.scale, rows.shape)
+    step, offset = (grid.spread(array, rows.shape) for array in (grid.scale, grid.offset))
     bounds = _CodeBounds(rows, layer.saturating_code).on(grid)
-    moved = _round_columns(upper, *map(by_column, (*arrays, *bounds)))
-    return moved[:, np.argsort(order)].swapaxes(1, 2)
-
-
-def _fitted(moved: np.ndarray, grid: Grid) -> FittedWeight:
-    step, offset = (grid.spread(array, moved.shape) for array in (grid.scale, grid.offset))
+    moved = _round_columns(upper, *map(by_column, (grid.positions(rows), step, *bounds)))
+    moved = seen.from_blocks(moved[:, np.argsort(order)].swapaxes(1, 2)).reshape(rows.shape)
     return FittedWeight(moved * step + offset, grid)
 
 

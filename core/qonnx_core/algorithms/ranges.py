@@ -27,6 +27,7 @@ def choose_ranges(
     plan: Plan,
     seen: Statistics,
     histograms: Mapping[PlannedActivation, Histogram],
+    expected_peaks: Mapping[PlannedActivation, np.ndarray],
     options: Options,
 ) -> None:
     for activation in plan.activations:
@@ -40,8 +41,8 @@ def choose_ranges(
             # as that exceeds the second one. So rare large values keep room in the range, unless
             # there are too few levels to spend any on them.
             if activation.bits >= 8:
-                expected = _scaled(activation, 2 * peaks.first - peaks.second) * _SIGNS
-                histogram = histogram.including(expected, peaks.weight)
+                new = expected_peaks.get(activation, 2 * peaks.first - peaks.second)
+                histogram = histogram.including(_scaled(activation, new) * _SIGNS, peaks.weight)
             activation.bounds = histogram.least_error_range(activation.max_code)
             _reach_flat_ends(activation, peaks.first)
         if not activation.bounds.any():

@@ -7,12 +7,12 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from qonnx_core.algorithms.pipeline import calibrate_plan, calibrate_ranges, quantize_model
-from qonnx_core.algorithms.report import Report
-from qonnx_core.algorithms.sqnr import compare
-from qonnx_core.algorithms.statistics import Statistics
+from qonnx_core.calibration.observation import Observations
+from qonnx_core.calibration.pipeline import calibrate_plan, calibrate_ranges, quantize_model
+from qonnx_core.calibration.report import Report
+from qonnx_core.calibration.sqnr import compare
 from qonnx_core.errors import QonnxError, warn
-from qonnx_core.placement.matched_rules import by_scope, ineffective_rules
+from qonnx_core.placement.matched_rules import by_scope
 from qonnx_core.placement.options import Metric, Options, Ranges
 from qonnx_core.placement.plan import WeightRounding
 from qonnx_core.targets.registry import strictest
@@ -100,9 +100,9 @@ def quantize(
     data = Batches(batches, forward, verbose)
     place = functools.partial(placed_copy, model, data, options, learn_ranges)
     with one_thread_at_a_time():
-        report = quantize_model(place, options, model if metric is None else private_copy(model))
-        assert report.placement is not None
-        warnings = [*ineffective_rules(matched, report.placement), *report.warnings]
+        float_model = model if metric is None else private_copy(model)
+        report = quantize_model(place, options, matched, float_model)
+        warnings = report.warnings
     data.calls.remember_in(report.runner.model)
     if verbose:
         print(summarize(report, warnings))
@@ -136,13 +136,13 @@ def calibrate(
     """
     options, root = Options(ranges=ranges, percentile=percentile), state.root_of(model)
     runner = ModelRunner(root, StoredPlan.read_from(root), Batches(batches, forward, verbose))
-    before, seen = _snapshot(root), Statistics()
+    before, seen = _snapshot(root), Observations()
     entries = (entry for *_, recipe in state.recipes(root) for entry in recipe["layers"].values())
     try:
         with one_thread_at_a_time():
             if any(entry.get("is_trained") for entry in entries):
                 seen.observe(runner)
-                calibrate_ranges(runner, options, seen)
+                calibrate_ranges(runner, options, seen, {})
                 runner.store()
                 warnings = list(runner.warnings())
             else:

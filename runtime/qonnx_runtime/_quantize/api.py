@@ -9,14 +9,14 @@ from typing import Any, cast
 import onnx
 import onnx_ir as ir
 
-from qonnx_core.algorithms.pipeline import quantize_model
+from qonnx_core.calibration.pipeline import quantize_model
 from qonnx_core.errors import QonnxError, warn
 from qonnx_core.formats import saving
 from qonnx_core.formats.external_data import weight_bytes
 from qonnx_core.formats.inputs import files_read
 from qonnx_core.formats.loading import ModelSource, load_model
 from qonnx_core.graph.interface import describe_inputs
-from qonnx_core.placement.matched_rules import as_rules, by_scope, ineffective_rules
+from qonnx_core.placement.matched_rules import as_rules, by_scope
 from qonnx_core.placement.options import Options, Ranges
 from qonnx_core.placement.plan import WeightRounding
 from qonnx_core.placement.planner import Placement
@@ -114,17 +114,12 @@ def quantize_onnx(
             )
         return placement, FileRunner(original, source, placement, data)
 
-    report = quantize_model(place, options, Session(original) if metric else None)
+    report = quantize_model(place, options, matched, Session(original) if metric else None)
     file = cast(FileRunner, report.runner).file
     ((_, example),) = report.runner.few_samples(1, 1)
     quantized, parity = file.model, file.check(example)
     gains = measure_gains(original, quantized, list(example.values()))
-    assert report.placement is not None
-    warnings = [
-        *ineffective_rules(matched, report.placement),
-        *report.warnings,
-        *gains.warnings(options.target),
-    ]
+    warnings = [*report.warnings, *gains.warnings(options.target)]
     in_float = source.left_in_float()
     summary = summarize(report, gains, in_float, warnings, path)
     summary += f"\n  {'target':12} {parity.on_target}" if parity.on_target else ""

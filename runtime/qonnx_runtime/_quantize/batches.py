@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from qonnx_core.algorithms.calibration_data import CalibrationData
+from qonnx_core.calibration.data import CalibrationData
 from qonnx_core.errors import QonnxError
 from qonnx_core.graph.interface import TensorInfo
 from qonnx_runtime._quantize.array_files import batches_at

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx
 
-from qonnx_core.algorithms.report import Report
+from qonnx_core.calibration.report import Report
 from qonnx_core.parity.report import ParityReport
 from qonnx_core.placement.rules import Rule
 from qonnx_core.text import first_rows, listed, printable, wrapped

@@ -1,7 +1,8 @@
 """Find how much noise each scope adds at a file's outputs.
 
-onnxruntime has no backward pass, so each scope takes a run. All runs share one session, on a few
-samples: the float graph gets inputs for the layers' weights and for errors to add to its tensors.
+onnxruntime has no backward pass, so each scope or group of scopes takes a run. All runs share one
+session, on a few samples: the float graph gets inputs for the layers' weights and for errors to
+add to its tensors.
 """
 
 import dataclasses
@@ -9,7 +10,7 @@ import dataclasses
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.algorithms.sqnr import squared_error
+from qonnx_core.calibration.sqnr import squared_error
 from qonnx_core.graph.edits import Builder, first_input
 from qonnx_core.placement.grids import rounded
 from qonnx_core.placement.plan import PlannedLayer, Quantizer
@@ -22,14 +23,29 @@ from qonnx_runtime._stock import open_session, run_by_name
 
 
 def noise_by_scope(
-    source: FloatGraph, placement: Placement, data: Batches, batch: Feeds
+    source: FloatGraph, placement: Placement, data: Batches, batch: Feeds, least_share: float
 ) -> dict[str, float]:
-    graph = _OpenGraph(source, placement)
-    tensors, exact, noise = graph.tensors(batch), graph.outputs(batch), {}
-    for scope, own in data.shown(placement.plan.noise_sources().items(), "Ranking layers"):
-        changes = {k: v for each in own for k, v in graph.changes(each, tensors).items()}
-        noise[scope] = squared_error(graph.outputs(batch | changes), exact)
-    return noise
+    graph, sources = _OpenGraph(source, placement), placement.plan.noise_sources()
+    tensors, exact = graph.tensors(batch), graph.outputs(batch)
+
+    def noise_of(scopes: list[str]) -> float:
+        quantizers = set[Quantizer]().union(*(sources[scope] for scope in scopes))
+        changes = {k: v for each in quantizers for k, v in graph.changes(each, tensors).items()}
+        return squared_error(graph.outputs(batch | changes), exact)
+
+    if not least_share:
+        return {scope: noise_of([scope]) for scope in data.shown(sources, "Ranking layers")}
+    total = noise_of(list(sources))
+
+    def shared_out(scopes: list[str], noise: float) -> dict[str, float]:
+        """Noises add up, so one run tells two halves apart. A quiet half is left whole."""
+        if len(scopes) == 1 or not noise > least_share * total:
+            return dict.fromkeys(scopes, noise / len(scopes))
+        first, second = scopes[: len(scopes) // 2], scopes[len(scopes) // 2 :]
+        own = noise_of(first)
+        return shared_out(first, own) | shared_out(second, max(noise - own, 0))
+
+    return shared_out(list(sources), total)
 
 
 class _OpenGraph:

@@ -9,8 +9,8 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from qonnx_core.algorithms.layer_input import LayerInput
-from qonnx_core.algorithms.runner import Calls, Observer, Runner
-from qonnx_core.algorithms.sqnr import Outputs, thinned
+from qonnx_core.calibration.runner import Calls, Observer, Runner
+from qonnx_core.calibration.sqnr import Outputs, thinned
 from qonnx_core.errors import QonnxError
 from qonnx_core.placement.plan import PlannedLayer
 from qonnx_core.placement.planner import Placement
@@ -80,7 +80,7 @@ class FileRunner(Runner):
         values, outputs = ir.convenience.create_value_mapping(model.graph), model.graph.outputs
         own = [str(value.name) for value in outputs]
         outputs.extend(values[name] for name in dict.fromkeys(names) if name not in own)
-        session = open_session(model, enable_cpu_mem_arena=False)
+        session = open_session(model)
         for batch in batches:
             tensors = _run_checked(session, batch, own)
             yield {name: _finite(tensors[name]) for name in names}
@@ -99,9 +99,9 @@ class FileRunner(Runner):
             runs = (dict(zip(names, self.model.run(feeds), strict=True)) for _, feeds in batches)
         return [_to_compare(outputs) for outputs in runs]
 
-    def measure_noise(self) -> dict[str, float]:
+    def measure_noise(self, least_share: float) -> dict[str, float]:
         ((_, batch),) = self.few_samples(_RANKED_SAMPLES, 1)
-        return noise_by_scope(self._source, self._placement, self.data, batch)
+        return noise_by_scope(self._source, self._placement, self.data, batch, least_share)
 
     def mean_errors(
         self, batches: Iterable[tuple[int, Feeds]]

@@ -45,7 +45,7 @@ def assert_right_in_openvino(proto, model, qmodel, x):
 @pytest.mark.every_case
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_drawn_model(drawn_seed, monkeypatch):
-    # PyTorch's oneDNN kernels crash on some grouped, padded convolutions of an image one pixel wide.
+    # In PyTorch, oneDNN crashes on some grouped, padded convolutions of a very narrow image.
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     model, x, options = drawn_chain(drawn_seed)
     qmodel = calibrated(model, x, target="openvino", **options)

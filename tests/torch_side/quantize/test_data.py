@@ -90,13 +90,13 @@ def test_one_backward_pass_ranks_as_a_pass_for_each_layer_does(has_gradients):
     x = torch.randn(256, 32)
     qmodel = calibrated(Lambda(forward, layers=layers), x, rules=rules, min_sqnr=0)
     list((data := Batches([x], None, verbose=False)).to_fit())
-    noise = ModelRunner(qmodel, StoredPlan.read_from(qmodel), data).noise_by_scope
+    noise = ModelRunner(qmodel, StoredPlan.read_from(qmodel), data).noise_by_scope()
     expected = [layer.name for layer in sensitivity(qmodel, [x]).layers]
     assert sorted(noise, key=noise.get, reverse=True) == expected
 
 
 def test_progress_and_the_time_left_reach_a_log(monkeypatch, capsys):
-    monkeypatch.setattr("qonnx_core.algorithms.progress._SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("qonnx_core.progress._SECONDS_BETWEEN_LINES", 0)
     quantize(perceptron(4, 4), torch.randn(5, 2, 4).unbind())
     assert re.search(r"Calibrating: 2 of 5, \d+ s left", capsys.readouterr().err)
 

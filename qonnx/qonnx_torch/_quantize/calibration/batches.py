@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from qonnx_core.algorithms.calibration_data import CalibrationData
+from qonnx_core.calibration.data import CalibrationData
 from qonnx_core.errors import QonnxError, brief
 from qonnx_torch._quantize.calibration.calls import CallLog
 from qonnx_torch._quantize.interception.sites import Handler, handled_by

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from qonnx_core.algorithms.layer_input import LayerInput
-from qonnx_core.algorithms.runner import Observer
+from qonnx_core.calibration.runner import Observer
 from qonnx_core.errors import QonnxError
 from qonnx_core.placement.plan import PlannedActivation, PlannedLayer, Quantizer
 from qonnx_torch._quantize.calibration.batches import floats_in

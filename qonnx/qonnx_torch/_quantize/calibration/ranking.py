@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 import torch
 from torch import Tensor, nn
 
-from qonnx_core.algorithms.sqnr import (
+from qonnx_core.calibration.sqnr import (
     LEAST_PROBABILITY,
     Outputs,
     is_probability,

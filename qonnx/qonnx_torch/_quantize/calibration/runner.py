@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from qonnx_core.algorithms.layer_input import LayerInput
-from qonnx_core.algorithms.runner import Calls, Observer, Runner
-from qonnx_core.algorithms.sqnr import Outputs, thinned
+from qonnx_core.calibration.runner import Calls, Observer, Runner
+from qonnx_core.calibration.sqnr import Outputs, thinned
 from qonnx_core.errors import QonnxError, brief
 from qonnx_core.placement.plan import PlannedActivation, PlannedLayer
 from qonnx_torch._quantize.calibration.batches import Batch, Batches
@@ -83,7 +83,7 @@ class ModelRunner(Runner):
             found = ours.means.items()
             yield {layer: to_numpy(torch.stack(own).mean(0)).ravel() for layer, own in found if own}
 
-    def measure_noise(self) -> dict[str, float]:
+    def measure_noise(self, least_share: float) -> dict[str, float]:
         batches = self.data.shown(self.few_samples(_RANKED_SAMPLES, 4), "Ranking layers")
         return noise_by_scope(self.stored, batches, self.run)
 
@@ -98,8 +98,6 @@ class ModelRunner(Runner):
     def in_sequence(
         self, layers: Collection[PlannedLayer]
     ) -> Iterator[tuple[PlannedLayer, int, Calls]]:
-        if not layers:
-            return
         tapes = self._record()
         replays, counts = [Replay(tape) for tape in tapes], [tape.layer_counts() for tape in tapes]
         order = [layer for layer in {k: 0 for each in counts for k in each} if layer in layers]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from torch import nn
 
-from qonnx_core.algorithms.report import Report
+from qonnx_core.calibration.report import Report
 from qonnx_core.text import listed, printable, wrapped
 from qonnx_torch._quantize.checkpoints import state
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from qonnx_core.algorithms.sqnr import compare
+from qonnx_core.calibration.sqnr import compare
 
 SIGNS = np.resize(np.float32([1, -1]), (32, 100))
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from qonnx_core.algorithms.calibration_data import CalibrationData
 from qonnx_core.algorithms.layer_input import LayerInput
-from qonnx_core.algorithms.sqnr import RUINED, Outputs, compare, worst_score
+from qonnx_core.calibration.data import CalibrationData
+from qonnx_core.calibration.sqnr import RUINED, Outputs, compare, worst_score
 from qonnx_core.errors import QonnxError
 from qonnx_core.placement.plan import Plan, PlannedActivation, PlannedLayer, Quantizer
 
@@ -67,8 +67,11 @@ class Runner(ABC):
         """
 
     @abstractmethod
-    def measure_noise(self) -> dict[str, float]:
-        """What each of `plan.noise_sources()` adds at the outputs, in any common unit."""
+    def measure_noise(self, least_share: float) -> dict[str, float]:
+        """What each of `plan.noise_sources()` adds at the outputs, in any common unit.
+
+        Those with less than `least_share` of it all need not be told apart.
+        """
 
     @abstractmethod
     def in_sequence(
@@ -93,15 +96,15 @@ class Runner(ABC):
         # The first axis is no batch axis, or the model takes only one size.
         return data.spread_sample[:pieces]
 
-    @cached_property
-    def noise_by_scope(self) -> dict[str, float]:
-        noise = self.measure_noise()
+    def noise_by_scope(self, least_share: float = 0) -> dict[str, float]:
+        noise = self.measure_noise(least_share)
         return {scope: float(np.nan_to_num(n, nan=1e30, posinf=1e30)) for scope, n in noise.items()}
 
     @cached_property
     def is_repeatable(self) -> bool:
         """Whether the float model's outputs stay about the same from one run to the next."""
-        runs = (self.outputs([self.data.first], in_float=True) for _ in range(2))
+        batches = self.few_samples(1, 1)
+        runs = (self.outputs(batches, in_float=True) for _ in range(2))
         return worst_score(compare(*runs).values()) > RUINED + 5
 
     def warnings(self) -> Iterator[str]:

@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
-from qonnx_core.algorithms.progress import Item, with_progress
 from qonnx_core.errors import QonnxError
+from qonnx_core.progress import Item, with_progress
 
 Batch = TypeVar("Batch")
 

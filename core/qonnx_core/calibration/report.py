@@ -2,17 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from qonnx_core.algorithms.mixed_precision import GOOD
-from qonnx_core.algorithms.runner import Runner
-from qonnx_core.algorithms.sqnr import RUINED, OutputError
+from qonnx_core.calibration.goal import GOOD
+from qonnx_core.calibration.runner import Runner
+from qonnx_core.calibration.sqnr import RUINED, OutputError
 from qonnx_core.placement.matched_rules import as_rules
 from qonnx_core.placement.options import Options
 from qonnx_core.placement.plan import Plan, PlannedLayer
-from qonnx_core.placement.planner import Placement
 from qonnx_core.placement.rules import Rule
 from qonnx_core.text import listed
 
@@ -29,8 +28,8 @@ class Report:
     options: Options
     # The rules that were added to keep the accuracy, by scope.
     raised: Mapping[str, Rule] = field(default_factory=dict)
-    # With the user's rules alone.
-    placement: Placement | None = None
+    # What is wrong with any of the user's rules.
+    ineffective_rules: Sequence[str] = ()
     missed_budget: str = ""
 
     @property
@@ -39,7 +38,7 @@ class Report:
 
     @property
     def warnings(self) -> list[str]:
-        return [*self.runner.warnings(), *filter(None, [self._complaint])]
+        return [*self.ineffective_rules, *self.runner.warnings(), *filter(None, [self._complaint])]
 
     def lines(self, subject: str, counts: Mapping[str, int]) -> Iterator[str]:
         """`subject` follows the count of layers, and `counts` joins the row "with"."""
@@ -94,7 +93,7 @@ class Report:
             state = f"has {error.broken} NaN or infinite values that float has not"
         if error.agreement is not None:
             state = f"agrees with float on only {error.agreement:.0%}"
-        noise = self.runner.noise_by_scope
+        noise = self.runner.noise_by_scope()
         total = sum(noise.values()) or 1
         ranked = sorted(noise, key=lambda scope: -noise[scope])[:3]
         worst = listed([f"'{scope}' ({noise[scope] / total:.0%} of the noise)" for scope in ranked])
