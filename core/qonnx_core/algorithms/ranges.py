@@ -44,6 +44,9 @@ def choose_ranges(
                 new = expected_peaks.get(activation, 2 * peaks.first - peaks.second)
                 histogram = histogram.including(_scaled(activation, new) * _SIGNS, peaks.weight)
             activation.bounds = histogram.least_error_range(activation.max_code)
+            if activation.bits > 8 and activation in expected_peaks:
+                # Levelling has taken the quiet channels' room, so half the extra bits give it back.
+                activation.bounds *= 2 ** ((activation.bits - 8) / 2)
             _reach_flat_ends(activation, peaks.first)
         if not activation.bounds.any():
             activation.bounds = np.array([0, 1], np.float32)
