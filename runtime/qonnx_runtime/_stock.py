@@ -13,10 +13,10 @@ import onnxruntime as ort
 
 from qonnx_core.errors import QonnxError, brief
 from qonnx_core.formats import external_data
-from qonnx_core.formats.external_data import weight_bytes
+from qonnx_core.formats.external_data import has_external_data, weight_bytes
 from qonnx_core.formats.loading import ModelSource
 from qonnx_core.formats.saving import data_path, write_with_data
-from qonnx_core.formats.scratch import read_scratch, scratch_file
+from qonnx_core.formats.scratch import has_scratch_folder, read_scratch, scratch_file
 
 CPU = "CPUExecutionProvider"
 Providers = Sequence[str | tuple[str, dict[str, Any]]]
@@ -26,6 +26,12 @@ _ERRORS_ONLY = 3
 _OPTIMIZED_DATA = "session.optimized_model_external_initializers_file_name"
 _SAVED_FORMAT = "session.save_model_format"
 _DISABLED_OPTIMIZERS = "optimization.disable_specified_optimizers"
+
+
+class StockSession(ort.InferenceSession):
+    """It stays onnxruntime's own after `patch_onnxruntime`."""
+
+    _create_inference_session = ort.InferenceSession._create_inference_session
 
 
 class RunFailure(QonnxError):
@@ -64,7 +70,7 @@ def open_session(
     **settings: Any,
 ) -> ort.InferenceSession:
     """A session on `model`. `settings` override attributes of `options` for it alone."""
-    if isinstance(model, ir.Model) and weight_bytes(model) > external_data.LARGE:
+    if isinstance(model, ir.Model) and _goes_by_file(model, has_external_data(model)):
         with scratch_file() as path:
             write_with_data(model, path)
             return open_session(path, options, providers, **settings)
@@ -73,8 +79,19 @@ def open_session(
         options = ort.SessionOptions()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     with _loading(), _overridden(options, settings):
-        data = _serialized(model)
-        return ort.InferenceSession(data, options, list(providers), enable_fallback=False)
+        session = StockSession(_serialized(model), options, list(providers), enable_fallback=False)
+    session._model_bytes = None  # It would keep them only to fall back.
+    return session
+
+
+def _goes_by_file(model: ir.Model, is_on_disk: bool) -> bool:
+    """Each protobuf copies the weights, where a file is only mapped. That pays from a few MB on.
+
+    Weights that the user keeps in memory alone are written only if they are very large.
+    """
+    if (size := weight_bytes(model)) > external_data.LARGE:
+        return True
+    return is_on_disk and size > external_data.LARGE // 8 and has_scratch_folder()
 
 
 def _serialized(model: ModelSource) -> str | os.PathLike[str] | bytes:
@@ -127,11 +144,13 @@ def optimize(
     options: ort.SessionOptions | None = None,
     without: Sequence[str] = (),
     providers: Providers = (CPU,),
+    stored: ModelSource | None = None,
     **settings: Any,
 ) -> ir.Model:
     """The graph that onnxruntime makes of `model` for these providers, fused and laid out.
 
     `without` names optimizers to leave out, now and in later sessions with these `options`.
+    `stored` is a file that holds just `model`, which then need not be written again.
     """
     options = options or ort.SessionOptions()
     if without:
@@ -139,17 +158,18 @@ def optimize(
         options.add_session_config_entry(_DISABLED_OPTIMIZERS, ";".join(names))
     # It would warn that the saved graph suits this CPU alone, which is the point.
     settings |= {"enable_profiling": False, "log_severity_level": _ERRORS_ONLY}
-    if list(providers) == [CPU] and weight_bytes(model) <= external_data.LARGE:
+    if list(providers) == [CPU] and not _goes_by_file(model, isinstance(stored, str | os.PathLike)):
         with _loading(), _overridden(options, settings):
             level = options.graph_optimization_level
             compiler = ort.ModelCompiler(
-                options, _serialized(model), graph_optimization_level=level
+                options, _serialized(stored or model), graph_optimization_level=level
             )
             return ir.from_proto(onnx.load_model_from_string(compiler.compile_to_bytes()))
     with scratch_file() as path:
         options.add_session_config_entry(_OPTIMIZED_DATA, data_path(path).name)
         options.add_session_config_entry(_SAVED_FORMAT, "ONNX")
-        open_session(model, options, providers, optimized_model_filepath=str(path), **settings)
+        settings["optimized_model_filepath"] = str(path)
+        open_session(stored or model, options, providers, **settings)
         return read_scratch(path)
 
 

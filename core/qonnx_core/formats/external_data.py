@@ -17,6 +17,7 @@ LARGE = 64 * 2**20
 # Shape inference needs the smaller constants in the graph itself.
 SMALLEST_EXTERNAL = 1024
 _PIECE = 16 * 2**20
+_IS_MAPPED = "qonnx_is_mapped"
 
 
 def weight_bytes(model: ir.Model) -> int:
@@ -86,6 +87,12 @@ def map_external_data(model: ir.Model, path: Path) -> None:
         for attribute in list(node.attributes.values()):
             if isinstance(attribute.value, ir.ExternalTensor):
                 node.attributes.add(ir.AttrTensor(attribute.name, mapped(attribute.value)))
+    model.meta[_IS_MAPPED] = bool(mappings)
+
+
+def has_external_data(model: ir.Model) -> bool:
+    """Whether the file that it was read from has any."""
+    return bool(model.meta.get(_IS_MAPPED))
 
 
 def _open(location: str, path: Path) -> mmap.mmap:

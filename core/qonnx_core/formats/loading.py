@@ -1,6 +1,8 @@
 """Read a model from wherever the user holds it."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import onnx
@@ -8,44 +10,64 @@ import onnx_ir as ir
 
 from qonnx_core.errors import QonnxError, UnreadableModel, brief
 from qonnx_core.formats.external_data import map_external_data
-from qonnx_core.formats.soundness import check_functions, check_text
+from qonnx_core.formats.soundness import check_functions, check_sources, check_text
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto | ir.Model
 
 COMPILED, COMPILED_VERSION = "qonnx_compiled", 1
 
 
-def load_model(source: ModelSource) -> ir.Model:
-    """A private copy of the model, which the caller may edit."""
+def load_model(source: ModelSource, proto: onnx.ModelProto | None = None) -> ir.Model:
+    """A private copy of the model, which the caller may edit. `proto` is from `parse_model`."""
     if isinstance(source, ir.Model):
         return source.clone()
+    proto, name = proto or parse_model(source), _name_of(source)
+    with _reading(name):
+        _require_supported(proto, name)
+        model = ir.from_proto(proto)
+        # A model in memory has its external data in the current folder.
+        is_file = isinstance(source, str | os.PathLike)
+        map_external_data(model, Path(source if is_file else "model.onnx"))  # type: ignore[arg-type]
+        check_text(model)
+        check_functions(model)
+        check_sources(model)
+        model.graph.sort()
+    if (version := model.metadata_props.get(COMPILED, "1")) not in map(
+        str, range(1, COMPILED_VERSION + 1)
+    ):
+        raise QonnxError(
+            f"The model in {name} is compiled in format version {version[:20]}, but this release "
+            f"reads up to {COMPILED_VERSION}. Upgrade qonnx-toolchain, or compile it again."
+        )
+    return model
+
+
+def parse_model(source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> onnx.ModelProto:
+    """Without any external data."""
     if not isinstance(source, str | os.PathLike | bytes | onnx.ModelProto):
         raise QonnxError(
             "Expected the path of an ONNX file, its bytes or an onnx.ModelProto, "
             f"but got a {type(source).__name__}."
         )
-    name = f"'{os.fspath(source)}'" if isinstance(source, str | os.PathLike) else "the given data"
-    path = Path("model.onnx")  # For the external data of a model in memory.
-    try:
-        if isinstance(source, onnx.ModelProto):
-            proto = source
-        elif isinstance(source, bytes):
-            proto = onnx.load_model_from_string(source)
-        else:
-            path = Path(source)
-            if path.exists() and not path.is_file() and not path.is_fifo():
+    with _reading(_name_of(source)):
+        if isinstance(source, str | os.PathLike):
+            if (path := Path(source)).exists() and not path.is_file() and not path.is_fifo():
                 raise OSError("it is no file")
-            proto = onnx.load(path, format="protobuf", load_external_data=False)
+            source = path.read_bytes()
+        proto = onnx.load_model_from_string(source) if isinstance(source, bytes) else source
         if not proto.ir_version or not proto.graph.output or not proto.opset_import:
             raise ValueError("it lacks a version, an operator set or a graph with outputs")
-        _require_supported(proto, name)
-        model = ir.from_proto(proto)
-        map_external_data(model, path)
-        check_text(model)
-        check_functions(model)
-        # This fails if a node reads a value that nothing gives.
-        model.graph.sort()
-        model = model.clone()
+    return proto
+
+
+def _name_of(source: ModelSource) -> str:
+    return f"'{os.fspath(source)}'" if isinstance(source, str | os.PathLike) else "the given data"
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
     except (QonnxError, MemoryError):
         raise
     except OSError as error:
@@ -58,14 +80,6 @@ def load_model(source: ModelSource) -> ir.Model:
             f"Expected an ONNX model in {name}, but it is corrupt, incomplete or of another "
             f"format ({brief(error)}). Copy or export it again."
         ) from error
-    if (version := model.metadata_props.get(COMPILED, "1")) not in map(
-        str, range(1, COMPILED_VERSION + 1)
-    ):
-        raise QonnxError(
-            f"The model in {name} is compiled in format version {version[:20]}, but this release "
-            f"reads up to {COMPILED_VERSION}. Upgrade qonnx-toolchain, or compile it again."
-        )
-    return model
 
 
 def _require_supported(proto: onnx.ModelProto, name: str) -> None:

@@ -4,7 +4,7 @@ import atexit
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import onnx_ir as ir
@@ -39,6 +39,12 @@ def scratch_file() -> Iterator[Path]:
             f"Cannot write a temporary file ({brief(error)}). Set TMPDIR to a writable folder "
             "with room for three times the model."
         ) from error
+
+
+def has_scratch_folder() -> bool:
+    with suppress(QonnxError), scratch_file():
+        return True
+    return False
 
 
 def read_scratch(path: Path) -> ir.Model:

@@ -32,6 +32,13 @@ def check_text(model: ir.Model) -> None:
             raise ValueError("a name is not text")
 
 
+def check_sources(model: ir.Model) -> None:
+    reads = (value for node in every_node(model) for value in node.inputs)
+    for value in (*reads, *model.graph.outputs):
+        if value and not (value.producer() or value.is_initializer() or value.is_graph_input()):
+            raise ValueError(f"nothing gives the tensor '{value.name}'")
+
+
 def check_functions(model: ir.Model) -> None:
     measured: dict[ir.OperatorIdentifier, tuple[int, int]] = {}
 

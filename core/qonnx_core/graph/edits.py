@@ -1,6 +1,6 @@
 """Small questions about an onnx_ir graph, and small edits to one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,6 +76,18 @@ def remove_if_unused(node: ir.Node) -> None:
         node.graph.remove(node, safe=True)
 
 
+def as_attributes(values: Mapping[str, Any]) -> list[ir.Attr]:
+    """onnx_ir's own conversion tests each number against protocols, which takes far longer."""
+    kinds: dict[type, Any] = {int: ir.AttrInt64, float: ir.AttrFloat32, ir.Attr: lambda _, x: x}
+
+    def converted(name: str, value: Any) -> ir.Attr:
+        is_ints = isinstance(value, list | tuple) and value and {*map(type, value)} == {int}
+        convert = ir.AttrInt64s if is_ints else kinds.get(type(value))
+        return (convert or ir.convenience.convert_attribute)(name, value)
+
+    return [converted(name, value) for name, value in values.items() if value is not None]
+
+
 class Builder:
     """Adds constants and nodes in front of `anchor`, named `<prefix>.<role>`."""
 
@@ -91,7 +103,7 @@ class Builder:
         while name in self._holder.initializers:
             copies += 1
             name = f"{self._prefix}.{role}_{copies}"
-        tensor = ir.tensor(np.asarray(array, order="C"), name=name)
+        tensor = ir.Tensor(np.asarray(array, order="C"), name=name)
         value = ir.val(name, tensor.dtype, np.shape(array), const_value=tensor)
         self._holder.register_initializer(value)
         return value
@@ -104,7 +116,9 @@ class Builder:
         domain: str = "",
         **attributes: Any,
     ) -> ir.Value:
-        node = ir.node(op_type, inputs, attributes, domain=domain, name=f"{self._prefix}.{role}")
+        node = ir.Node(
+            domain, op_type, inputs, as_attributes(attributes), name=f"{self._prefix}.{role}"
+        )
         node.outputs[0].name = node.name
         self._graph.insert_before(self._anchor, node)
         return node.outputs[0]

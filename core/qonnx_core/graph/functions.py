@@ -16,7 +16,7 @@ def inline_functions(model: ir.Model) -> set[str]:
 
     Value `v` of the call `n` is then named `n/v`.
     """
-    calls = set()
+    calls: set[str] = set()
     for function in model.functions.values():
         for node in function:
             node.metadata_props[_OUTPUT] = node.outputs[0].name or node.op_type

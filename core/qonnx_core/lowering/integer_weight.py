@@ -159,7 +159,7 @@ class IntegerWeight:
         self.multiplier, self.shift = self.multiplier * factor, self.shift * factor
 
     def _largest_pairs(self) -> np.ndarray:
-        return largest_pairs(self.rows.astype(np.int16))
+        return largest_pairs(self.rows)
 
 
 def _span(values: np.ndarray) -> int:

@@ -28,7 +28,9 @@ def overflows_on_arm(rows: np.ndarray) -> bool:
 
 def largest_pairs(rows: np.ndarray) -> np.ndarray:
     """For each row, the largest size that the sum of two weights of one sign can have."""
-    # NumPy sorts bytes by counting only if asked for a stable order.
-    ordered = np.sort(rows, axis=1, kind="stable")
-    highest, lowest = ordered[:, -2:].astype(np.int64), ordered[:, :2].astype(np.int64)
-    return np.maximum(highest.clip(min=0).sum(axis=1), -lowest.clip(max=0).sum(axis=1))
+    wide, sums = rows.astype(np.promote_types(rows.dtype, np.int16), order="C"), []
+    for side in (wide, np.negative(wide)):
+        first = np.take_along_axis(side, places := side.argmax(1)[:, None], 1)[:, 0].clip(min=0)
+        np.put_along_axis(side, places, 0, 1)
+        sums.append(first.astype(np.int64) + side.max(1))
+    return np.maximum(*sums)

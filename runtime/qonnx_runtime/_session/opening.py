@@ -7,17 +7,26 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
 from qonnx_core.errors import QonnxError, UnreadableModel, UnsoundModel, brief
+from qonnx_core.formats.external_data import has_external_data
 from qonnx_core.formats.inputs import files_read
-from qonnx_core.formats.loading import COMPILED, ModelSource, load_model, require_source
+from qonnx_core.formats.loading import (
+    COMPILED,
+    ModelSource,
+    load_model,
+    parse_model,
+    require_source,
+)
 from qonnx_core.formats.saving import check_outputs
 from qonnx_core.formats.soundness import check_numbers
 from qonnx_core.graph.functions import inline_functions
 from qonnx_core.graph.interface import TensorInfo, describe, describe_inputs
 from qonnx_core.graph.layers import INTEGER_LAYERS
+from qonnx_core.memory import collected_at_the_end
 from qonnx_core.targets.saturation import saturation_warnings
 from qonnx_core.text import listed
 from qonnx_runtime._backends.cpu import signed_weights
@@ -32,9 +41,9 @@ from qonnx_runtime._backends.library import (
     options_with_kernels,
     same_current_gpu,
 )
-from qonnx_runtime._backends.rewrites.plan import Rewritten
-from qonnx_runtime._session.float_models import float_outline
+from qonnx_runtime._backends.rewrites.plan import Rewritten, kernels_in
 from qonnx_runtime._session.options import private_options, require_rewritable
+from qonnx_runtime._session.outline import plain_outline
 from qonnx_runtime._stock import CPU, NO_OPTIMIZATION, Providers, open_session
 
 # onnxruntime lists the second one first in its CPU build, but gives it no ordinary node.
@@ -97,7 +106,7 @@ def open_model(
             source = Path(source).read_bytes()  # A pipe can be read only once.
     if options is not None and options.optimized_model_filepath:
         check_outputs([Path(options.optimized_model_filepath)], files_read(source))
-    with nullcontext() if gpu is None else same_current_gpu():
+    with collected_at_the_end(), nullcontext() if gpu is None else same_current_gpu():
         opened = _Opener(source, gpu, threads, options, providers, plan, same_bits).open()
     opened.gpu, opened.warnings = gpu, warnings + opened.warnings
     return opened
@@ -126,11 +135,12 @@ class _Opener:
             self._warnings.append(f"Session runs on stock onnxruntime alone. {self._no_library}")
 
     def open(self) -> Opened:
-        # With other bits, a float transformer has kernels too.
-        if self._gpu is None and self._same_bits and (opened := self._plain_float()) is not None:
-            return opened
         try:
-            model = load_model(self._source)
+            proto = None if isinstance(self._source, ir.Model) else parse_model(self._source)
+            # With other bits, a float transformer has kernels too.
+            if proto and self._gpu is None and self._same_bits and (opened := self._plain(proto)):
+                return opened
+            model = load_model(self._source, proto)
         except UnreadableModel as error:
             return self._unreadable(error)
         inputs, outputs = describe_inputs(model), tuple(map(describe, model.graph.outputs))
@@ -141,7 +151,10 @@ class _Opener:
         self._plan_memory(model.graph.inputs)
 
         session, rewritten, obstacle = None, None, ""
-        if self._gpu is not None or _first_name(self._providers) == CPU:
+        if COMPILED in model.metadata_props:
+            check_numbers(model)
+            rewritten = Rewritten(model, kernels_in(model), [], is_changed=False)
+        elif self._gpu is not None or _first_name(self._providers) == CPU:
             try:
                 session, rewritten = self._rewritten(model)
             except UnsoundModel:
@@ -151,13 +164,19 @@ class _Opener:
         if session is None:
             session = self._untouched()
         elif self._given is not None and self._given.optimized_model_filepath:
-            self._save_optimized(is_compiled=COMPILED in model.metadata_props)
+            self._save_optimized()
         if obstacle:
             self._explain(obstacle)
 
         opened = Opened(session, inputs, outputs, self._instruction_set, warnings=self._warnings)
         if rewritten is not None:
             opened.kernels, opened.corrected = rewritten.kernels, rewritten.corrected
+        if opened.corrected:
+            opened.warnings.append(
+                f"Plain onnxruntime can saturate in {listed(opened.corrected)} on this CPU. "
+                "Session gives the right results, so the two can differ. To mend the file, store "
+                "those weights as uint8, or give them 7 bits."
+            )
         if rewritten is not None and self._gpu is not None:
             opened.nodes_on_cpu = provider.nodes_on_cpu(session)
             require_right_kernels(rewritten.model, self._providers, self._cuda_plan)
@@ -174,9 +193,9 @@ class _Opener:
                 )
         return opened
 
-    def _plain_float(self) -> Opened | None:
+    def _plain(self, proto: onnx.ModelProto) -> Opened | None:
         try:
-            if (outline := float_outline(self._source)) is None:
+            if (outline := plain_outline(proto)) is None:
                 return None
             self._plan_memory(outline[0])
             inputs, outputs = (tuple(map(describe, side)) for side in outline)
@@ -206,8 +225,13 @@ class _Opener:
             options.intra_op_num_threads = self._settings.get(
                 "intra_op_num_threads", options.intra_op_num_threads
             )
+            is_stored = not isinstance(self._source, ir.Model) and not has_external_data(model)
             rewritten = rewrite_for_cpu(
-                model, options, with_kernels=not self._no_library, same_bits=self._same_bits
+                model,
+                options,
+                with_kernels=not self._no_library,
+                same_bits=self._same_bits,
+                stored=self._source if is_stored else None,
             )
         else:
             rewritten = rewrite_for_cuda(model, options, self._providers, self._cuda_plan)
@@ -246,10 +270,10 @@ class _Opener:
             raise error from error.__cause__
         return Opened(session, inputs, outputs, self._instruction_set, warnings=self._warnings)
 
-    def _save_optimized(self, is_compiled: bool) -> None:
+    def _save_optimized(self) -> None:
         """The caller gets the file that a plain session saves, which needs nothing of ours."""
         assert self._given is not None
-        options = self._options() if is_compiled else private_options(self._given)
+        options = private_options(self._given)
         options.optimized_model_filepath = self._given.optimized_model_filepath
         open_session(self._source, options, self._providers, enable_profiling=False)
 

@@ -11,7 +11,6 @@ import onnxruntime as ort
 from qonnx_core.errors import QonnxError, brief, warn
 from qonnx_core.formats.loading import ModelSource
 from qonnx_core.graph.interface import TensorInfo
-from qonnx_core.text import listed
 from qonnx_runtime._backends.cuda.provider import failure_of_the_gpu
 from qonnx_runtime._backends.library import same_current_gpu
 from qonnx_runtime._session.binding import bind_outputs, run_bound
@@ -75,12 +74,6 @@ class Session:
         self._overridable = tuple(map(describe_argument, session.get_overridable_initializers()))
         self._output_names = [info.name for info in self.outputs]
         self._gives_arrays = all(comes_back_as_array(info.dtype) for info in self.outputs)
-        if self._corrected:
-            warn(
-                f"Plain onnxruntime can saturate in {listed(self._corrected)} on this CPU. "
-                "Session gives the right results, so the two can differ. To mend the file, store "
-                "those weights as uint8, or give them 7 bits."
-            )
         for message in opened.warnings:
             warn(message)
 

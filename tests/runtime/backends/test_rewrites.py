@@ -127,7 +127,8 @@ def test_broadcasts_round_every_tie_as_stock_does(form, seed):
 
 @needs_tuned_kernels
 def test_a_sum_that_this_onnxruntime_rounds_otherwise_is_left_alone(monkeypatch):
-    read = code_arithmetic.kernel_attributes
+    read, probe = code_arithmetic.kernel_attributes, code_arithmetic._rounds_as_we_do
+    monkeypatch.setattr(code_arithmetic, "_rounds_as_we_do", probe.__wrapped__)
     monkeypatch.setattr(
         code_arithmetic, "kernel_attributes", lambda *a: read(*a) | {"add_y_zero": 0}
     )

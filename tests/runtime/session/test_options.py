@@ -78,7 +78,7 @@ def test_options_are_never_changed_even_for_a_moment(monkeypatch):
             seen.append(state_of(options))
             super().__init__(*args, **kwargs)
 
-    monkeypatch.setattr(ort, "InferenceSession", Watched)
+    monkeypatch.setattr("qonnx_runtime._stock.StockSession", Watched)
     with ThreadPoolExecutor(2) as pool:
         opened = pool.map(lambda n: Session(GAIN, threads=n, session_options=options), (1, 2))
         assert all(session.kernels for session in opened)
@@ -181,10 +181,10 @@ def test_a_fork_while_another_thread_opens_a_session(monkeypatch):
             finish.wait()
         return stock(*args, **kwargs)
 
-    monkeypatch.setattr(ort, "InferenceSession", slowly)
+    monkeypatch.setattr("qonnx_runtime._stock.StockSession", slowly)
     loader = threading.Thread(target=Session, args=[GAIN], kwargs={"threads": 1})
     loader.start()
-    inside.wait()
+    assert inside.wait(60)
     if (child := os.fork()) == 0:
         signal.alarm(20)
         try:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import Builder, constant, first_input, only_use, replace
+from qonnx_core.graph.edits import Builder, as_attributes, constant, first_input, only_use, replace
 from qonnx_runtime._backends.library import KERNEL_DOMAIN
 from qonnx_runtime._backends.rewrites.merge import attribute_values, product_attributes
 from qonnx_runtime._backends.rewrites.substitute import IDENTITY, is_kernel
@@ -137,11 +137,11 @@ class _Block:
             self._inputs += layer.inputs[1:]
             attributes |= {f"{index}_{name}": v for name, v in attribute_values(layer).items()}
         name, count = self._layers[0].name, len(self._results)
-        node = ir.node(
+        node = ir.Node(
+            KERNEL_DOMAIN,
             self._kernel,
             self._inputs,
-            attributes,
-            domain=KERNEL_DOMAIN,
+            as_attributes(attributes),
             num_outputs=count,
             name=name,
         )

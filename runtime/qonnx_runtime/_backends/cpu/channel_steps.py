@@ -173,7 +173,7 @@ def _normalize(node: ir.Node, view: View, model: ir.Model) -> View | None:
     arrays = [array for value in node.inputs[1:] if (array := _parameter(value)) is not None]
     if view.is_last or len(arrays) != 4:
         return None
-    probe = Probe(model)
+    probe = Probe(model.opset_imports)
     result = probe.copy(node, [probe.input("x", ir.DataType.FLOAT), *map(probe.constant, arrays)])
     session, levels = probe.open([(result, ir.DataType.FLOAT)]), view.each_level()
     whole, few = (

@@ -86,7 +86,7 @@ def _size_along_channels(array: np.ndarray | None, rank: int) -> int:
 
 def _tabulate(model: ir.Model, chains: list[_Chain]) -> list[tuple[_Chain, np.ndarray]]:
     """Each chain whose codes do not depend on their place, with them as [channels, 256]."""
-    probe, results = Probe(model), []
+    probe, results = Probe(model.opset_imports), []
     for index, chain in enumerate(chains):
         copies: dict[ir.Value | None, ir.Value] = {}
         copies[chain.layer.outputs[0]] = probe.input(f"x{index}", ir.DataType.UINT8)

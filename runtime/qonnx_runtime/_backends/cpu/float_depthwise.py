@@ -52,7 +52,7 @@ def _substitute(model: ir.Model, nodes: list[ir.Node]) -> None:
     ]
     choices = [each.reshape(*weights.shape[2:], -1)[..., :channels] for each in choices]
 
-    probe = Probe(model)
+    probe = Probe(model.opset_imports)
     x = theirs = probe.input("x", ir.DataType.FLOAT)
     for node in nodes:
         arrays = (constant(value) for value in node.inputs[1:])

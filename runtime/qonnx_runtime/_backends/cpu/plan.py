@@ -3,6 +3,7 @@
 import onnx_ir as ir
 import onnxruntime as ort
 
+from qonnx_core.formats.loading import ModelSource
 from qonnx_core.scheme.saturation import Hazard
 from qonnx_runtime._backends.cpu import signed_weights
 from qonnx_runtime._backends.cpu.blocks import link_blocks
@@ -37,11 +38,15 @@ def rewrite_for_cpu(
     any_cpu: bool = False,
     with_kernels: bool = True,
     same_bits: bool = True,
+    stored: ModelSource | None = None,
 ) -> Rewritten:
-    """With `any_cpu`, the result holds nothing that is right on this CPU alone."""
-    calls = flatten(model)
+    """With `any_cpu`, the result holds nothing that is right on this CPU alone.
+
+    `stored` is a file that holds just `model`.
+    """
+    stored, calls = None if model.functions else stored, flatten(model)
     # onnxruntime fuses and picks layouts first, so our nodes can disturb neither.
-    model = optimize(model, options, without=["NchwcTransformer"] * any_cpu)
+    model = optimize(model, options, without=["NchwcTransformer"] * any_cpu, stored=stored)
     begin(model, calls)
     hazards = Hazard.ANY if any_cpu else signed_weights.cpu_hazards()
     signed = 0 if any_cpu else signed_weights.sign_weights(model.graph, hazards)
@@ -50,7 +55,7 @@ def rewrite_for_cpu(
         return Rewritten(model, finish(model), corrected, bool(corrected or signed))
     substitute_pointwise(model)
     if (support := cpu_support()).is_tuned:
-        substitute_code_arithmetic(model, must_match=True)
+        substitute_code_arithmetic(model.graph, must_match=True)
         substitute_two_bytes(model.graph)
         substitute_convolutions(model.graph, support.is_timed)
         fuse_channel_tables(model)

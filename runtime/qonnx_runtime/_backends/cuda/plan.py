@@ -63,7 +63,7 @@ def rewrite_for_cuda(
         qdq.quantize_before_moves(graph)
     float_layers.fuse_code_arithmetic(model)
     substitute_pointwise(model)
-    substitute_code_arithmetic(model, must_match=False)
+    substitute_code_arithmetic(model.graph, must_match=False)
     if in_integers:
         _connect_integer_layers(graph)
         left_in_float = integer_layers.layers_left_in_float(graph)

@@ -1,5 +1,6 @@
 """Give onnxruntime's sums and products of uint8 codes to our kernels."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 import onnx_ir as ir
 
 from qonnx_core.graph.edits import scalar
-from qonnx_runtime._backends.library import KERNEL_DOMAIN
+from qonnx_core.graph.traits import MICROSOFT
+from qonnx_runtime._backends.library import KERNEL_DOMAIN, instruction_set
 from qonnx_runtime._backends.rewrites.matching import matches
 from qonnx_runtime._backends.rewrites.probe import Probe
 from qonnx_runtime._backends.rewrites.substitute import IDENTITY, substitute
@@ -15,18 +17,20 @@ from qonnx_runtime._backends.rewrites.substitute import IDENTITY, substitute
 _KERNELS = {"QLinearAdd": ("IntegerAdd", "add"), "QLinearMul": ("IntegerMul", "mul")}
 # Well inside what the kernels accept.
 _LARGEST_RATIO = 4096
+# With these, many results lie next to a tie, so that any other order of the steps moves some.
+_TELLING_SCALES = {
+    "QLinearAdd": ((0.1, 0.3, 0.6), (0.7, 0.1, 1.4), (0.03, 0.05, 0.1)),
+    "QLinearMul": ((0.1, 0.3, 3.0), (0.7, 0.1, 4.2), (0.03, 0.05, 0.3)),
+}
 
 
-def substitute_code_arithmetic(model: ir.Model, must_match: bool) -> None:
-    """With `must_match`, only where this machine's onnxruntime rounds as our kernels do."""
-    found = {
-        node: attributes
-        for node in model.graph
-        if matches(node, *_KERNELS) and (attributes := kernel_attributes(node.op_type, node.inputs))
-    }
-    for node in _matching(model, found) if must_match and found else found:
-        kernel, operands = _KERNELS[node.op_type][0], [node.inputs[0], node.inputs[3]]
-        substitute(node.outputs[0], kernel, operands, {"table": IDENTITY}, **found[node])
+def substitute_code_arithmetic(graph: ir.Graph, must_match: bool) -> None:
+    """With `must_match`, only if this machine's onnxruntime rounds as our kernels do."""
+    for node in graph:
+        attributes = matches(node, *_KERNELS) and kernel_attributes(node.op_type, node.inputs)
+        if attributes and (not must_match or _rounds_as_we_do(node.op_type, instruction_set())):
+            kernel, operands = _KERNELS[node.op_type][0], [node.inputs[0], node.inputs[3]]
+            substitute(node.outputs[0], kernel, operands, {"table": IDENTITY}, **attributes)
 
 
 def kernel_attributes(op_type: str, inputs: Sequence[ir.Value | None]) -> dict[str, Any] | None:
@@ -49,21 +53,24 @@ def kernel_attributes(op_type: str, inputs: Sequence[ir.Value | None]) -> dict[s
     }
 
 
-def _matching(model: ir.Model, found: dict[ir.Node, dict[str, Any]]) -> list[ir.Node]:
-    """Those that equal our kernel on every pair of codes, whichever operand is broadcast."""
-    probe, uint8 = Probe(model), ir.DataType.UINT8
+@functools.cache
+def _rounds_as_we_do(op_type: str, _instruction_set: str) -> bool:
+    """On every pair of codes, whichever operand is broadcast."""
+    probe, uint8 = Probe({"": 21, MICROSOFT: 1, KERNEL_DOMAIN: 1}), ir.DataType.UINT8
     a, b, table = probe.input("a", uint8), probe.input("b", uint8), probe.constant(IDENTITY)
     results = []
-    for node, attributes in found.items():
-        kernel = ir.node(_KERNELS[node.op_type][0], [a, b, table], attributes, domain=KERNEL_DOMAIN)
-        operands = [{0: a, 3: b}.get(place) for place in range(len(node.inputs))]
-        results += [probe.copy(node, operands), probe.add(kernel)]
+    for scales in _TELLING_SCALES[op_type]:
+        grids = [
+            probe.constant(np.array(number))
+            for pair in zip(np.array(scales, "f"), np.array([121, 7, 100], "u1"), strict=True)
+            for number in pair
+        ]
+        inputs = [a, *grids[:2], b, *grids[2:]]
+        attributes = kernel_attributes(op_type, inputs)
+        kernel = ir.node(_KERNELS[op_type][0], [a, b, table], attributes, domain=KERNEL_DOMAIN)
+        results += [probe.add(ir.node(op_type, inputs, domain=MICROSOFT)), probe.add(kernel)]
     session = probe.open([(value, uint8) for value in results])
     row, column = IDENTITY[None], IDENTITY[:, None]
     full = [np.ascontiguousarray(each) for each in np.broadcast_arrays(row, column)]
     runs = [session.run(None, {"a": x, "b": y}) for x, y in (full, (row, column), (column, row))]
-    return [
-        node
-        for index, node in enumerate(found)
-        if all(np.array_equal(run[2 * index], run[2 * index + 1]) for run in runs)
-    ]
+    return all(np.array_equal(run[::2], run[1::2]) for run in runs)

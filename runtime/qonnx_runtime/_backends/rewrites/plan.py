@@ -55,5 +55,9 @@ def finish(model: ir.Model) -> dict[str, str]:
     restore_interface(model.graph)
     RemoveUnusedNodesPass()(model)
     NameFixPass()(model)
+    return kernels_in(model)
+
+
+def kernels_in(model: ir.Model) -> dict[str, str]:
     nodes = model.graph.all_nodes()
     return {str(node.name): node.op_type for node in nodes if node.domain == KERNEL_DOMAIN}

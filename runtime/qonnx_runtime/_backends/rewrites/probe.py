@@ -1,6 +1,6 @@
 """Run copies of pointwise nodes in onnxruntime, to learn exactly what they compute."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -14,9 +14,8 @@ from qonnx_runtime._stock import NO_OPTIMIZATION, open_session
 class Probe:
     """A scratch graph. All probes of one rewrite share it, since sessions are slow to open."""
 
-    def __init__(self, model: ir.Model) -> None:
-        self._graph = ir.Graph([], [], nodes=[], opset_imports=dict(model.opset_imports), name="p")
-        self._ir_version = max(model.ir_version, 4)
+    def __init__(self, opsets: Mapping[str, int]) -> None:
+        self._graph = ir.Graph([], [], nodes=[], opset_imports=dict(opsets), name="p")
         self._constants: dict[ir.Value, ir.Value] = {}
 
     def input(self, name: str, dtype: ir.DataType) -> ir.Value:
@@ -24,7 +23,7 @@ class Probe:
         return value
 
     def constant(self, array: np.ndarray) -> ir.Value:
-        value = ir.val(f"constant_{len(self._graph.initializers)}", const_value=ir.tensor(array))
+        value = ir.val(f"constant_{len(self._graph.initializers)}", const_value=ir.Tensor(array))
         self._graph.register_initializer(value)
         return value
 
@@ -44,7 +43,7 @@ class Probe:
             self._graph.outputs.append(value)
         options = options_with_kernels()
         options.graph_optimization_level, options.intra_op_num_threads = NO_OPTIMIZATION, 1
-        return open_session(ir.Model(self._graph, ir_version=self._ir_version), options)
+        return open_session(ir.Model(self._graph, ir_version=10), options)
 
     def _kept(self, value: ir.Value | None) -> ir.Value | None:
         if value is None or (array := constant(value)) is None:

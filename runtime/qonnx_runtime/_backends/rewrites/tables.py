@@ -79,7 +79,7 @@ def _tabulate(model: ir.Model, sources: dict[ir.Value, ir.Value]) -> dict[ir.Val
     results = [value for value in sources if value.dtype in _BYTES]
     if not results:
         return {}
-    probe = Probe(model)
+    probe = Probe(model.opset_imports)
     inputs = {dtype: probe.input(dtype.name, dtype) for dtype in _BYTES}
     copies: dict[ir.Value | None, ir.Value] = {}
     for value, source in sources.items():
