@@ -91,6 +91,10 @@ def inspect(args: Namespace) -> Result:
     rows = [(row["name"], row["kernel"], row["reason"]) for row in layers]
     lines = [f"{sum(row['integer'] for row in layers)} of {len(layers)} layers run in integers."]
     lines += [as_table(("layer", "runs as", "why not in integers"), rows)] if rows else []
+    if missed := data["missed"]:
+        rows = [(r["name"], percent(r["share"]) if r["share"] else "", r["reason"]) for r in missed]
+        lines.append(f"Session leaves {len(missed)} quantized nodes to onnxruntime.")
+        lines.append(as_table(("node", "share of the time", "why not on our kernels"), rows))
     if broken:
         lines += [f"{len(broken)} nodes break the rules of {target.name}.", *violations]
     return Result(data, "\n".join(lines + warnings), not broken)
@@ -134,10 +138,18 @@ def bench(args: Namespace) -> Result:
     if args.layers:
         data["layers"] = node_times(model, feeds, args.device, args.threads, args.same_bits)
         rows = [
-            (r["name"], r["kernel"], "yes" * r["ours"], f"{r['ms']:.3f}", percent(r["share"]))
+            (
+                r["name"],
+                r["kernel"],
+                "yes" * r["ours"],
+                f"{r['ms']:.3f}",
+                percent(r["share"]),
+                r["reason"],
+            )
             for r in data["layers"]
         ]
-        text += f"\n{as_table(('node', 'kernel', 'ours', 'ms', 'share'), rows)}"
+        heads = "node", "kernel", "ours", "ms", "share", "why not ours"
+        text += f"\n{as_table(heads, rows)}"
     if is_same:
         return Result(data, text)
     excuse = ""

@@ -17,7 +17,9 @@ from qonnx_core.graph.layers import INTEGER_LAYERS, listed_layers
 from qonnx_core.targets.registry import DEFAULT
 from qonnx_core.targets.target import Target
 from qonnx_runtime._cli.arrays import PROBE_SIZE, inputs_from
+from qonnx_runtime._cli.profiling import node_times
 from qonnx_runtime._parity.on_target import TargetCheck
+from qonnx_runtime._session.opening import open_model
 from qonnx_runtime._stock import kernels_of, run_once
 
 
@@ -36,12 +38,26 @@ def inspect_model(source: ModelSource, target: Target = DEFAULT) -> dict[str, An
         rows.append({**row, "integer": is_integer, "reason": reason})
     broken = target.violations_in_file(stored)
     return {
-        **({} if target.is_checked_on_its_own_kernels() else _on_target(stored, target)),
+        **(
+            {"missed": _missed(stored)}
+            if target.is_checked_on_its_own_kernels()
+            else _on_target(stored, target)
+        ),
         "layers": rows,
         "warnings": [*_other_target(model, target), *target.saturation_warnings(model.graph)],
         "target": target.name,
         "violations": [{"node": node, "reason": why} for node, why in broken],
     }
+
+
+def _missed(model: ir.Model) -> list[dict[str, Any]]:
+    """The quantized nodes that `Session` leaves to onnxruntime, the slowest on noise first."""
+    if (inputs := _noise_for(model)) is None:
+        missed = open_model(model).missed.items()
+        return [{"name": name, "reason": reason, "share": None} for name, reason in missed]
+    rows = [row for row in node_times(model, inputs, "cpu", 1, same_bits=True) if row["reason"]]
+    rows.sort(key=lambda row: -row["share"])
+    return [{key: row[key] for key in ("name", "reason", "share")} for row in rows]
 
 
 def _on_target(model: ir.Model, target: Target) -> dict[str, Any]:

@@ -41,6 +41,13 @@ def node_times(
     }
     total = sum(times.values()) or 1
     return [
-        {"name": name, "kernel": op, "ours": name in opened.kernels, "ms": ms, "share": ms / total}
+        {
+            "name": name,
+            "kernel": op,
+            "ours": name in opened.kernels,
+            "ms": ms,
+            "share": ms / total,
+            "reason": opened.missed.get(name, ""),
+        }
         for (name, op), ms in times.items()
     ]

@@ -1,7 +1,7 @@
 """Open a model on our kernels, or else hand it to onnxruntime untouched."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,6 +58,8 @@ class Opened:
     instruction_set: str
     gpu: int | None = None
     kernels: dict[str, str] = field(default_factory=dict)
+    # On the CPU, why onnxruntime runs each quantized node that is not ours.
+    missed: Mapping[str, str] = field(default_factory=dict)
     nodes_on_cpu: dict[str, str] = field(default_factory=dict)
     # The layers in which a plain session would saturate on this CPU, and this one does not.
     corrected: list[str] = field(default_factory=list)
@@ -171,6 +173,7 @@ class _Opener:
         opened = Opened(session, inputs, outputs, self._instruction_set, warnings=self._warnings)
         if rewritten is not None:
             opened.kernels, opened.corrected = rewritten.kernels, rewritten.corrected
+            opened.missed = rewritten.missed
         if opened.corrected:
             opened.warnings.append(
                 f"Plain onnxruntime can saturate in {listed(opened.corrected)} on this CPU. "

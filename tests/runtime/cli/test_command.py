@@ -16,6 +16,8 @@ from onnxruntime import quantization
 from torch import nn
 
 from helpers import SmallResNet, calibrated, export, images, run_stock, with_constant
+from qdq import Qdq
+from qonnx_runtime._backends.library import cpu_support
 from qonnx_runtime._cli.main import main
 from qonnx_runtime._parity import cuts
 from qonnx_torch import Rule
@@ -267,3 +269,20 @@ def test_bad_input_gets_one_line(line, qonnx, folder):
     with zipfile.ZipFile("text.npz", "w") as archive:
         archive.writestr("x.txt", "1, 2")
     assert BAD[line] in qonnx(line, 2)
+
+
+@pytest.mark.skipif(not cpu_support().is_timed, reason="the reasons are those of x86")
+def test_a_missed_fusion_says_why(qonnx):
+    g = Qdq()
+    y = g.quantized(g.conv(g.quantized(g.input(1, 4, 9, 9, 9)), 4, 4, 3, 3, 3))
+    y = g.quantized(g.op("Softmax", y))
+    onnx.save(g.model(y), "missed.onnx")
+    missed = qonnx("inspect missed.onnx")["missed"]
+    reasons = {row["reason"] for row in missed}
+    assert {"it slides over more than two axes", "we have no kernel for QLinearSoftmax"} < reasons
+    assert [row["share"] for row in missed] == sorted(
+        (row["share"] for row in missed), reverse=True
+    )
+    timed = qonnx("bench missed.onnx --seconds 0.01 --layers")["layers"]
+    assert {row["reason"] for row in timed} - {""} == reasons
+    assert not any("Conv" in row["name"] for row in qonnx("inspect ours.onnx")["missed"])

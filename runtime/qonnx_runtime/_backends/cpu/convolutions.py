@@ -18,14 +18,15 @@ from qonnx_runtime._backends.rewrites.convolutions import (
     transposed_from,
 )
 from qonnx_runtime._backends.rewrites.matching import made_by, matches
+from qonnx_runtime._backends.rewrites.missed import decline
 from qonnx_runtime._backends.rewrites.substitute import IDENTITY, is_kernel, substitute
 
 
 def substitute_convolutions(graph: ir.Graph, is_timed: bool) -> None:
     for node in graph:
         if not is_timed and _stays_on_arm(node):
-            continue
-        if matches(node, "QLinearConv") and node.attributes.get_int("channels_last"):
+            decline(node, "on Arm, onnxruntime suits int8 inputs and wide weights better")
+        elif matches(node, "QLinearConv") and node.attributes.get_int("channels_last"):
             _substitute_to_codes(node)
         elif matches(node, "ConvInteger"):
             substitute_convolution_to_floats(node, takes_groups=True)
@@ -47,7 +48,7 @@ def _stays_on_arm(node: ir.Node) -> bool:
 def _substitute_to_codes(node: ir.Node) -> None:
     x_scale, w_scale, y_scale, bias = (constant(operand(node, i)) for i in (1, 4, 6, 8))
     if x_scale is None or w_scale is None or y_scale is None or x_scale.size * y_scale.size != 1:
-        return
+        return decline(node, "its scales are computed as the model runs")
     weights_value, x_zero, w_zero = (operand(node, place) for place in (3, 2, 5))
     flips = is_signed(x_zero) and is_signed(node.inputs[7]) and constant(x_zero) is not None
     if flips and x_zero is not None:
@@ -57,14 +58,14 @@ def _substitute_to_codes(node: ir.Node) -> None:
         return
     y_zero = scalar(node.inputs[7])
     if y_zero is None or (bias is None and operand(node, 8) is not None):
-        return
+        return decline(node, "its bias or its result's zero point is computed as the model runs")
     weights, attributes = layer
     outputs, inputs = weights.shape[:2]
     with np.errstate(all="ignore"):
         scale = x_scale.ravel() * w_scale.ravel() / y_scale.ravel()
     bias = np.zeros(outputs, np.int32) if bias is None else bias
     if scale.size not in (1, outputs) or bias.size != outputs or not np.isfinite(scale).all():
-        return
+        return decline(node, "it lacks a finite scale or a bias for some channel")
     x = first_input(node)
     planes = (
         transposed_from(x, to_last(weights.ndim))

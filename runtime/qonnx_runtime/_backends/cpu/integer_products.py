@@ -17,6 +17,7 @@ from qonnx_runtime._backends.cpu.product import Product
 from qonnx_runtime._backends.cpu.row_quantizer import RowQuantizer, step_on_rows
 from qonnx_runtime._backends.inference.sizes import sizes_of
 from qonnx_runtime._backends.rewrites.matching import as_floats, made_by, matches, next_step
+from qonnx_runtime._backends.rewrites.missed import decline
 from qonnx_runtime._stock import run_once
 
 # The places of the weights, their zero point, and the input's.
@@ -63,14 +64,14 @@ def read_integer_product(node: ir.Node) -> Product | None:
     x, (stored, w_zero, x_zero) = first_input(node), _PLACES[node.op_type]
     weights, zero = constant(node.inputs[stored]), operand(node, x_zero)
     if weights is None or weights.ndim != 2 or not weights.size:
-        return None
+        return decline(node, "its second operand is no constant matrix")
     is_unsigned = made_by(x, "DynamicQuantizeLinear") or x.dtype == ir.DataType.UINT8
     if not is_unsigned or not _is_single(zero):
-        return None
+        return decline(node, "its input is not uint8 with one zero point")
     weights = weights.T if node.attributes.get_int("transB") else weights
     width = weights.shape[1]
     if (zeros := _per_channel(operand(node, w_zero), width, np.int32(0))) is None:
-        return None
+        return decline(node, "its weights have no constant zero point for each channel")
     zeros = zeros.astype(np.int32)
     if weights.dtype == np.uint8:
         weights, zeros = (weights ^ np.uint8(128)).view(np.int8), zeros - 128
@@ -79,7 +80,9 @@ def read_integer_product(node: ir.Node) -> Product | None:
     operands = zero or _shared(node, np.uint8(0)), _shared(node, np.float32(1))
     product = Product(node, "Linear", x, weights, parameters, operands, {}, node.outputs[0])
     read = {"MatMulInteger": _read_sums, "MatMulIntegerToFloat": _read_scales}
-    return product if read.get(node.op_type, _read_requantization)(product) else None
+    if read.get(node.op_type, _read_requantization)(product):
+        return product
+    return decline(node, "its scales or its bias are no constants, or its result is int8")
 
 
 def _read_sums(product: Product) -> bool:

@@ -22,6 +22,7 @@ from qonnx_runtime._backends.cpu.two_bytes import substitute_two_bytes
 from qonnx_runtime._backends.library import cpu_support
 from qonnx_runtime._backends.rewrites.code_arithmetic import substitute_code_arithmetic
 from qonnx_runtime._backends.rewrites.merge import merge_kernels
+from qonnx_runtime._backends.rewrites.missed import missed_nodes
 from qonnx_runtime._backends.rewrites.plan import (
     Rewritten,
     begin,
@@ -55,24 +56,37 @@ def rewrite_for_cpu(
         return Rewritten(model, finish(model), corrected, bool(corrected or signed))
     substitute_pointwise(model)
     if (support := cpu_support()).is_tuned:
-        substitute_code_arithmetic(model.graph, must_match=True)
-        substitute_two_bytes(model.graph)
-        substitute_convolutions(model.graph, support.is_timed)
-        fuse_channel_tables(model)
-        if support.is_timed:
-            unsign_pools(model.graph)
-        substitute_means(model.graph)
-        if support.is_timed:
-            substitute_transformer_steps(model.graph, same_bits, options.intra_op_num_threads)
-        merge_kernels(model.graph)
-        shuffle_codes(model.graph)
-        substitute_channel_moves(model)
-        merge_kernels(model.graph)
-        fuse_float_steps(model.graph)
-        link_blocks(model.graph)
-        keep_channels_last(model.graph)
-        substitute_float_depthwise(model)
+        _substitute_layers(model, support.is_timed, same_bits, options.intra_op_num_threads)
     # A compiled file stays small, and onnxruntime would optimize it again.
     floats = 0 if any_cpu else dequantize_once(model.graph)
     kernels = finish(model)
-    return Rewritten(model, kernels, corrected, bool(kernels or corrected or signed or floats))
+    untried = f"our kernels for {support.instruction_set} are not known to be faster"
+    missed = missed_nodes(model.graph, "" if support.is_timed else untried)
+    is_changed = bool(kernels or corrected or signed or floats)
+    return Rewritten(model, kernels, corrected, is_changed, missed=missed)
+
+
+def _substitute_layers(model: ir.Model, is_timed: bool, same_bits: bool, threads: int) -> None:
+    graph = model.graph
+    substitute_code_arithmetic(graph, must_match=True)
+    # Before other rewrites take its two products one by one.
+    substitute_two_bytes(graph)
+    substitute_convolutions(graph, is_timed)
+    # It starts from our convolutions, while their tables are still the identity.
+    fuse_channel_tables(model)
+    if is_timed:
+        unsign_pools(graph)
+    substitute_means(graph)
+    if is_timed:
+        substitute_transformer_steps(graph, same_bits, threads)
+    # A table that is part of its kernel no longer stands between two moves of channels.
+    merge_kernels(graph)
+    shuffle_codes(graph)
+    substitute_channel_moves(model)
+    merge_kernels(graph)
+    # Only layers that give codes can be linked, and no rewrite above can read a block.
+    fuse_float_steps(graph)
+    link_blocks(graph)
+    # What is left in float keeps the channels last, which our depthwise kernel needs.
+    keep_channels_last(graph)
+    substitute_float_depthwise(model)

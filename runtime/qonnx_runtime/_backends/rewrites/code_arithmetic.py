@@ -11,6 +11,7 @@ from qonnx_core.graph.edits import scalar
 from qonnx_core.graph.traits import MICROSOFT
 from qonnx_runtime._backends.library import KERNEL_DOMAIN, instruction_set
 from qonnx_runtime._backends.rewrites.matching import matches
+from qonnx_runtime._backends.rewrites.missed import decline
 from qonnx_runtime._backends.rewrites.probe import Probe
 from qonnx_runtime._backends.rewrites.substitute import IDENTITY, substitute
 
@@ -27,8 +28,13 @@ _TELLING_SCALES = {
 def substitute_code_arithmetic(graph: ir.Graph, must_match: bool) -> None:
     """With `must_match`, only if this machine's onnxruntime rounds as our kernels do."""
     for node in graph:
-        attributes = matches(node, *_KERNELS) and kernel_attributes(node.op_type, node.inputs)
-        if attributes and (not must_match or _rounds_as_we_do(node.op_type, instruction_set())):
+        if not matches(node, *_KERNELS):
+            continue
+        if (attributes := kernel_attributes(node.op_type, node.inputs)) is None:
+            decline(node, "its codes are int8, or its scales are computed or far apart")
+        elif must_match and not _rounds_as_we_do(node.op_type, instruction_set()):
+            decline(node, "onnxruntime rounds it otherwise on this CPU")
+        else:
             kernel, operands = _KERNELS[node.op_type][0], [node.inputs[0], node.inputs[3]]
             substitute(node.outputs[0], kernel, operands, {"table": IDENTITY}, **attributes)
 

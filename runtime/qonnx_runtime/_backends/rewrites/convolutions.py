@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from qonnx_core.graph.edits import constant, first_input, operand
 from qonnx_runtime._backends.rewrites.matching import as_floats, made_by, next_step
+from qonnx_runtime._backends.rewrites.missed import decline
 from qonnx_runtime._backends.rewrites.substitute import substitute
 
 _SAME_PADDING = {"NOTSET": 0, "VALID": 0, "SAME_UPPER": 1, "SAME_LOWER": 2}
@@ -21,14 +22,17 @@ def read_convolution(
 ) -> tuple[np.ndarray, dict[str, Any]] | None:
     """The weights as int8, and the attributes. `given` is w, x's zero point and w's."""
     weights, x_zero, w_zero = (np.zeros((), np.uint8) if v is None else constant(v) for v in given)
-    if weights is None or x_zero is None or w_zero is None or weights.ndim not in (3, 4):
-        return None
+    if weights is None or x_zero is None or w_zero is None:
+        return decline(node, "its weights or zero points are computed as the model runs")
+    if weights.ndim not in (3, 4):
+        return decline(node, "it slides over more than two axes")
     if (given[1] or x).dtype != ir.DataType.UINT8 or x_zero.size != 1:
-        return None
-    signed, windows = as_signed(weights, w_zero), read_windows(node, weights.shape[2:])
-    group = node.attributes.get_int("group", 1)
-    if signed is None or windows is None or group < 1 or len(weights) % group:
-        return None
+        return decline(node, "its input is not uint8 with one zero point")
+    if (signed := as_signed(weights, w_zero)) is None:
+        return decline(node, "its weights do not have 8 bits and one zero point for all channels")
+    windows, group = read_windows(node, weights.shape[2:]), node.attributes.get_int("group", 1)
+    if windows is None or group < 1 or len(weights) % group:
+        return decline(node, "our kernels do not take its padding, strides or groups")
     return signed[0], windows | {"x_zero": x_zero.item(), "w_zero": signed[1], "group": group}
 
 
@@ -93,9 +97,10 @@ def read_average_pool(node: ir.Node) -> dict[str, Any] | None:
 def substitute_convolution_to_floats(node: ir.Node, takes_groups: bool = False) -> None:
     """ConvInteger -> Cast -> [Mul] -> [Add]"""
     layer = read_convolution(node, first_input(node), *(operand(node, i) for i in (1, 2, 3)))
-    floats = as_floats(node.outputs[0])
-    if layer is None or floats is None or (layer[1]["group"] != 1 and not takes_groups):
-        return
+    if layer is None or (layer[1]["group"] != 1 and not takes_groups):
+        return None
+    if (floats := as_floats(node.outputs[0])) is None:
+        return decline(node, "its sums are not cast to float32 right away")
     (weights, attributes), x = layer, first_input(node)
     result, steps = scale_and_bias(floats, len(weights), weights.ndim - 2)
     pixels = transposed_from(x, to_first(weights.ndim))

@@ -96,15 +96,21 @@ def matches(node: ir.Node | None, *op_types: str, also: str = "") -> TypeGuard[i
 
     `also` names one more attribute that the caller handles with any value.
     """
-    if node is None or node.op_type not in op_types or (form := _FORMS.get(node.op_type)) is None:
-        return False
+    return node is not None and node.op_type in op_types and not unknown_form(node, also)
+
+
+def unknown_form(node: ir.Node, also: str = "") -> str:
+    """What the rewrites do not understand about `node`, or nothing."""
+    if (form := _FORMS.get(node.op_type)) is None or node.domain not in form.domains:
+        return f"we have no kernel for {node.op_type}"
     free = (*form.attributes.split(), also)
-    others = (each for each in node.attributes.values() if each.name not in free)
-    return (
-        node.domain in form.domains
-        and all(each.value in form.only.get(each.name, ()) for each in others)
-        and all((x := operand(node, i)) and x.dtype in types for i, types in form.types.items())
-    )
+    for each in node.attributes.values():
+        if each.name not in free and each.value not in form.only.get(each.name, ()):
+            return f"our kernels do not take its attribute {each.name}"
+    for place, types in form.types.items():
+        if (x := operand(node, place)) is None or x.dtype not in types:
+            return f"our kernels do not take the type of its input {place}"
+    return ""
 
 
 def made_by(value: ir.Value | None, *op_types: str, also: str = "") -> ir.Node | None:

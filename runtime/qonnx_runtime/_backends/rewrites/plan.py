@@ -1,7 +1,7 @@
 """The steps that the plans for all devices share."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import onnx_ir as ir
 from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass
@@ -27,6 +27,8 @@ class Rewritten:
     is_changed: bool
     # On CUDA, the quantized layers for which there is no integer kernel.
     left_in_float: Sequence[str] = ()
+    # Why onnxruntime runs each quantized node that is not ours.
+    missed: Mapping[str, str] = field(default_factory=dict)
 
 
 def flatten(model: ir.Model) -> set[str]:
