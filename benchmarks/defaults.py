@@ -2,7 +2,8 @@
 
 python -m benchmarks.defaults FOLDER [MODEL ...] [--scored N] [--results JSON] [--chart SVG]
 
-FOLDER holds labelled ImageNet photos, as for `accuracy.imagenet`. Set OMP_NUM_THREADS=1.
+FOLDER holds labelled ImageNet photos, as for `accuracy.imagenet`. Set OMP_NUM_THREADS=1, and pin
+it to one core with `taskset`, since onnxruntime and OpenVINO would calibrate on all.
 """
 
 import argparse

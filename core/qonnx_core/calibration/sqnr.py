@@ -152,6 +152,9 @@ def _counted(y: np.ndarray) -> np.ndarray:
 def _parts(batches: Sequence[np.ndarray]) -> list[np.ndarray]:
     """A mask for each part, along the axis whose slices differ most sharply in size."""
     parts, widest, rank = [np.array(True)], float(_GAP), batches[0].ndim
+    # In a map of probabilities, rows that stay near 0 are background, and no part of their own.
+    if rank > 3 and all(((y >= 0) & (y <= 1)).all() for y in batches):
+        return parts
     for axis in range(1, rank):
         if any(y.ndim != rank or y.shape[axis] != batches[0].shape[axis] for y in batches):
             continue

@@ -58,3 +58,10 @@ def test_noisy_scores_ruin_a_classifier_only_if_its_classes_change():
     assert error_of(sure + noise, sure).score < 15
     assert not error_of(sure + noise, sure).is_ruined
     assert error_of(unsure + noise, unsure).is_ruined
+
+
+def test_the_blank_margin_of_a_mask_is_no_part_of_its_own():
+    mask = np.full((4, 1, 32, 32), 1e-4, np.float32)
+    mask[:, :, 8:24] = 0.9
+    noisy = mask + np.where(mask < 0.5, 1e-3, 0).astype(np.float32)
+    assert compare([{"y": noisy}], [{"y": mask}])["y"].score > 50
