@@ -41,6 +41,11 @@ def level_channels(
                 slopes = (tensor.first.sum(0) / before).clip(max=1)
                 gains[origin] = gains[origin] + later * np.square(slopes)
         readers = [each for layer in group.readers for each in noise[layer].multipliers()]
+        # With few bits, a range lies far below the peaks that the factors would level. That pays
+        # only before a depthwise layer, whose weights lose nothing by it.
+        is_for_dense_layers = len(readers) == len(group.readers) > 0
+        if is_for_dense_layers and any(x.bits < 8 for x in group.activations):
+            continue
         # A gate can leave a whole channel within one step, which errs more than is predicted.
         is_gated = any(activation.gate for activation in group.activations)
         factors, peaks = best_factors(tensors, readers, 1 if is_gated else WORTHWHILE)
