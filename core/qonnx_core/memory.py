@@ -3,12 +3,15 @@
 import ctypes
 import functools
 import gc
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 # Below this, it is not worth a call.
 _LARGE_TENSOR = 2**20
+# Not empty while we keep the garbage collector off.
+_pauses: list[None] = []
 
 
 @functools.cache
@@ -28,12 +31,25 @@ def collected_at_the_end() -> Iterator[None]:
 
     Python would search them again and again meanwhile, and then count them as old and keep them.
     """
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():
+        yield
+        return
+    _pauses.append(None)
     gc.disable()
     try:
         yield
     finally:
         gc.collect(0)
         return_free_memory()
-        if was_enabled:
-            gc.enable()
+        _resume()
+
+
+def _resume() -> None:
+    if _pauses:
+        _pauses.clear()
+        gc.enable()
+
+
+# The thread that paused the collector does not go on in a child.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_resume)

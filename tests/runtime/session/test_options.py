@@ -1,5 +1,6 @@
 """The caller's options work as in a plain session, and neither they nor any file is harmed."""
 
+import gc
 import os
 import signal
 import tempfile
@@ -188,7 +189,7 @@ def test_a_fork_while_another_thread_opens_a_session(monkeypatch):
     if (child := os.fork()) == 0:
         signal.alarm(20)
         try:
-            os._exit(not Session(GAIN, threads=1).kernels)
+            os._exit(not (Session(GAIN, threads=1).kernels and gc.isenabled()))
         finally:
             os._exit(1)
     status = os.waitpid(child, 0)[1]
