@@ -59,8 +59,9 @@ struct DenseLayer : ConvLayer {
       if constexpr (sizeof(T) == 1) {
         std::memcpy(to + before, band.x + place, inside);
       } else if (takes_words) {
-        const uint16_t* x = reinterpret_cast<const uint16_t*>(band.x) + place;
-        std::transform(x, x + inside, to + before, [](uint16_t code) { return code - 32768; });
+        // The bytes of a word need not be aligned.
+        std::memcpy(to + before, band.x + 2 * place, 2 * inside);
+        std::for_each(to + before, to + before + inside, [](T& code) { code ^= INT16_MIN; });
       } else {
         conv.widen(band.x + place, inside, to + before);
       }

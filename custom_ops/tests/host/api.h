@@ -23,7 +23,7 @@ struct Value {
   char* data = nullptr;
 
   size_t ElementBytes() const {
-    return type == kUint8 || type == kInt8 ? 1 : type == kFloat16 ? 2 : 4;
+    return type == kUint8 || type == kInt8 ? 1 : type == kFloat16 || type == kUint16 ? 2 : 4;
   }
   size_t Bytes() const {
     size_t bytes = ElementBytes();
