@@ -28,7 +28,8 @@ INSTRUCTION_SETS = cpu_support().runnable
 
 
 needs_tuned_kernels = pytest.mark.skipif(
-    not cpu_support().is_timed, reason="Session leaves these nodes to onnxruntime here"
+    cpu_support().is_arm or not cpu_support().is_tuned,
+    reason="Session leaves these nodes to onnxruntime here",
 )
 
 

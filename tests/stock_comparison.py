@@ -10,7 +10,7 @@ from qonnx_core.formats.loading import load_model
 from qonnx_runtime import Session
 from qonnx_runtime._backends.inference.sizes import sizes_of
 from qonnx_runtime._backends.inference.tensors import infer_tensors
-from qonnx_runtime._backends.rewrites.plan import flatten
+from qonnx_runtime._backends.rewriting import flatten
 from qonnx_runtime._stock import NO_OPTIMIZATION, open_session, optimize, run_by_name
 
 

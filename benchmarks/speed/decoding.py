@@ -17,7 +17,7 @@ from benchmarks.targets import Targets
 from qonnx_core.graph.edits import Builder, replace
 from qonnx_core.timing import median_times
 from qonnx_runtime import Session
-from qonnx_runtime._backends.cpu.dequantized import weights_of
+from qonnx_runtime._backends.cpu.rows.dequantized import weights_of
 
 MODELS, PAST = ("distilgpt2", "smollm2"), 128
 # The file, `same_bits`, and the target against float.

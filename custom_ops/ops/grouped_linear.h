@@ -36,15 +36,16 @@ class GroupedLinear {
     Require(in_order_ != 1 || depth_ % 4 == 0, "in_order 1 needs a depth that is a multiple of 4");
     const size_t rows = bits_ == 4 ? cpu::DivideUp(depth_, 8) * 4 : depth_;
     const uint8_t* codes = ConstantOfSize<uint8_t>(attributes, 1, rows * results_.channels());
-    quads_ = cpu::DivideUp(rows, 4);
-    weights_ = results_.panels().Packed(codes, rows, quads_);
+    cpu::GemmConfig plain = results_.gemm;
+    plain.quads_together = 1, plain.flips_codes = false;
+    weights_.emplace(plain, results_.panels(), codes, rows, results_.channels());
   }
 
   void Compute(const Context& context) const {
     const LinearInputs<float> inputs(context, depth_, 7, results_.channels());
     const Tensor<float>& x = inputs.x;
     const size_t rows = inputs.rows;
-    const cpu::LinearConfig& config = results_.panels().config;
+    const cpu::LinearConfig& config = results_.config;
     const bool by_digits = !in_order_ && rows <= config.most_digit_rows;
     const bool by_floats = !by_digits && rows > 1;
     const auto multiply = (by_digits        ? config.by_digits
@@ -63,31 +64,27 @@ class GroupedLinear {
 
     results_.Compute(
         context, inputs, depth_ * (by_floats ? sizeof(float) : 1),
-        [&](size_t first, size_t panel, const cpu::Epilogue& epilogue) {
-          const size_t at = panel * config.panel;
+        [&](size_t first, const cpu::Panel& panel, size_t at, const cpu::Epilogue& epilogue) {
           const auto scratch =
-              by_floats ? cpu::Buffer<float>({cpu::kFloatDepth + epilogue.rows, config.panel})
-                        : cpu::Buffer<float>();
-          multiply({x.data + first * depth_,
-                    depth_,
-                    group_,
-                    {weights_.get() + at * 4 * quads_, quads_},
-                    scale_.get() + at * groups_,
-                    zero_.get() + at * groups_,
-                    start_.get() + at,
-                    fixed.data(),
-                    scratch.data()},
+              by_floats
+                  ? cpu::Buffer<float>({cpu::kFloatDepth + epilogue.rows, results_.panel_width})
+                  : cpu::Buffer<float>();
+          multiply({x.data + first * depth_, depth_, group_,
+                    reinterpret_cast<const uint8_t*>(weights_->From(panel)),
+                    scale_.data() + at * groups_, zero_.data() + at * groups_, start_.data() + at,
+                    fixed.data(), scratch.data()},
                    epilogue);
         });
   }
 
  private:
   LinearResults<float> results_;
-  size_t depth_, group_, groups_, bits_, quads_;
+  size_t depth_, group_, groups_, bits_;
   int64_t in_order_;
-  std::shared_ptr<const float> scale_;
-  std::shared_ptr<const uint8_t> zero_, weights_;
-  std::shared_ptr<const float> start_;
+  std::vector<float> scale_;
+  std::vector<uint8_t> zero_;
+  std::vector<float> start_;
+  std::optional<cpu::PackedWeights> weights_;
 };
 
 }  // namespace qonnx

@@ -7,7 +7,9 @@
 #include <numeric>
 #include <type_traits>
 
-#include "cpu/linear/panels.h"
+#include "cpu/gemm/packed_weights.h"
+#include "cpu/isa/instruction_set.h"
+#include "cpu/linear/config.h"
 #include "ops/linear_inputs.h"
 #include "ops/row_quantizer.h"
 
@@ -21,26 +23,42 @@ class LinearResults {
                                                                            : cpu::Result::kSums;
 
  public:
+  const cpu::GemmConfig gemm = cpu::SelectConfig<cpu::GemmConfig>();
+  const cpu::LinearConfig config = cpu::SelectConfig<cpu::LinearConfig>();
+  const size_t panel_width = gemm.panel_vectors * gemm.lanes;
+
   LinearResults(const Attributes& attributes)
       : widths_(ReadWidths(attributes)),
         channels_(static_cast<size_t>(attributes.Constant<uint8_t>(1).shape[1])),
-        panels_(widths_),
+        panels_(widths_, gemm),
         bias_(PerChannel<float>(attributes, 2)),
         activation_(static_cast<cpu::Activation>(attributes.Int("activation", 0, 3))) {
     if (kResult != cpu::Result::kCodes) return;
     quantizer_ = ReadQuantizer(attributes, ConstantOfSize<float>(attributes, 3, channels_));
   }
 
-  const cpu::ResultPanels& panels() const { return panels_; }
+  const cpu::Panels& panels() const { return panels_; }
   size_t channels() const { return channels_; }
 
+  // From [rows, channels] to [panels, rows, a whole panel].
   template <typename T>
-  std::shared_ptr<const T> PerChannel(const Attributes& attributes, size_t index,
-                                      size_t rows = 1) const {
-    return panels_.Padded(ConstantOfSize<T>(attributes, index, rows * channels_), rows);
+  std::vector<T> Padded(const T* values, size_t rows = 1) const {
+    std::vector<T> padded(panels_.size() * rows * panel_width);
+    T* to = padded.data();
+    for (const cpu::Panel& panel : panels_) {
+      for (size_t row = 0; row < rows; ++row, to += panel_width) {
+        std::copy_n(values + row * channels_ + panel.first_channel, panel.channels, to);
+      }
+    }
+    return padded;
   }
 
-  // Calls multiply(first_row, panel, epilogue) for each block.
+  template <typename T>
+  std::vector<T> PerChannel(const Attributes& attributes, size_t index, size_t rows = 1) const {
+    return Padded(ConstantOfSize<T>(attributes, index, rows * channels_), rows);
+  }
+
+  // Calls multiply(first_row, panel, its place in padded arrays, epilogue) for each block.
   template <typename T, typename Multiply>
   void Compute(const Context& context, const LinearInputs<T>& inputs, size_t row_bytes,
                Multiply multiply) const {
@@ -56,17 +74,27 @@ class LinearResults {
     }
     Require(!residual || widths_.size() == 1, "a residual needs a single result");
     if (rows == 0) return;
-    panels_.ForEach(
-        context, rows, row_bytes, [&](size_t first, size_t count, const cpu::ResultPanel& p) {
-          const auto stride = static_cast<size_t>(widths_[p.result]);
-          const size_t at = first * stride + p.place;
-          RowQuantizer quantizer = quantizer_;
-          if (quantizer.factors) quantizer.factors += p.first_channel;
-          multiply(first, p.index,
-                   cpu::Epilogue{bias_.get() + p.index * panels_.config.panel, activation_,
-                                 residual ? residual->data + at : nullptr, kResult, quantizer,
-                                 results[p.result] + at, count, p.channels, stride});
-        });
+    // Neighbouring tasks have the same rows, which stay in the second cache while the weights pass.
+    constexpr size_t kLeastTask = 64 << 10, kWholeTiles = 2 * cpu::kNarrowRows;
+    const size_t most_rows = std::clamp<size_t>((800 << 10) / row_bytes, 48, 288);
+    const size_t blocks = cpu::DivideUp(rows, most_rows), count = panels_.size();
+    const size_t block = cpu::DivideUp(cpu::DivideUp(rows, blocks), kWholeTiles) * kWholeTiles;
+    const size_t run = cpu::DivideUp(kLeastTask, std::min(block, rows) * row_bytes * panel_width);
+    context.ForBlocks(cpu::DivideUp(rows, block) * count, run, [&](size_t begin, size_t end) {
+      for (size_t task = begin; task < end; ++task) {
+        const cpu::Panel& panel = panels_[task % count];
+        const size_t first = task / count * block, padded = task % count * panel_width;
+        const auto stride = static_cast<size_t>(widths_[panel.result]);
+        const size_t at = first * stride + panel.place;
+        RowQuantizer quantizer = quantizer_;
+        if (quantizer.factors) quantizer.factors += panel.first_channel;
+        multiply(
+            first, panel, padded,
+            cpu::Epilogue{&bias_[padded], activation_, residual ? residual->data + at : nullptr,
+                          kResult, quantizer, results[panel.result] + at,
+                          std::min(block, rows - first), panel.channels, stride});
+      }
+    });
   }
 
  private:
@@ -83,8 +111,8 @@ class LinearResults {
 
   Shape widths_;
   size_t channels_;
-  cpu::ResultPanels panels_;
-  std::shared_ptr<const float> bias_;
+  cpu::Panels panels_;
+  std::vector<float> bias_;
   cpu::Activation activation_;
   RowQuantizer quantizer_{};
 };

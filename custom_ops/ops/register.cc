@@ -31,9 +31,14 @@ void AddBlock(Ops& ops, const char* name, abi::ElementType input) {
   ops.AddGeneral<IntegerBlock<Input>>(name, inputs, {{abi::kUint8, abi::kUint8}, 1});
 }
 
-Ops AllOps() {
+Ops DeviceOps() {
   Ops ops;
   AddDeviceOps<cpu::Device>(ops);
+  return ops;
+}
+
+Ops AllOps() {
+  Ops ops = DeviceOps();
   AddTransformerOps(ops);
   cuda::AddOps(ops);
   AddBlock<uint8_t>(ops, "IntegerBlock", abi::kUint8);
@@ -93,6 +98,17 @@ QONNX_EXPORT int QonnxCpuSupport(char* text, size_t capacity) noexcept {
     std::snprintf(text, capacity, "%s", error.what());
     return 1;
   }
+}
+
+// Those of the CPU's ops, or of the ones that every device has, with a space after each.
+QONNX_EXPORT const char* QonnxKernelNames(int on_every_device) noexcept {
+  const auto joined = [](const Ops& ops) {
+    std::string names;
+    for (const auto& op : ops) names.append(op->GetName(op.get())) += ' ';
+    return names;
+  };
+  static const std::string all = joined(AllOps()), shared = joined(DeviceOps());
+  return (on_every_device ? shared : all).c_str();
 }
 
 // Writes why no kernel can run on that GPU, or an empty text.

@@ -15,7 +15,7 @@ class Dense final : public Stage {
         // Without dilation and groups, a whole row of the kernel reads consecutive bytes.
         taps_per_run_(
             horizontal.dilation == 1 && layer_.panels.inputs() == inputs ? horizontal.kernel : 1),
-        has_quads_(!layer.takes_words && layer_.gemm.multiply[kQuads] &&
+        has_quads_(!layer.takes_words && layer_.gemm.has_quads &&
                    layer_.channels.weights_fit_bytes()) {
     parts = layer_.panels.size(), table = layer_.channels.table();
     if (!layer.takes_words && Winograd::Suits(layer_)) {

@@ -34,8 +34,7 @@ bool Winograd::Suits(const DenseLayer& layer) {
 // A transformed code is a sum of four. A transformed weight is a sum of nine, which seldom agree.
 int Winograd::LargestForBytes() const {
   constexpr int kLargestWeight = 16;
-  return layer_.gemm.multiply[kQuads] && layer_.channels.largest_weight() <= kLargestWeight ? 63
-                                                                                            : 0;
+  return layer_.gemm.has_quads && layer_.channels.largest_weight() <= kLargestWeight ? 63 : 0;
 }
 
 // So many pixels' transformed inputs stay in the second cache.
@@ -57,7 +56,7 @@ std::optional<WinogradForm> Winograd::Choose(size_t rows, size_t columns, int la
   };
   // The estimates are rough, and the direct way needs the least memory.
   constexpr float kMargin = 0.88f;
-  const bool has_quads = gemm.multiply[kQuads] && layer_.channels.weights_fit_bytes();
+  const bool has_quads = gemm.has_quads && layer_.channels.weights_fit_bytes();
   float least = products(rows * columns, 9, has_quads ? quads : kPairs) * kMargin;
   std::optional<WinogradForm> best;
   for (const WinogradForm form : {kTwoOnBytes, kTwo, kFour}) {

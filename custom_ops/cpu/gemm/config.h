@@ -44,7 +44,22 @@ struct GemmBlock {
   // For kShortQuads, how much of a run may be summed in int16.
   size_t short_bytes;
   Results results;
+  // Rows that other calls multiply with this panel. All of them share in fetching the next one.
+  size_t earlier_rows = 0, later_rows = 0;
 };
+
+// Up to kNarrowRows rows of codes, to be packed for the narrow tile.
+struct NarrowRows {
+  const uint8_t* x;
+  size_t rows, depth;
+  // Of the weights. It is even.
+  size_t steps;
+  int32_t zero;
+  // No weight is larger in size, and each is stored as the unsigned byte `weight + radius`.
+  int32_t radius;
+};
+
+constexpr size_t kNarrowRows = 6;
 
 struct GemmConfig {
   // Channels in one vector, and the most vectors in a panel.
@@ -55,8 +70,15 @@ struct GemmConfig {
   // kQuads multiplies each code less 128. So each run of weights has one more step, which holds
   // 128 times their sums.
   bool flips_codes;
-  // By Packing, and null where there is no such instruction. kPairs takes rows of int16.
+  // Without that instruction, quads take as long as pairs.
+  bool has_quads;
+  // By Packing. kPairs takes rows of int16, and kShortQuads is null unless quads saturate.
   void (*multiply[3])(const GemmBlock&);
+  // Only where quads saturate. It reads packed tiles, `rows.step` apart, and whole panels. It gives
+  // the sums of `code - zero`, without a bias.
+  void (*multiply_narrow)(const GemmBlock&);
+  size_t (*narrow_bytes)(size_t steps);
+  void (*pack_narrow)(const NarrowRows&, uint8_t* tile);
   // By Packing, the time of one step on one vector, in simple instructions.
   float step_cost[3];
   // It gives up with 255 once a code is above `limit`.

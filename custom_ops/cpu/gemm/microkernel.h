@@ -17,8 +17,8 @@ class GemmMicrokernel {
     const GemmRows& rows = block.rows;
     const size_t tiles = (rows.count + kMostRows - 1) / kMostRows;
     const size_t steps = rows.runs_down * rows.runs_across * rows.run_bytes / 4;
-    Position at{0, 0, 0, rows.per_line, 0, (kVectors * sizeof(I) + tiles - 1) / tiles, steps};
-    at.ahead = reinterpret_cast<uintptr_t>(block.weights + steps * kVectors * kWidth);
+    const size_t size = steps * kVectors * sizeof(I);
+    Position at{0, 0, 0, rows.per_line, StreamOf(block, kMostRows, kVectors, size)};
     // A tile of few rows waits for its own sums, so rather make some tiles one row short.
     const size_t missing = tiles * kMostRows - rows.count;
     const size_t short_tiles = missing <= tiles ? missing : 0;
@@ -31,14 +31,13 @@ class GemmMicrokernel {
  private:
   struct Position {
     size_t x, line, row, left_in_line;
-    uintptr_t ahead;
-    size_t ahead_step, steps;
+    WeightStream weights;
   };
 
   template <size_t kRows>
   static QONNX_INLINE void Tiles(const GemmBlock& block, Position& at, size_t end) {
     const GemmRows& rows = block.rows;
-    for (; at.row + kRows <= end; at.row += kRows, at.ahead += at.ahead_step * at.steps) {
+    for (; at.row + kRows <= end; at.row += kRows) {
       const uint8_t* starts[kRows];
       QONNX_UNROLLED for (size_t r = 0; r < kRows; ++r) {
         starts[r] = rows.first + at.x, at.x += rows.step;
@@ -46,12 +45,13 @@ class GemmMicrokernel {
           at.x = at.line += rows.line_step, at.left_in_line = rows.per_line;
       }
       Tile<On, kPacking, kRows, kVectors> tile(block);
-      WeightStream weights{block.weights, at.ahead, at.ahead_step};
+      WeightStream weights = at.weights;
       size_t down = 0, across = 0;
       do {
         tile.AddRun(starts, down * rows.down_step + across * rows.across_step, weights);
         if (++across == rows.runs_across) across = 0, ++down;
       } while (down != rows.runs_down);
+      at.weights.ahead = weights.ahead;
       StoreTile(tile.Sums(), block.results, at.row);
     }
   }

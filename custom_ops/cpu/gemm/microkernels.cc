@@ -1,4 +1,5 @@
 #include "cpu/gemm/microkernel.h"
+#include "cpu/gemm/narrow_tile.h"
 #ifdef QONNX_COMPILE_NEON
 #include "cpu/gemm/neon_tiles.h"
 #endif
@@ -19,9 +20,12 @@ uint8_t LargestCode(const uint8_t* x, size_t count, uint8_t limit) {
 }
 
 template <typename On>
-void AddQuads(GemmConfig& config) {
-  if constexpr (On::kHasQuads) config.multiply[kQuads] = Multiply<kQuads>;
-  if constexpr (On::kQuadsSaturate) config.multiply[kShortQuads] = Multiply<kShortQuads>;
+void AddShortSums(GemmConfig& config) {
+  if constexpr (On::kQuadsSaturate) {
+    config.multiply[kShortQuads] = Multiply<kShortQuads>;
+    config.multiply_narrow = NarrowTile<On>::Multiply;
+    config.narrow_bytes = NarrowTile<On>::Size, config.pack_narrow = NarrowTile<On>::Pack;
+  }
 }
 
 }  // namespace
@@ -34,8 +38,9 @@ GemmConfig ConfigFor<GemmConfig, kCompiledTarget>() {
   config.quads_saturate = Isa::kQuadsSaturate;
   config.quads_together = 1;
   config.largest_code = LargestCode;
-  config.multiply[kPairs] = Multiply<kPairs>;
-  AddQuads<Isa>(config);
+  config.has_quads = Isa::kHasQuads;
+  config.multiply[kPairs] = Multiply<kPairs>, config.multiply[kQuads] = Multiply<kQuads>;
+  AddShortSums<Isa>(config);
   config.step_cost[kQuads] = Isa::kQuadsSaturate ? 2.1f : 1;
   config.step_cost[kPairs] = config.step_cost[kShortQuads] = Isa::kQuadsSaturate ? 1.2f : 1;
 #ifdef QONNX_COMPILE_NEON

@@ -38,7 +38,7 @@ class Tile<NeonDot, kQuads, kRows, kVectors> {
       AddStep<0>(codes, weights);
     }
     // MultiplyFlipped has taken the run's last step.
-    weights.Advance(kVectors, false);
+    weights.Advance(kVectors);
   }
 
   QONNX_INLINE const auto& Sums() const { return sums_; }
@@ -55,7 +55,7 @@ class Tile<NeonDot, kQuads, kRows, kVectors> {
         sums_[r][v] = NeonDot::AddSigned<kLane>(sums_[r][v], w[v], codes[r]);
       }
     }
-    weights.Advance(kVectors, false);
+    weights.Advance(kVectors);
   }
 
   const size_t run_bytes_;
@@ -107,7 +107,7 @@ class Tile<NeonI8mm, kQuads, kRows, kVectors> {
           squares_[p][2 * v] = NeonI8mm::AddSquare(squares_[p][2 * v], codes[p], low);
           squares_[p][2 * v + 1] = NeonI8mm::AddSquare(squares_[p][2 * v + 1], codes[p], high);
         }
-        weights.Advance(2, false);
+        weights.Advance(2);
       }
     } while ((at += 8) != end);
   }
@@ -132,6 +132,7 @@ void UseArmDots(GemmConfig& config) {
   // Pairs take four instructions, and their share of the loads.
   config.step_cost[kPairs] = 4.4f;
   const ArmDots dots = SelectInstructionSet().arm_dots;
+  config.has_quads = dots != ArmDots::kNone;
   if (dots == ArmDots::kDot) {
     config.multiply[kQuads] = MultiplyFlipped;
     config.flips_codes = true, config.step_cost[kQuads] = 1.3f;

@@ -3,6 +3,8 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "cpu/gemm/weight_memory.h"
+
 namespace qonnx::cpu {
 
 PackedWeights::PackedWeights(const GemmConfig& config, const Panels& panels, Packing packing,
@@ -15,7 +17,7 @@ PackedWeights::PackedWeights(const GemmConfig& config, const Panels& panels, Pac
   const size_t together = packing == kPairs ? 1 : config.quads_together;
   steps_ = DivideUp(run_length, per_step * together) * together;
   stored_steps_ = steps_ + (packing == kQuads && config.flips_codes);
-  data_ = Buffer<int32_t>({panels.vectors(), runs, stored_steps_, lanes_});
+  data_ = AllocateWeights<int32_t>({panels.vectors(), runs, stored_steps_, lanes_});
   const size_t stride = steps_ * per_step, steps = runs * stored_steps_;
   std::vector<int16_t> column(runs * stride);
   for (size_t index = 0; index < panels.size(); ++index) {
@@ -27,7 +29,7 @@ PackedWeights::PackedWeights(const GemmConfig& config, const Panels& panels, Pac
       } else {
         std::fill(column.begin(), column.end(), 0);
       }
-      int32_t* to = &data_[panel.first_vector * steps * lanes_ + c * together];
+      int32_t* to = data_.get() + panel.first_vector * steps * lanes_ + c * together;
       const int16_t* w = column.data();
       if (packing == kPairs) {
         for (size_t i = 0; i < steps; ++i, w += 2) to[i * width] = PackPair(w[0], w[1]);
@@ -42,6 +44,41 @@ PackedWeights::PackedWeights(const GemmConfig& config, const Panels& panels, Pac
           }
         }
       }
+    }
+  }
+}
+
+PackedWeights::PackedWeights(const GemmConfig& config, const Panels& panels, const uint8_t* matrix,
+                             size_t depth, size_t channels, uint8_t shift)
+    : packing_(kQuads),
+      saturates_(false),
+      lanes_(config.lanes),
+      runs_(1),
+      steps_(2 * DivideUp(depth, 8)),
+      stored_steps_(steps_ + config.flips_codes),
+      data_(AllocateWeights<int32_t>({panels.vectors(), stored_steps_, lanes_})) {
+  const size_t together = config.quads_together;
+  const std::vector<uint8_t> zeros(channels);
+  std::vector<uint32_t> quads(channels + config.panel_vectors * lanes_), sums(quads.size());
+  for (size_t step = 0; step < stored_steps_; ++step) {
+    const auto row = [&](size_t k) { return k < depth ? matrix + k * channels : zeros.data(); };
+    const uint8_t *a = row(4 * step), *b = row(4 * step + 1);
+    const uint8_t *c = row(4 * step + 2), *d = row(4 * step + 3);
+    uint8_t* __restrict const bytes = reinterpret_cast<uint8_t*>(quads.data());
+    for (size_t i = 0; i < channels; ++i) {
+      bytes[4 * i] = a[i] + shift, bytes[4 * i + 1] = b[i] + shift;
+      bytes[4 * i + 2] = c[i] + shift, bytes[4 * i + 3] = d[i] + shift;
+    }
+    for (size_t i = 0; config.flips_codes && i < channels; ++i) {
+      sums[i] += 128 * (int8_t(a[i]) + int8_t(b[i]) + int8_t(c[i]) + int8_t(d[i]));
+    }
+    // A panel's padding gets the next channels' weights, and sums that nothing reads.
+    for (const Panel& panel : panels) {
+      const size_t width = panel.vectors * lanes_, late = step % together;
+      const uint32_t* from = &(step < steps_ ? quads : sums)[panel.first_channel];
+      int32_t* to = const_cast<int32_t*>(From(panel)) + (step - late) * width + late;
+      if (together == 1) std::copy_n(from, width, to);
+      for (size_t i = 0; together > 1 && i < width; ++i) to[i * together] = from[i];
     }
   }
 }

@@ -22,10 +22,14 @@ class PackedWeights {
   // `packing` is kPairs or kQuads.
   PackedWeights(const GemmConfig& config, const Panels& panels, Packing packing, size_t runs,
                 size_t run_length, const Reader& read);
+  // Quads in one run, from bytes [depth, channels] plus `shift`.
+  PackedWeights(const GemmConfig& config, const Panels& panels, const uint8_t* matrix, size_t depth,
+                size_t channels, uint8_t shift = 0);
 
   size_t run_bytes() const { return 4 * steps_; }
   const int32_t* From(const Panel& panel, size_t run = 0) const {
-    return &data_[(panel.first_vector * runs_ + run * panel.vectors) * stored_steps_ * lanes_];
+    return data_.get() +
+           (panel.first_vector * runs_ + run * panel.vectors) * stored_steps_ * lanes_;
   }
 
   // The quickest way that cannot saturate on codes up to `largest`.
@@ -42,7 +46,7 @@ class PackedWeights {
   Packing packing_;
   bool saturates_;
   size_t lanes_, runs_, steps_, stored_steps_;
-  Buffer<int32_t> data_;
+  std::shared_ptr<int32_t> data_;
   // The largest sum of weights of one sign that meet in 16 bits.
   int largest_pair_ = 1, largest_short_[kShortLengths] = {1, 1, 1};
 };

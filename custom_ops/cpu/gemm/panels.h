@@ -1,4 +1,4 @@
-// Cuts a layer's output channels into panels of a few vectors, as evenly as possible.
+// Cuts a layer's output channels into panels of a few vectors.
 #pragma once
 
 #include <algorithm>
@@ -12,12 +12,26 @@ namespace qonnx::cpu {
 
 struct Panel {
   size_t first_channel, channels, first_vector, vectors, first_input;
+  // Of a node with several results: which it belongs to, and where it starts in that.
+  size_t result = 0, place = 0;
 };
 
-// A panel reads the inputs of its own group. Groups that are narrower than a vector are bundled,
-// with weights of 0 between them.
 class Panels {
  public:
+  // Panels of the full width. Each result starts a new one.
+  Panels(const std::vector<int64_t>& widths, const GemmConfig& config) {
+    const size_t most = config.panel_vectors * config.lanes;
+    for (size_t result = 0, first = 0; result < widths.size(); first += widths[result++]) {
+      const auto width = static_cast<size_t>(widths[result]);
+      for (size_t place = 0; place < width; place += most, vectors_ += config.panel_vectors) {
+        panels_.push_back({first + place, std::min(most, width - place), vectors_,
+                           config.panel_vectors, 0, result, place});
+      }
+    }
+  }
+
+  // A panel reads the inputs of its own group. Groups that are narrower than a vector are bundled,
+  // with weights of 0 between them.
   Panels(const WeightMatrix& weights, size_t groups, const GemmConfig& config)
       : weights_(weights), group_outputs_(weights.outputs / groups) {
     const size_t bundled = std::clamp<size_t>(config.lanes / group_outputs_, 1, groups);
@@ -37,6 +51,8 @@ class Panels {
     }
   }
 
+  auto begin() const { return panels_.begin(); }
+  auto end() const { return panels_.end(); }
   size_t size() const { return panels_.size(); }
   const Panel& operator[](size_t index) const { return panels_[index]; }
   // How many input channels each panel reads.
@@ -52,8 +68,8 @@ class Panels {
   }
 
  private:
-  WeightMatrix weights_;
-  size_t group_outputs_, inputs_, vectors_ = 0;
+  WeightMatrix weights_{};
+  size_t group_outputs_ = 0, inputs_ = 0, vectors_ = 0;
   std::vector<Panel> panels_;
 };
 

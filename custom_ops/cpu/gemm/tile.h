@@ -7,6 +7,9 @@
 namespace qonnx::cpu {
 namespace {
 
+// How far ahead of a few rows their weights are fetched from memory.
+constexpr size_t kStreamAhead = 4096;
+
 // Where a tile has got to in its panel's weights.
 struct WeightStream {
   const int32_t* next;
@@ -14,13 +17,28 @@ struct WeightStream {
   uintptr_t ahead;
   size_t ahead_step;
 
-  QONNX_INLINE void Advance(size_t vectors, bool fetches) {
-    next += vectors * kWidth;
-    if (!fetches) return;
-    __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+  QONNX_INLINE void Advance(size_t vectors) { next += vectors * kWidth; }
+
+  // Once for each `vectors` of weights. Few rows are faster than memory, and ask for every line.
+  template <size_t kRows>
+  QONNX_INLINE void Fetch(size_t vectors) {
+    QONNX_UNROLLED for (size_t at = 0; at < (kRows < 5 ? vectors * sizeof(I) : 1); at += 64) {
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead + at), 0, 2);
+    }
     ahead += ahead_step;
   }
 };
+
+// For the first tile of a block, which fetches once for each `vectors` of a panel of `size` bytes.
+QONNX_INLINE WeightStream StreamOf(const GemmBlock& block, size_t tile_rows, size_t vectors,
+                                   size_t size) {
+  const size_t rows = block.earlier_rows + block.rows.count + block.later_rows;
+  const size_t tiles = (rows + tile_rows - 1) / tile_rows;
+  // Whole tiles each fetch a part of the next panel. A smaller one alone keeps ahead of itself.
+  const size_t ahead = rows < tile_rows ? kStreamAhead : size + size * block.earlier_rows / rows;
+  return {block.weights, reinterpret_cast<uintptr_t>(block.weights) + ahead,
+          (vectors * sizeof(I) + tiles - 1) / tiles};
+}
 
 template <typename On, Packing kPacking, size_t kRows, size_t kVectors>
 class Tile {
@@ -66,14 +84,15 @@ class Tile {
           if constexpr (kPacking == kPairs) {
             sums[r][v] = On::AddPairs(sums[r][v], codes, w[v]);
           } else if constexpr (kPacking == kQuads) {
-            sums[r][v] = On::AddQuads(sums[r][v], codes, w[v]);
+            sums[r][v] = AddProducts<kQuads, On>(sums[r][v], codes, w[v]);
           } else {
             sums[r][v] = On::AddShortQuads(sums[r][v], codes, w[v]);
           }
         }
       }
+      weights.Advance(kVectors);
       // Quads of three instructions each are slow enough for the CPU's own prefetcher.
-      weights.Advance(kVectors, kPacking != kQuads || !On::kQuadsSaturate);
+      if constexpr (kPacking != kQuads || !On::kQuadsSaturate) weights.Fetch<kRows>(kVectors);
     } while ((at += 4) != end);
   }
 

@@ -1,9 +1,11 @@
-// The microkernels for rows times a constant matrix. Each call computes one panel of channels.
+// The microkernels around the GEMM for rows times a constant matrix, and those for weights in
+// groups. Each call computes one panel of channels.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
+#include "cpu/gemm/config.h"
 #include "jobs/quantizer.h"
 
 namespace qonnx::cpu {
@@ -24,34 +26,21 @@ struct Epilogue {
   size_t rows, channels, stride;
 };
 
-// For each four rows of the matrix, a quad of bytes for each of the panel's channels. The next
-// panel follows.
-struct WeightPanel {
-  const uint8_t* bytes;
-  size_t quads;
-};
-
-// Up to a tile's rows of codes, and what packing them has to know of the weights.
-struct CodeRows {
-  const uint8_t* x;
-  size_t rows, depth;
-  // Of a WeightPanel. It is even.
-  size_t quads;
-  int32_t zero;
-  // No weight is larger in size, and each is stored as the unsigned byte `weight + radius`.
-  int32_t radius;
-};
+// The epilogue's loops are too short for a single tile, so it takes this many rows.
+constexpr size_t kBatchRows = 24;
 
 // float(sum((x - x_zero) * (weights - w_zero)) + offset) * (scale * x_scale)
 struct IntegerBlock {
-  // From `pack_tile`, one after the other.
-  const uint8_t* tiles;
-  size_t depth;
+  void (*multiply)(const GemmBlock&);
+  // For the first batch of rows. The next one starts so many bytes later.
+  GemmBlock gemm;
+  size_t batch_step;
+  // What the GEMM has not taken off the codes yet.
   int32_t x_zero;
   float x_scale;
-  WeightPanel weights;
-  int32_t radius;
-  // For each channel. `w_zero` is null if all are 0.
+  // For each row, sum(x - x_zero). It is null if each `w_zero` is 0.
+  const uint32_t* x_sums;
+  // For each channel.
   const int32_t *w_zero, *w_sums, *offset;
   const float* scale;
 };
@@ -69,7 +58,8 @@ struct FixedPointRow {
 struct GroupedBlock {
   const float* x;
   size_t depth, group;
-  WeightPanel weights;
+  // For each four rows, a quad for each of the panel's channels.
+  const uint8_t* weights;
   // For each group, a whole panel of each.
   const float* scale;
   const uint8_t* zero;
@@ -85,14 +75,6 @@ struct GroupedBlock {
 inline constexpr size_t kFloatDepth = 128;
 
 struct LinearConfig {
-  size_t panel;
-  // Interleaves four rows, each with room for a panel, and adds `shift` to each byte.
-  void (*pack_weights)(const uint8_t* const* rows, uint8_t shift, uint8_t* quads);
-
-  // It divides 12.
-  size_t tile_rows;
-  size_t (*tile_bytes)(size_t quads);
-  void (*pack_tile)(const CodeRows&, uint8_t* tile);
   void (*integers)(const IntegerBlock&, const Epilogue&);
 
   // These are for 4 bits, and for 8.

@@ -1,6 +1,7 @@
 // What follows a product, on a tile that is still in the cache.
 #pragma once
 
+#include "cpu/gemm/tile.h"
 #include "cpu/linear/config.h"
 #include "cpu/linear/quantize.h"
 
@@ -74,9 +75,6 @@ QONNX_INLINE void PrefetchRows(const Epilogue& e, size_t first, size_t rows) {
     }
   }
 }
-
-// How far ahead of a few rows their weights are fetched from memory.
-constexpr size_t kStreamAhead = 4096;
 
 QONNX_INLINE void PrefetchQuads(const uint8_t* weights) {
   QONNX_UNROLLED for (size_t line = 0; line < 4 * kPanel; line += 64) {

@@ -131,7 +131,7 @@ class GroupedMicrokernel {
   template <typename Take>
   static QONNX_INLINE void Dequantize(const GroupedBlock block, size_t begin, size_t end,
                                       Take take) {
-    const uint8_t* weights = block.weights.bytes + begin / kQuadDepth * kQuadBytes;
+    const uint8_t* weights = block.weights + begin / kQuadDepth * kQuadBytes;
     for (size_t k = begin, g = begin / block.group; k < end; ++g) {
       F scale[kPanelVectors], zero[kPanelVectors];
       QONNX_UNROLLED for (size_t v = 0; v < kPanelVectors; ++v) {
@@ -160,7 +160,7 @@ class GroupedMicrokernel {
     QONNX_UNROLLED for (size_t v = 0; v < kPanelVectors; ++v) {
       totals[v] = Whole<F>(block.start + v * kWidth);
     }
-    const uint8_t* weights = block.weights.bytes;
+    const uint8_t* weights = block.weights;
     const int8_t* digits = x.digits;
     for (size_t k = 0, g = 0; k < block.depth; ++g) {
       I sums[kPanelVectors][3];

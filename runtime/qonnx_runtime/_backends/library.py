@@ -91,9 +91,8 @@ class CpuSupport:
     runnable: list[str]
 
     @property
-    def is_timed(self) -> bool:
-        """On Arm, instructions were only counted, and only those of convolutional networks."""
-        return self.is_tuned and not self.instruction_set.startswith("neon")
+    def is_arm(self) -> bool:
+        return self.instruction_set.startswith("neon")
 
 
 def cpu_support() -> CpuSupport:
@@ -101,6 +100,12 @@ def cpu_support() -> CpuSupport:
     if _library().QonnxCpuSupport(text, ctypes.c_size_t(len(text))):
         raise QonnxError(text.value.decode(errors="replace"))
     return CpuSupport(**json.loads(text.value))
+
+
+def kernel_names(on_every_device: bool = False) -> frozenset[str]:
+    names = _library().QonnxKernelNames
+    names.restype = ctypes.c_char_p
+    return frozenset(names(int(on_every_device)).decode().split())
 
 
 def instruction_set() -> str:

@@ -41,7 +41,7 @@ from qonnx_runtime._backends.library import (
     options_with_kernels,
     same_current_gpu,
 )
-from qonnx_runtime._backends.rewrites.plan import Rewritten, kernels_in
+from qonnx_runtime._backends.rewriting import Rewritten, kernels_in
 from qonnx_runtime._session.options import private_options, require_rewritable
 from qonnx_runtime._session.outline import plain_outline
 from qonnx_runtime._stock import CPU, NO_OPTIMIZATION, Providers, open_session

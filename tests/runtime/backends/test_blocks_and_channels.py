@@ -11,7 +11,7 @@ from helpers import force_instruction_set, needs_tuned_kernels, run_stock
 from instruction_sets import ARM, EVERY, X86, or_skipped
 from qdq import Qdq, noise, silu
 from qonnx_runtime import Session
-from qonnx_runtime._backends.cpu.lines import fit_lines
+from qonnx_runtime._backends.cpu.channels.lines import fit_lines
 from qonnx_runtime._backends.cpu.plan import rewrite_for_cpu
 
 pytestmark = needs_tuned_kernels

@@ -9,7 +9,7 @@ from helpers import force_instruction_set, needs_tuned_kernels
 from instruction_sets import X86, or_skipped
 from qdq import Qdq, noise
 from qonnx_runtime import Session
-from qonnx_runtime._backends.cpu import grouped_products, normalization
+from qonnx_runtime._backends.cpu.rows import grouped_products, normalization
 from stock_comparison import compared
 
 pytestmark = needs_tuned_kernels

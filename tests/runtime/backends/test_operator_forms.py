@@ -10,7 +10,7 @@ from drawn_graphs import move_to_constant_nodes
 from helpers import needs_tuned_kernels, run_stock
 from qdq import Qdq, noise
 from qonnx_runtime import QonnxError, Session
-from qonnx_runtime._backends.rewrites.matching import matches
+from qonnx_runtime._backends.matching.forms import matches
 from stock_comparison import compared
 
 pytestmark = needs_tuned_kernels

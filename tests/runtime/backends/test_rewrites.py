@@ -22,7 +22,8 @@ from qdq import Qdq, adain, mobile_net, noise, silu, span_gate
 from qonnx_core.graph.traits import ONNX_TRAITS, Trait
 from qonnx_runtime import Session
 from qonnx_runtime._backends.cpu import plan
-from qonnx_runtime._backends.rewrites import code_arithmetic
+from qonnx_runtime._backends.fusions import arithmetic
+from qonnx_runtime._backends.layers.codes import CodeGrid
 
 
 def kernels_with_the_same_bits(proto, *calls):
@@ -127,11 +128,9 @@ def test_broadcasts_round_every_tie_as_stock_does(form, seed):
 
 @needs_tuned_kernels
 def test_a_sum_that_this_onnxruntime_rounds_otherwise_is_left_alone(monkeypatch):
-    read, probe = code_arithmetic.kernel_attributes, code_arithmetic._rounds_as_we_do
-    monkeypatch.setattr(code_arithmetic, "_rounds_as_we_do", probe.__wrapped__)
-    monkeypatch.setattr(
-        code_arithmetic, "kernel_attributes", lambda *a: read(*a) | {"add_y_zero": 0}
-    )
+    read = CodeGrid.attributes
+    monkeypatch.setattr(arithmetic, "_rounds_as_we_do", arithmetic._rounds_as_we_do.__wrapped__)
+    monkeypatch.setattr(CodeGrid, "attributes", lambda *a: read(*a) | {"add_y_zero": 0})
     g = Qdq()
     proto = g.model(g.quantized(g.op("Add", g.quantized(g.input(99)), g.quantized(g.input(99)))))
     assert not kernels_with_the_same_bits(proto, [noise(99), noise(99, seed=1)])
@@ -139,7 +138,7 @@ def test_a_sum_that_this_onnxruntime_rounds_otherwise_is_left_alone(monkeypatch)
 
 @needs_tuned_kernels
 @pytest.mark.parametrize(("zero", "expected"), [(128, {"IntegerConv": 1}), (127, {}), (129, {})])
-def test_on_arm_wide_weights_and_matrix_products_stay(zero, expected, monkeypatch):
+def test_on_arm_convolutions_with_wide_weights_stay(zero, expected, monkeypatch):
     on_arm = dataclasses.replace(plan.cpu_support(), instruction_set="neondot")
     monkeypatch.setattr(plan, "cpu_support", lambda: on_arm)
     g = Qdq()
@@ -147,7 +146,7 @@ def test_on_arm_wide_weights_and_matrix_products_stay(zero, expected, monkeypatc
     weights = g.op("DequantizeLinear", codes, 0.002, np.uint8(zero))
     y = g.quantized(g.op("Conv", g.quantized(g.input(1, 16, 9, 32)), weights))
     proto = g.model(g.quantized(g.layer("MatMul", y, 32, 32)))
-    assert kernels_with_the_same_bits(proto, [noise(1, 16, 9, 32)]) == expected
+    assert kernels_with_the_same_bits(proto, [noise(1, 16, 9, 32)]) == expected | {"LinearToCodes": 1}
 
 
 @needs_tuned_kernels

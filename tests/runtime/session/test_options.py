@@ -153,7 +153,7 @@ def test_without_a_temporary_folder(tmp_path, monkeypatch):
 
 
 def test_a_fault_in_a_rewrite_costs_only_speed(monkeypatch):
-    monkeypatch.setattr(plan, "substitute_pointwise", lambda model: 1 / 0)
+    monkeypatch.setattr(plan, "pointwise", lambda graph, backend: 1 / 0)
     with pytest.warns(UserWarning, match=f"{WITHOUT_KERNELS}: ZeroDivisionError"):
         assert_right(Session(mobile_net()))
 

@@ -7,7 +7,7 @@ from qonnx_core.formats import manifest
 from qonnx_core.formats.loading import COMPILED, COMPILED_VERSION, require_source
 from qonnx_runtime._backends.cpu.plan import rewrite_for_cpu
 from qonnx_runtime._backends.library import options_with_kernels
-from qonnx_runtime._backends.rewrites.plan import Rewritten
+from qonnx_runtime._backends.rewriting import Rewritten
 
 
 def compile_model(model: ir.Model, same_bits: bool = True) -> Rewritten:

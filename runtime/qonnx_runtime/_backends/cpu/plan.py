@@ -1,36 +1,76 @@
-"""Which rewrites a model gets on the CPU, and in what order."""
+"""What the CPU supports, and the order of its steps."""
 
 import onnx_ir as ir
 import onnxruntime as ort
 
 from qonnx_core.formats.loading import ModelSource
 from qonnx_core.scheme.saturation import Hazard
+from qonnx_runtime._backends.backend import Backend
 from qonnx_runtime._backends.cpu import signed_weights
-from qonnx_runtime._backends.cpu.blocks import link_blocks
-from qonnx_runtime._backends.cpu.channel_tables import fuse_channel_tables
-from qonnx_runtime._backends.cpu.channels import substitute_channel_moves
-from qonnx_runtime._backends.cpu.convolutions import substitute_convolutions
-from qonnx_runtime._backends.cpu.dequantized import dequantize_once
-from qonnx_runtime._backends.cpu.float_depthwise import substitute_float_depthwise
-from qonnx_runtime._backends.cpu.float_pixels import keep_channels_last
-from qonnx_runtime._backends.cpu.float_steps import fuse_float_steps
-from qonnx_runtime._backends.cpu.means import substitute_means
-from qonnx_runtime._backends.cpu.resampling import shuffle_codes
-from qonnx_runtime._backends.cpu.signed_codes import unsign_pools
-from qonnx_runtime._backends.cpu.transformers import substitute_transformer_steps
-from qonnx_runtime._backends.cpu.two_bytes import substitute_two_bytes
-from qonnx_runtime._backends.library import cpu_support
-from qonnx_runtime._backends.rewrites.code_arithmetic import substitute_code_arithmetic
-from qonnx_runtime._backends.rewrites.merge import merge_kernels
-from qonnx_runtime._backends.rewrites.missed import missed_nodes
-from qonnx_runtime._backends.rewrites.plan import (
-    Rewritten,
-    begin,
-    finish,
-    flatten,
-    substitute_pointwise,
+from qonnx_runtime._backends.cpu.channels.moves import channel_moves
+from qonnx_runtime._backends.cpu.channels.resampling import shuffle_codes
+from qonnx_runtime._backends.cpu.images.blocks import blocks
+from qonnx_runtime._backends.cpu.images.channel_tables import channel_tables
+from qonnx_runtime._backends.cpu.images.float_depthwise import float_depthwise
+from qonnx_runtime._backends.cpu.images.float_pixels import keep_channels_last
+from qonnx_runtime._backends.cpu.images.float_steps import float_steps
+from qonnx_runtime._backends.cpu.rows.attention import attention, nan_to_zero
+from qonnx_runtime._backends.cpu.rows.dequantized import dequantize_once
+from qonnx_runtime._backends.cpu.rows.grouped_products import grouped_products
+from qonnx_runtime._backends.cpu.rows.integer_products import (
+    integer_products,
+    split_dynamic_products,
 )
+from qonnx_runtime._backends.cpu.rows.layouts import shorten_layouts
+from qonnx_runtime._backends.cpu.rows.normalization import normalizations, split_skips
+from qonnx_runtime._backends.cpu.rows.rotary import rotary
+from qonnx_runtime._backends.cpu.rows.row_quantizer import scaled_codes
+from qonnx_runtime._backends.fusions.arithmetic import arithmetic
+from qonnx_runtime._backends.fusions.convolutions import convolutions, input_layouts
+from qonnx_runtime._backends.fusions.means import means
+from qonnx_runtime._backends.fusions.merges import merge_kernels
+from qonnx_runtime._backends.fusions.pools import pools
+from qonnx_runtime._backends.fusions.quantizers import stem_quantizers
+from qonnx_runtime._backends.fusions.two_bytes import two_bytes
+from qonnx_runtime._backends.library import cpu_support, kernel_names
+from qonnx_runtime._backends.matching.patterns import in_order
+from qonnx_runtime._backends.matching.reasons import missed_nodes
+from qonnx_runtime._backends.rewriting import Rewritten, begin, finish, flatten, pointwise
 from qonnx_runtime._stock import optimize
+
+# On Arm, instructions were only counted, and only those of integer layers.
+_UNMEASURED_ON_ARM = {
+    "Attention",
+    "GroupedLinear",
+    "NanToZero",
+    "Normalize",
+    "Rotary",
+    "ScaledCodes",
+}
+
+_layers = in_order(
+    arithmetic,
+    # Before other steps take its two products one by one.
+    two_bytes,
+    convolutions,
+    input_layouts,
+    # It starts from our convolutions, while their tables are still the identity.
+    channel_tables,
+    pools,
+    means,
+    # These bring transformers to the forms that the next ones read.
+    in_order(shorten_layouts, split_dynamic_products, split_skips),
+    # A product takes the steps after it, so a norm or a quantizer gets only what is left.
+    in_order(attention, grouped_products, integer_products),
+    in_order(normalizations, rotary, scaled_codes, nan_to_zero),
+    # A table that is part of its kernel no longer stands between two moves of channels.
+    in_order(merge_kernels, shuffle_codes, channel_moves, merge_kernels),
+    in_order(float_steps, input_layouts),
+    # What is left in float keeps the channels last, which our depthwise kernel needs.
+    in_order(keep_channels_last, float_depthwise),
+    # No step above can read our Q, or a block.
+    in_order(stem_quantizers, merge_kernels, blocks),
+)
 
 
 def rewrite_for_cpu(
@@ -53,40 +93,23 @@ def rewrite_for_cpu(
     signed = 0 if any_cpu else signed_weights.sign_weights(model.graph, hazards)
     corrected = signed_weights.unsign_risky_weights(model.graph, hazards)
     if not with_kernels:
-        return Rewritten(model, finish(model), corrected, bool(corrected or signed))
-    substitute_pointwise(model)
-    if (support := cpu_support()).is_tuned:
-        _substitute_layers(model, support.is_timed, same_bits, options.intra_op_num_threads)
+        kernels = finish(model, Backend(frozenset()))
+        return Rewritten(model, kernels, corrected, bool(corrected or signed))
+    support = cpu_support()
+    backend = Backend(
+        kernel_names() - (_UNMEASURED_ON_ARM if support.is_arm else set()),
+        same_bits,
+        options.intra_op_num_threads,
+        takes_signed_codes=not support.is_arm,
+        takes_wide_weights=not support.is_arm,
+    )
+    pointwise(model.graph, backend)
+    if support.is_tuned:
+        _layers(model.graph, backend)
     # A compiled file stays small, and onnxruntime would optimize it again.
     floats = 0 if any_cpu else dequantize_once(model.graph)
-    kernels = finish(model)
+    kernels = finish(model, backend)
     untried = f"our kernels for {support.instruction_set} are not known to be faster"
-    missed = missed_nodes(model.graph, "" if support.is_timed else untried)
+    missed = missed_nodes(model.graph, "" if support.is_tuned else untried)
     is_changed = bool(kernels or corrected or signed or floats)
     return Rewritten(model, kernels, corrected, is_changed, missed=missed)
-
-
-def _substitute_layers(model: ir.Model, is_timed: bool, same_bits: bool, threads: int) -> None:
-    graph = model.graph
-    substitute_code_arithmetic(graph, must_match=True)
-    # Before other rewrites take its two products one by one.
-    substitute_two_bytes(graph)
-    substitute_convolutions(graph, is_timed)
-    # It starts from our convolutions, while their tables are still the identity.
-    fuse_channel_tables(model)
-    if is_timed:
-        unsign_pools(graph)
-    substitute_means(graph)
-    if is_timed:
-        substitute_transformer_steps(graph, same_bits, threads)
-    # A table that is part of its kernel no longer stands between two moves of channels.
-    merge_kernels(graph)
-    shuffle_codes(graph)
-    substitute_channel_moves(model)
-    merge_kernels(graph)
-    # Only layers that give codes can be linked, and no rewrite above can read a block.
-    fuse_float_steps(graph)
-    link_blocks(graph)
-    # What is left in float keeps the channels last, which our depthwise kernel needs.
-    keep_channels_last(graph)
-    substitute_float_depthwise(model)

@@ -3,17 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import (
-    Builder,
-    constant,
-    first_input,
-    operand,
-    replace,
-)
-from qonnx_core.graph.traits import MICROSOFT
+from qonnx_core.graph.edits import Builder, constant, operand, replace
 from qonnx_runtime._backends.inference.sizes import sizes_of
-from qonnx_runtime._backends.rewrites.code_arithmetic import kernel_attributes
-from qonnx_runtime._backends.rewrites.matching import as_floats, made_by, matches, next_step
+from qonnx_runtime._backends.matching.chain import Chain
+from qonnx_runtime._backends.matching.forms import matches
 from qonnx_runtime._stock import NO_OPTIMIZATION, run_once
 
 _FLOAT_OPERATORS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
@@ -21,33 +14,13 @@ _FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 _FOLDED = ("DequantizeLinear", "Cast", "Add", "Sub", "Mul", "Reshape", "Transpose")
 
 
-def fuse_code_arithmetic(model: ir.Model) -> None:
-    """DQ, DQ -> Add or Mul -> Q becomes the node that it is on the CPU, for our kernels to take."""
-    for node in model.graph:
-        if not matches(node, "Add", "Mul"):
-            continue
-        a, b = (made_by(value, "DequantizeLinear") for value in node.inputs)
-        target = next_step(node.outputs[0], "QuantizeLinear")
-        if a is None or b is None or target is None:
-            continue
-        types = {first_input(a).dtype, first_input(b).dtype, target.outputs[0].dtype}
-        if types != {ir.DataType.UINT8}:
-            continue
-        op_type = f"QLinear{node.op_type}"
-        inputs = [operand(each, i) for each in (a, b) for i in range(3)] + [
-            target.inputs[1],
-            operand(target, 2),
-        ]
-        if kernel_attributes(op_type, inputs):
-            model.opset_imports[MICROSOFT] = 1
-            builder = Builder(target, str(node.name))
-            replace(target.outputs[0], builder.node(op_type, op_type, inputs, MICROSOFT))
-
-
 def compute_sums_in_float(graph: ir.Graph) -> None:
     """The provider has no integer layer on uint8. As floats, whole numbers are exact to 2^24."""
     for node in graph.all_nodes():
-        if not matches(node, *_FLOAT_OPERATORS) or (floats := as_floats(node.outputs[0])) is None:
+        if (
+            not matches(node, *_FLOAT_OPERATORS)
+            or not (chain := Chain(node.outputs[0])).take_floats()
+        ):
             continue
         # A vector of zero points runs along an axis that Sub would not follow.
         if any(zero and sizes_of(zero) not in ((), (1,)) for zero in node.inputs[2:]):
@@ -62,7 +35,7 @@ def compute_sums_in_float(graph: ir.Graph) -> None:
                 value.type = ir.TensorType(ir.DataType.FLOAT)
             operands.append(value)
         op_type = _FLOAT_OPERATORS[node.op_type]
-        replace(floats, builder.node(op_type, op_type, operands, "", **node.attributes))
+        replace(chain.value, builder.node(op_type, op_type, operands, "", **node.attributes))
 
 
 def _as_float(builder: Builder, role: str, value: ir.Value | None) -> ir.Value:

@@ -1,4 +1,4 @@
-"""Which rewrites a model gets on CUDA, and in what order."""
+"""What CUDA supports, and the order of its steps."""
 
 import os
 
@@ -7,25 +7,41 @@ import onnxruntime as ort
 
 from qonnx_core.errors import QonnxError
 from qonnx_core.graph.edits import first_input, is_op, replace
+from qonnx_core.graph.layers import find_layers
 from qonnx_core.text import listed
-from qonnx_runtime._backends.cuda import float_layers, integer_layers, layout, qdq
-from qonnx_runtime._backends.cuda.pooling import substitute_pooling
+from qonnx_runtime._backends.backend import Backend
+from qonnx_runtime._backends.cuda import float_layers, layout, qdq
 from qonnx_runtime._backends.cuda.self_check import differing_kernels
-from qonnx_runtime._backends.rewrites.code_arithmetic import substitute_code_arithmetic
-from qonnx_runtime._backends.rewrites.convolutions import substitute_convolution_to_floats
-from qonnx_runtime._backends.rewrites.matching import matches
-from qonnx_runtime._backends.rewrites.merge import merge_kernels
-from qonnx_runtime._backends.rewrites.plan import (
-    Rewritten,
-    begin,
-    finish,
-    flatten,
-    substitute_pointwise,
-)
+from qonnx_runtime._backends.fusions.arithmetic import arithmetic
+from qonnx_runtime._backends.fusions.convolutions import convolutions, input_layouts
+from qonnx_runtime._backends.fusions.means import means
+from qonnx_runtime._backends.fusions.merges import merge_kernels
+from qonnx_runtime._backends.fusions.pools import pools
+from qonnx_runtime._backends.fusions.products import products
+from qonnx_runtime._backends.fusions.quantizers import quantizers
+from qonnx_runtime._backends.fusions.residuals import residuals
+from qonnx_runtime._backends.library import kernel_names
+from qonnx_runtime._backends.matching.forms import matches
+from qonnx_runtime._backends.matching.patterns import in_order
+from qonnx_runtime._backends.rewriting import Rewritten, begin, finish, flatten, pointwise
 from qonnx_runtime._stock import Providers, optimize
 
 _LEVELS = ort.GraphOptimizationLevel
 _PLAN_VARIABLE = "QONNX_CUDA_PLAN"
+
+# Sums of codes go first, so that a table has their rounding, as on the CPU.
+_in_float = in_order(arithmetic, pointwise)
+_in_integers = in_order(
+    in_order(qdq.unsign_activations, qdq.drop_idle_clamps),
+    in_order(convolutions, products, pools, means, qdq.quantize_before_moves),
+    _in_float,
+    # No step above can read our Q.
+    quantizers,
+    # A layer's choice of layout waits until the Transposes around it are settled.
+    in_order(layout.sink_transposes, input_layouts, layout.flat_transposes),
+    # A sum can join a convolution once no table stands between them.
+    in_order(merge_kernels, residuals),
+)
 
 
 def chosen_plan(given: str | None) -> str:
@@ -54,22 +70,21 @@ def rewrite_for_cuda(
     )
     _remove_copies(model)
     begin(model, calls)
-    graph, left_in_float = model.graph, []
-    if in_integers:
-        qdq.unsign_activations(graph)
-        qdq.drop_idle_clamps(graph)
-        integer_layers.substitute_layers(graph)
-        substitute_pooling(graph)
-        qdq.quantize_before_moves(graph)
-    float_layers.fuse_code_arithmetic(model)
-    substitute_pointwise(model)
-    substitute_code_arithmetic(model.graph, must_match=False)
-    if in_integers:
-        _connect_integer_layers(graph)
-        left_in_float = integer_layers.layers_left_in_float(graph)
-    float_layers.compute_sums_in_float(graph)
+    backend = Backend(kernel_names(on_every_device=True), takes_groups=False)
+    (_in_integers if in_integers else _in_float)(model.graph, backend)
+    left_in_float = _layers_left_in_float(model.graph) if in_integers else []
+    float_layers.compute_sums_in_float(model.graph)
     float_layers.fold_weights(model)
-    return Rewritten(model, finish(model), [], is_changed=True, left_in_float=left_in_float)
+    return Rewritten(model, finish(model, backend), [], True, left_in_float)
+
+
+def _layers_left_in_float(graph: ir.Graph) -> list[str]:
+    """Those with codes on both sides. Call it before their weights are folded."""
+    return [
+        layer.name
+        for layer in find_layers(graph)
+        if (layer.source and layer.weight) or matches(layer.node, "ConvInteger", "MatMulInteger")
+    ]
 
 
 def _remove_copies(model: ir.Model) -> None:
@@ -82,19 +97,6 @@ def _remove_copies(model: ir.Model) -> None:
             else:
                 copy.type, copy.shape = x.type or copy.type, x.shape
                 replace(copy, x)
-
-
-def _connect_integer_layers(graph: ir.Graph) -> None:
-    qdq.substitute_quantizers(graph)
-    qdq.drop_identity_tables(graph)
-    layout.sink_transposes(graph)
-    # These read either layout, so they wait until that is settled.
-    for node in graph:
-        if matches(node, "ConvInteger"):
-            substitute_convolution_to_floats(node)
-    layout.drop_remaining_transposes(graph)
-    merge_kernels(graph)
-    integer_layers.fuse_residuals(graph)
 
 
 def require_right_kernels(model: ir.Model, providers: Providers, plan: str) -> None:

@@ -1,0 +1,1 @@
+"""Moves of channels and pixels between convolutions."""

@@ -1,0 +1,1 @@
+"""Steps around convolutions that only the CPU has kernels for."""

@@ -1,0 +1,1 @@
+"""Matrix products, and the float steps on rows between them."""

@@ -1,0 +1,1 @@
+"""Find nodes in a graph, and put kernels in their place."""
