@@ -69,11 +69,11 @@ class GroupedLinear {
               by_floats
                   ? cpu::Buffer<float>({cpu::kFloatDepth + epilogue.rows, results_.panel_width})
                   : cpu::Buffer<float>();
-          multiply({x.data + first * depth_, depth_, group_,
-                    reinterpret_cast<const uint8_t*>(weights_->From(panel)),
-                    scale_.data() + at * groups_, zero_.data() + at * groups_, start_.data() + at,
-                    fixed.data(), scratch.data()},
-                   epilogue);
+          multiply(
+              {x.data + first * depth_, depth_, group_,
+               reinterpret_cast<const uint8_t*>(weights_->From(panel)), scale_.get() + at * groups_,
+               zero_.get() + at * groups_, start_.get() + at, fixed.data(), scratch.data()},
+              epilogue);
         });
   }
 
@@ -81,9 +81,9 @@ class GroupedLinear {
   LinearResults<float> results_;
   size_t depth_, group_, groups_, bits_;
   int64_t in_order_;
-  std::vector<float> scale_;
-  std::vector<uint8_t> zero_;
-  std::vector<float> start_;
+  std::shared_ptr<float[]> scale_;
+  std::shared_ptr<uint8_t[]> zero_;
+  std::shared_ptr<float[]> start_;
   std::optional<cpu::PackedWeights> weights_;
 };
 

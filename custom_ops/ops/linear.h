@@ -22,8 +22,7 @@ class Linear {
       : results_(attributes),
         scale_(results_.template PerChannel<float>(attributes, 4)),
         w_zero_(results_.template PerChannel<int32_t>(attributes, 5)),
-        offset_(results_.template PerChannel<int32_t>(attributes, 6)),
-        has_zero_points_(std::any_of(w_zero_.begin(), w_zero_.end(), [](int32_t z) { return z; })) {
+        offset_(results_.template PerChannel<int32_t>(attributes, 6)) {
     const auto weights = attributes.Constant<int8_t>(1);
     const size_t channels = results_.channels();
     depth_ = weights.size / channels;
@@ -37,6 +36,8 @@ class Linear {
         most = std::max(most, row[c]);
       }
     }
+    const int32_t* zeros = attributes.Constant<int32_t>(5).data;
+    has_zero_points_ = std::any_of(zeros, zeros + channels, [](int32_t z) { return z != 0; });
     radius_ = results_.gemm.multiply_narrow ? std::max<int32_t>(-least, most) : 0;
     w_sums_ = results_.Padded(reinterpret_cast<const int32_t*>(sums.data()));
     weights_.emplace(results_.gemm, results_.panels(),
@@ -105,8 +106,8 @@ class Linear {
   }
 
   LinearResults<Output> results_;
-  std::vector<float> scale_;
-  std::vector<int32_t> w_zero_, offset_, w_sums_;
+  std::shared_ptr<float[]> scale_;
+  std::shared_ptr<int32_t[]> w_zero_, offset_, w_sums_;
   bool has_zero_points_;
   size_t depth_;
   int32_t radius_;

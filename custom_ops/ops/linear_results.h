@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "cpu/gemm/packed_weights.h"
+#include "cpu/gemm/weight_memory.h"
 #include "cpu/isa/instruction_set.h"
 #include "cpu/linear/config.h"
 #include "ops/linear_inputs.h"
@@ -42,19 +43,21 @@ class LinearResults {
 
   // From [rows, channels] to [panels, rows, a whole panel].
   template <typename T>
-  std::vector<T> Padded(const T* values, size_t rows = 1) const {
-    std::vector<T> padded(panels_.size() * rows * panel_width);
-    T* to = padded.data();
+  std::shared_ptr<T[]> Padded(const T* values, size_t rows = 1) const {
+    const auto padded = cpu::AllocateWeights<T>({panels_.size(), rows, panel_width});
+    T* to = padded.get();
     for (const cpu::Panel& panel : panels_) {
       for (size_t row = 0; row < rows; ++row, to += panel_width) {
-        std::copy_n(values + row * channels_ + panel.first_channel, panel.channels, to);
+        std::fill(std::copy_n(values + row * channels_ + panel.first_channel, panel.channels, to),
+                  to + panel_width, T{});
       }
     }
     return padded;
   }
 
   template <typename T>
-  std::vector<T> PerChannel(const Attributes& attributes, size_t index, size_t rows = 1) const {
+  std::shared_ptr<T[]> PerChannel(const Attributes& attributes, size_t index,
+                                  size_t rows = 1) const {
     return Padded(ConstantOfSize<T>(attributes, index, rows * channels_), rows);
   }
 
@@ -112,7 +115,7 @@ class LinearResults {
   Shape widths_;
   size_t channels_;
   cpu::Panels panels_;
-  std::vector<float> bias_;
+  std::shared_ptr<float[]> bias_;
   cpu::Activation activation_;
   RowQuantizer quantizer_{};
 };

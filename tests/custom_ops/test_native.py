@@ -89,7 +89,7 @@ def test_on_arm(cases, tmp_path):
     host = kernel_host.build(
         tmp_path, "-DQONNX_CUDA=OFF", *(f"-DCMAKE_{each}" for each in settings)
     )
-    layers = [case for case in cases if "Conv" in case.op or "Block" in case.op]
+    layers = [case for case in cases if re.search("Conv|Block|Linear", case.op)]
     # Each runs on a CPU that lacks the next.
     for cpu, names, chosen, lacking in (
         ("cortex-a53", ("portable", "neon"), cases, "neondot"),

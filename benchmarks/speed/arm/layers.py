@@ -45,6 +45,12 @@ def _to_floats(side: int, channels: int) -> onnx.ModelProto:
     return g.model(g.op("Mul", g.op("Cast", sums, to=onnx.TensorProto.FLOAT), 0.01))
 
 
+def _linear(rows: int, depth: int, width: int) -> onnx.ModelProto:
+    g = Qdq()
+    x = g.dequantized(g.input(rows, depth, dtype=np.uint8))
+    return g.model(g.layer("MatMul", x, depth, width, largest=127))
+
+
 def _then(op: str, *sizes: int, takes_x: bool = False, **attributes) -> onnx.ModelProto:
     """After a small convolution, which shows onnxruntime that the channels are last."""
 
@@ -71,6 +77,8 @@ LAYERS = {
     "depthwise 5x5, 672 at 14x14": partial(_conv, 14, 672, 672, 5, 1, 672),
     "stem 3x3, from floats": partial(_stem, 32, 3),
     "stem 7x7, from floats": partial(_stem, 64, 7),
+    "Linear, 384 to 1536 on 64 rows": partial(_linear, 64, 384, 1536),
+    "Linear, 768 to 768 on one row": partial(_linear, 1, 768, 768),
     "1x1 alone": partial(_conv, 56, 16, 16, 1),
     "1x1 and a sum": partial(_then, "Add", takes_x=True),
     "1x1 and a product": partial(_then, "Mul", takes_x=True),

@@ -24,6 +24,7 @@ class GemmMicrokernel {
     const size_t short_tiles = missing <= tiles ? missing : 0;
     Tiles<kMostRows>(block, at, rows.count - short_tiles * (kMostRows - 1));
     Tiles<kMostRows - 1>(block, at, rows.count);
+    if constexpr (kMostRows > 5) Tiles<4>(block, at, rows.count);
     Tiles<2>(block, at, rows.count);
     Tiles<1>(block, at, rows.count);
   }

@@ -46,7 +46,7 @@ class PackedWeights {
   Packing packing_;
   bool saturates_;
   size_t lanes_, runs_, steps_, stored_steps_;
-  std::shared_ptr<int32_t> data_;
+  std::shared_ptr<int32_t[]> data_;
   // The largest sum of weights of one sign that meet in 16 bits.
   int largest_pair_ = 1, largest_short_[kShortLengths] = {1, 1, 1};
 };

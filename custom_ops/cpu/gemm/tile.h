@@ -22,7 +22,7 @@ struct WeightStream {
   // Once for each `vectors` of weights. Few rows are faster than memory, and ask for every line.
   template <size_t kRows>
   QONNX_INLINE void Fetch(size_t vectors) {
-    QONNX_UNROLLED for (size_t at = 0; at < (kRows < 5 ? vectors * sizeof(I) : 1); at += 64) {
+    QONNX_UNROLLED for (size_t at = 0; at < (kRows < 6 ? vectors * sizeof(I) : 1); at += 64) {
       __builtin_prefetch(reinterpret_cast<const void*>(ahead + at), 0, 2);
     }
     ahead += ahead_step;

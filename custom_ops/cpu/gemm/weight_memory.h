@@ -13,7 +13,7 @@ namespace qonnx::cpu {
 std::shared_ptr<uint8_t> AllocateWeightBytes(size_t bytes);
 
 template <typename T>
-std::shared_ptr<T> AllocateWeights(std::initializer_list<size_t> extents) {
+std::shared_ptr<T[]> AllocateWeights(std::initializer_list<size_t> extents) {
   const std::shared_ptr<uint8_t> bytes = AllocateWeightBytes(CheckedProduct(extents) * sizeof(T));
   return {bytes, reinterpret_cast<T*>(bytes.get())};
 }
