@@ -1,6 +1,7 @@
 """What quantizing has gained on this machine: a file's size and speed against the float one's."""
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -43,6 +44,8 @@ class Gains:
 
     def rows(self) -> Iterator[tuple[str, str]]:
         yield "size", f"{self.quantized_bytes / 1e6:.3g} MB, {self.size:.0%} of float"
+        if math.isnan(self.seconds):
+            return
         speeds = f"{self.speedup:.2f}x in Session, {self.plain_speedup:.2f}x in plain onnxruntime"
         yield "speed", f"{speeds}; float takes {1e3 * self.float_seconds:.3g} ms on one thread"
 
@@ -56,7 +59,13 @@ class Gains:
             )
 
 
-def measure_gains(original: ir.Model, quantized: ir.Model, inputs: Sequence[np.ndarray]) -> Gains:
+def measure_gains(
+    original: ir.Model, quantized: ir.Model, inputs: Sequence[np.ndarray] | None
+) -> Gains:
+    sizes = file_bytes(original), file_bytes(quantized)
+    if inputs is None:
+        return Gains(*sizes, math.nan, math.nan, math.nan)
+
     def in_plain_session(model: ir.Model) -> Run:
         names = (info.name for info in describe_inputs(model))
         session = open_session(model, intra_op_num_threads=1)
@@ -65,4 +74,4 @@ def measure_gains(original: ir.Model, quantized: ir.Model, inputs: Sequence[np.n
     ours = functools.partial(Session(quantized, threads=1).run, *inputs)
     runs = in_plain_session(original), ours, in_plain_session(quantized)
     times = least_cpu_times(runs, _TIMING_SECONDS)
-    return Gains(file_bytes(original), file_bytes(quantized), *times)
+    return Gains(*sizes, *times)

@@ -32,7 +32,7 @@ class Attempt:
 
     @property
     def sqnr(self) -> float:
-        return min(error.sqnr for error in self.errors.values())
+        return min((error.sqnr for error in self.errors.values()), default=math.inf)
 
     @property
     def is_ruined(self) -> bool:
@@ -61,10 +61,11 @@ class Goal:
         if not options.has_budget:
             is_final = options.accepts_any_noise or options.is_distributed
             return 0 if is_final or attempt.runner.plan.has_low_bits else GOOD - attempt.score
-        if not attempt.errors:
+        if not attempt.errors and options.min_sqnr:
             raise QonnxError(
-                "An accuracy budget needs outputs to compare, of the same shapes as in float. "
-                "Let the model return some, such as the scores before any decoding."
+                "The accuracy budget min_sqnr needs outputs to compare, of the same shapes as in "
+                "float. Let the model return some, such as the scores before any decoding, or "
+                "pass a metric."
             )
         if (missing := (options.min_sqnr or -math.inf) - attempt.sqnr) > 0:
             return missing

@@ -19,6 +19,7 @@ from qonnx_core.text import listed
 _RUINED_AT_FEW_BITS = 6
 # More rules than this would not fit a screen.
 _MOST_RULES = 8
+_NOT_MEASURED = "not measured: accuracy is unknown until you pass data, or test the result"
 
 
 @dataclass
@@ -34,7 +35,7 @@ class Report:
 
     @property
     def is_accurate(self) -> bool:
-        return bool(self.errors) and not self._complaint
+        return bool(self.errors or self.options.metric) and not self._complaint
 
     @property
     def warnings(self) -> list[str]:
@@ -44,14 +45,15 @@ class Report:
         """`subject` follows the count of layers, and `counts` joins the row "with"."""
         plan, data = self.runner.plan, self.runner.data
         counts = {**counts, **_techniques(plan)}
-        yield f"Quantized {len(plan.layers)} layers{subject}, calibrated on {_batches(data.count)}."
+        how = f"calibrated on {_batches(data.count)}" if data.count else "without data"
+        yield f"Quantized {len(plan.layers)} layers{subject}, {how}."
         held_out = f"on {_batches(len(data.held_out))} that fitted nothing"
         too_few = "on the calibration data, which flatters it: holding some out takes 3 batches"
         rows = {
             "weights": _bits(_levels(x.tied_to or x) for x in plan.layers if x.weight_bits),
             "activations": _bits(activation.max_code + 1 for activation in plan.activations),
             "with": ", ".join(f"{count} {text}" for text, count in counts.items() if count),
-            "SQNR": _sqnr(self.errors),
+            "SQNR": _sqnr(self.errors) if data.count else _NOT_MEASURED,
             "measured": self.errors and (held_out if data.held_out else too_few),
         }
         yield from (f"  {label:12} {text}" for label, text in rows.items() if text)

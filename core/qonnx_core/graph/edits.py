@@ -43,6 +43,18 @@ def every_node(model: ir.Model) -> Iterator[ir.Node]:
         yield from function.all_nodes()
 
 
+def nodes_within(node: ir.Node) -> list[ir.Node]:
+    """Those of its subgraphs."""
+    bodies = (a.as_graph() for a in node.attributes.values() if a.type is ir.AttributeType.GRAPH)
+    return [inner for body in bodies for inner in body.all_nodes()]
+
+
+def values_read(node: ir.Node) -> list[ir.Value]:
+    """Its inputs, and what its subgraphs take from the graph around it."""
+    values = (value for each in (node, *nodes_within(node)) for value in each.inputs)
+    return [value for value in values if value is not None and value.graph is node.graph]
+
+
 def is_op(node: ir.Node, *op_types: str) -> bool:
     """Whether `node` is one of these standard operators."""
     return node.domain == "" and node.op_type in op_types

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from qonnx_core.graph.edits import every_node, is_op
 
-_RANDOM = (
+RANDOM = (
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
     *("Bernoulli", "Multinomial"),
 )
@@ -12,7 +12,7 @@ _RANDOM = (
 
 def seed_random_nodes(model: ir.Model) -> bool:
     """Return whether there are any. The first run of every session then draws the same numbers."""
-    nodes = [node for node in every_node(model) if is_op(node, *_RANDOM)]
+    nodes = [node for node in every_node(model) if is_op(node, *RANDOM)]
     for number, node in enumerate(nodes, 1):
         if "seed" not in node.attributes:
             node.attributes.add(ir.AttrFloat32("seed", float(number)))

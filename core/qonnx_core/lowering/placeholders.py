@@ -118,6 +118,10 @@ class Dynamic:
 
     name: str
     max_code: int
+    # Whether it is ONNX's DynamicQuantizeLinear. PyTorch's arithmetic differs in the last bit.
+    is_standard: bool = False
+    # False where no record can have its codes, as in a branch of a file.
+    is_recorded: bool = True
 
 
 @dataclass(frozen=True)

@@ -97,6 +97,8 @@ class Node:
     # Whether the model hands its result out.
     is_output: bool = False
     weight: Weight | None = None
+    # False if calibration never sees its input: there is no data, or it is in a loop or a branch.
+    is_observed: bool = True
     # For a QUANTIZER.
     max_code: int = 0
     # It treats an input beyond one of these bounds as it does that bound.

@@ -58,6 +58,10 @@ class Options:
         if (self.max_drop or 0) < 0:
             raise QonnxError(f"Expected max_drop to be at least 0, but got {self.max_drop!r}.")
 
+    def require_no_budget(self) -> None:
+        if self.has_budget:
+            raise QonnxError("An accuracy budget needs calibration data. Pass some, or drop it.")
+
     @property
     def default_rule(self) -> Rule:
         return Rule(

@@ -109,6 +109,7 @@ class PlannedLayer:
     sources: list[Source] = field(default_factory=list)
     results: list[PlannedActivation] = field(default_factory=list)
     rounding: WeightRounding = "nearest"
+    is_observed: bool = True
     # Whether another layer reads its weight. The file stores that once if both round it alike.
     shares_weight: bool = False
     # For an embedding, the head whose rounded weight it reads.
@@ -125,7 +126,8 @@ class PlannedLayer:
     def needs_statistics(self) -> bool:
         """Whether anything about it is decided from its inputs."""
         has_numbers = self.bias is not None or self.rounding != "nearest"
-        return self.tied_to is None and bool(self.sources or self.dynamic_code or has_numbers)
+        is_free = self.is_observed and self.tied_to is None
+        return is_free and bool(self.sources or self.dynamic_code or has_numbers)
 
     @property
     def planned_sources(self) -> list[PlannedActivation]:

@@ -19,7 +19,7 @@ class Placement:
 
     def __init__(self, nodes: list[Node], options: Options) -> None:
         self.nodes, self.options = nodes, options
-        self.rules = complete_rules(nodes, options.default_rule, options.rules)
+        self.rules = complete_rules(nodes, options.default_rule, options.rules, options.target)
         self._place(apart=())
         if options.smoothing and (apart := self._depthwise_on_plain_sums()):
             self._place(apart)
@@ -82,7 +82,7 @@ class Placement:
         )
         bits = 0 if weight.is_rounded else rule.weight_bits or 8
         layer = self.layers.setdefault(node.key, PlannedLayer(node.scope, bits))
-        layer.group_size = rule.group_size or 0
+        layer.group_size, layer.is_observed = rule.group_size or 0, node.is_observed
         layer.dynamic_code = 2**input_bits - 1 if rule.mode == "dynamic" else 0
         layer.sources = self._demand.sources[node.key]
         if layer.sources and (result := self.outputs.get(tail_of(node).key)):
@@ -92,6 +92,8 @@ class Placement:
         is_exposed &= not weight.is_depthwise and not layer.group_size
         if is_exposed and bits == 8 and 128 < layer.max_input_code <= 255:
             layer.saturating_code = layer.max_input_code
+        if not node.is_observed:
+            return
         # A layer that is called twice may be given codes at one call, and floats at the other.
         if own := self.inputs.get(node.key):
             own.reader = layer
@@ -146,7 +148,7 @@ class Placement:
             rounding = "nearest"
         for node in self.rules:
             layer = self.layers.get(node.key)
-            if layer and node.kind in LAYERS and 0 < layer.weight_bits <= 8:
+            if layer and layer.is_observed and node.kind in LAYERS and 0 < layer.weight_bits <= 8:
                 layer.rounding = "nearest" if layer.shares_weight else rounding
 
 

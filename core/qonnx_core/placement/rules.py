@@ -15,6 +15,7 @@ from qonnx_core.placement.graph import (
     after_a_layer,
     before_a_layer,
 )
+from qonnx_core.targets.target import Target
 
 Mode = Literal["static", "precise", "dynamic", "weight_only", "float"]
 
@@ -75,7 +76,9 @@ def _given(rule: Rule) -> dict[str, object]:
     return {name: value for name, value in vars(rule).items() if value is not None}
 
 
-def complete_rules(nodes: list[Node], default: Rule, own: Mapping[str, Rule]) -> dict[Node, Rule]:
+def complete_rules(
+    nodes: list[Node], default: Rule, own: Mapping[str, Rule], target: Target
+) -> dict[Node, Rule]:
     """A rule with bits and a mode for each layer, from the default and that of its scope."""
     inner = after_a_layer(nodes) & before_a_layer(nodes)
     outer = replace(
@@ -98,12 +101,21 @@ def complete_rules(nodes: list[Node], default: Rule, own: Mapping[str, Rule]) ->
             rule = replace(rule, mode="weight_only")
         elif asked.group_size and asked.mode is None:
             rule = replace(rule, mode="weight_only")
+        elif not node.is_observed and rule.mode in ("static", "precise"):
+            rule = replace(rule, mode=_mode_without_data(node, rule, target))
         if rule.mode == "dynamic" and (rule.activation_bits or 8) > 8:
             raise QonnxError("A dynamic layer takes at most 8 activation bits. Lower them.")
         if rule.mode != "float" and rule.group_size and (rule.weight_bits or 8) > 8:
             raise QonnxError("Weights in groups take at most 8 bits. Lower them.")
         rules[node] = rule
     return rules
+
+
+def _mode_without_data(node: Node, rule: Rule, target: Target) -> Mode:
+    """One range for all channels would ruin many depthwise layers."""
+    assert node.weight is not None
+    fits = node.weight.groups == 1 and (rule.activation_bits or 8) <= 8
+    return "dynamic" if fits and target.rounds_as_it_runs() else "weight_only"
 
 
 def why_ineffective(
@@ -128,6 +140,8 @@ def why_ineffective(
         return f"its layers have no {rule.mode} kernel, so only their weights are rounded"
     if rule.mode == "float":
         return None
+    if rule.mode in ("static", "precise") and not any(node.is_observed for node in layers):
+        return f"a {rule.mode} layer needs calibration data, and a place outside loops and branches"
     if rule.weight_bits and not weights:
         return "weight_bits reaches no weight that is to be rounded"
     if rule.group_size and not any(weight.is_matrix for weight in weights):

@@ -21,6 +21,9 @@ class _OnnxRuntime(Target):
     def takes_two_bytes(self) -> bool:
         return True
 
+    def rounds_as_it_runs(self) -> bool:
+        return True
+
     def unpacks_at_load(self) -> bool:
         return True
 

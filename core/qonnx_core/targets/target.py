@@ -32,6 +32,10 @@ class Target(Writer):
         """Whether a dense convolution with 16-bit inputs runs in integers, a byte at a time."""
         return False
 
+    def rounds_as_it_runs(self) -> bool:
+        """Whether a layer runs in integers on inputs whose range is found on each call."""
+        return False
+
     def require_layer(
         self, weight_bits: int, input_bits: int, is_dynamic: bool, has_fixed_range: bool
     ) -> None:

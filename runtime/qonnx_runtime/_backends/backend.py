@@ -11,6 +11,8 @@ class Backend:
     same_bits: bool = False
     # The order of onnxruntime's float sums can depend on it. 0 stands for all.
     threads: int = 0
+    # The file's, which says what standard operators may be added.
+    opset: int = 21
     # What its integer layers take: groups other than depthwise, int8 inputs, and weights that pass
     # int8 once their zero point is taken off.
     takes_groups: bool = True

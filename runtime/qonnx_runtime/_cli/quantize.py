@@ -24,7 +24,13 @@ _OPTIONS = (
 
 def add_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", type=Path, help="calibration data: an .npy file, an .npz file or a folder of them")
+    add(
+        "data",
+        type=Path,
+        nargs="?",
+        help="calibration data: an .npy file, an .npz file or a folder of them. "
+        "Without any, layers round their inputs as they run",
+    )
     add("-o", "--output", type=Path, required=True, help="the ONNX file to write")
     add("--min-sqnr", type=float, metavar="DB", help="raise precision until each output has this")
     add("--weight-bits", type=int, default=8, metavar="N", help="by default 8")
@@ -37,6 +43,15 @@ def add_options(parser: ArgumentParser) -> None:
         metavar="KEY=SETTINGS",
         help="for a node's name, a glob or an operator, as in 'head*=float' or "
         "'MatMul=weight_bits:4,group_size:32'; may be repeated",
+    )
+    add(
+        "--state",
+        type=_link,
+        action="append",
+        default=[],
+        metavar="OUTPUT=INPUT",
+        help="an output that feeds an input in the next step, as in 'present.*=past.*'; "
+        "each file of data is then one sequence; may be repeated",
     )
     add("--target", choices=TARGETS, default=DEFAULT.name, help="the runtime that the file is for")
     add("--ranges", choices=get_args(Ranges), default="least_error")
@@ -52,6 +67,7 @@ def quantize(args: Namespace) -> Result:
     for key, rule in args.rule:
         rules[key] = merged(rules.pop(key, Rule()), rule)
     options = {name: getattr(args, name) for name in _OPTIONS}
+    options["state"] = dict(args.state)
     # Progress goes to stderr, and `main` prints the summary.
     with redirect_stdout(io.StringIO()):
         result = quantize_onnx(args.model, args.data, args.output, rules=rules, **options)
@@ -61,12 +77,19 @@ def quantize(args: Namespace) -> Result:
         # JSON has no infinity.
         "sqnr": {name: db if math.isfinite(db) else None for name, db in result.sqnr.items()},
         "size": result.size,
-        "speedup": result.speedup,
+        "speedup": None if math.isnan(result.speedup) else result.speedup,
         "rules": added,
         "in_float": result.in_float,
         "is_accurate": result.is_accurate,
     }
-    return Result(data, result.summary, result.is_accurate)
+    return Result(data, result.summary, result.is_accurate is not False)
+
+
+def _link(text: str) -> tuple[str, str]:
+    source, equals, target = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"expected OUTPUT=INPUT, not {text!r}")
+    return source, target
 
 
 def _rule(text: str) -> tuple[str, Rule]:

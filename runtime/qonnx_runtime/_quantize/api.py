@@ -1,8 +1,9 @@
 """`quantize_onnx`."""
 
 import dataclasses
+import itertools
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,13 +11,14 @@ import onnx
 import onnx_ir as ir
 
 from qonnx_core.calibration.pipeline import quantize_model
+from qonnx_core.calibration.report import Report
 from qonnx_core.errors import QonnxError, warn
 from qonnx_core.formats import saving
 from qonnx_core.formats.external_data import weight_bytes
 from qonnx_core.formats.inputs import files_read
 from qonnx_core.formats.loading import ModelSource, load_model
 from qonnx_core.graph.interface import describe_inputs
-from qonnx_core.placement.matched_rules import as_rules, by_scope
+from qonnx_core.placement.matched_rules import as_rules, by_scope, ineffective_rules
 from qonnx_core.placement.options import Options, Ranges
 from qonnx_core.placement.plan import WeightRounding
 from qonnx_core.placement.planner import Placement
@@ -24,18 +26,27 @@ from qonnx_core.placement.rules import Rule
 from qonnx_core.targets.registry import target_named
 from qonnx_core.text import wrapped
 from qonnx_runtime._gains import measure_gains
-from qonnx_runtime._quantize.batches import read_batches
+from qonnx_runtime._quantize.batches import (
+    Batches,
+    Feeds,
+    made_up_example,
+    read_feeds,
+    read_sequences,
+)
+from qonnx_runtime._quantize.opsets import FIRST_OPSET
 from qonnx_runtime._quantize.outcome import QuantizeResult, summarize
-from qonnx_runtime._quantize.preparation import prepare
+from qonnx_runtime._quantize.pinning import Pins
+from qonnx_runtime._quantize.preparation import clean, prepare
 from qonnx_runtime._quantize.reading import FloatGraph
 from qonnx_runtime._quantize.rules import Rules, match_rules
 from qonnx_runtime._quantize.runner import FileRunner
+from qonnx_runtime._quantize.state import State
 from qonnx_runtime._session.session import Session
 
 
 def quantize_onnx(
     model: ModelSource,
-    batches: str | os.PathLike[str] | Iterable[Any],
+    batches: str | os.PathLike[str] | Iterable[Any] | None = None,
     f: str | os.PathLike[str] | None = None,
     *,
     weight_bits: int = 8,
@@ -50,6 +61,7 @@ def quantize_onnx(
     min_sqnr: float | None = None,
     metric: Callable[[Session], float] | None = None,
     max_drop: float | None = None,
+    state: Mapping[str, str] | None = None,
     external_data: bool | None = None,
     verbose: bool = True,
 ) -> QuantizeResult:
@@ -61,7 +73,8 @@ def quantize_onnx(
     Args:
         model: The path of a float ONNX file, its bytes, or an `onnx.ModelProto`.
         batches: Typical inputs, read once: the path of an .npy file, an .npz file or a folder of
-            them, or any iterable of arrays, of tuples of them or of dicts by name.
+            them, or any iterable of arrays, of tuples of them or of dicts by name. Without
+            any, layers round their inputs as they run, and the accuracy is not measured.
         f: The path to write. If None, the result is only returned.
         weight_bits: From 2 to 16. The first and last layers keep at least 8.
         activation_bits: Likewise, for the layers' inputs.
@@ -75,6 +88,8 @@ def quantize_onnx(
         min_sqnr: The SQNR in dB that each output has to reach.
         metric: For a budget of your own: from a `Session` to a score, where higher is better.
         max_drop: How far that score may fall below the float model's.
+        state: From outputs to the inputs that they feed in the next step, with * for any text.
+            Each batch is then one sequence: a list of its steps, without those inputs.
         external_data: Save the weights beside the file. By default only past 2 GB.
         verbose: Show progress, and print the summary.
 
@@ -98,10 +113,9 @@ def quantize_onnx(
     original = load_model(model)
     path, read = None if f is None else saving.as_output(f), files_read(model, batches)
     saving.check_outputs(saving.model_paths(path, external_data) if path else [], read)
-    prepared = prepare(original.clone(), options.target.default_opset)
+    source, data, notes = _read(clean(original.clone()), batches, state, options, verbose)
+    prepared = source.model
     matched = match_rules(prepared.graph, rules)
-    data = read_batches(batches, describe_inputs(prepared), verbose)
-    source = FloatGraph(prepared, data.first[1])
     options = dataclasses.replace(options, rules=by_scope(matched, {}))
 
     def place(raised: Mapping[str, Rule]) -> tuple[Placement, FileRunner]:
@@ -110,16 +124,22 @@ def quantize_onnx(
         if not placement.layers:
             raise QonnxError(
                 "The file has no Conv, Gemm or MatMul with a constant float weight that the rules "
-                "allow, outside loops and branches. So there is nothing to quantize."
+                "allow. So there is nothing to quantize."
             )
         return placement, FileRunner(original, source, placement, data)
 
-    report = quantize_model(place, options, matched, Session(original) if metric else None)
+    if batches is None:
+        placement, runner = place({})
+        report = Report(runner, {}, options, {}, list(ineffective_rules(matched, placement)))
+        example = data.first[1] or None
+    else:
+        report = quantize_model(place, options, matched, Session(original) if metric else None)
+        ((_, example),) = report.runner.few_samples(1, 1)
     file = cast(FileRunner, report.runner).file
-    ((_, example),) = report.runner.few_samples(1, 1)
-    quantized, parity = file.model, file.check(example)
-    gains = measure_gains(original, quantized, list(example.values()))
-    warnings = [*report.warnings, *gains.warnings(options.target)]
+    quantized, parity = file.released, file.check(example)
+    inputs = example and [example[info.name] for info in describe_inputs(quantized)]
+    gains = measure_gains(original, quantized, inputs or None)
+    warnings = [*notes, *report.warnings, *gains.warnings(options.target)]
     in_float = source.left_in_float()
     summary = summarize(report, gains, in_float, warnings, path)
     summary += f"\n  {'target':12} {parity.on_target}" if parity.on_target else ""
@@ -137,10 +157,42 @@ def quantize_onnx(
         gains.speedup,
         as_rules(report.raised),
         in_float,
-        report.is_accurate,
+        None if batches is None else report.is_accurate,
         parity,
         summary,
     )
+
+
+def _read(
+    model: ir.Model, batches: Any, links: Mapping[str, str] | None, options: Options, verbose: bool
+) -> tuple[FloatGraph, Batches, list[str]]:
+    """The float graph, its data, and any warning."""
+    feeds: Iterator[Feeds]
+    if batches is None:
+        options.require_no_budget()
+        feeds = iter([made_up_example(model) or {}])
+    elif links:
+        state = State(model, links)
+        feeds = state.steps(read_sequences(batches, state.other_inputs))
+    else:
+        feeds = read_feeds(batches, describe_inputs(model))
+    first = list(itertools.islice(feeds, 1))
+    example = first[0] if first and first[0] else None
+    # What rounds as it runs needs no newer opset, and then a conversion could go unchecked.
+    can_stay = example is None and options.target.rounds_as_it_runs()
+    prepared, obstacle = prepare(
+        model, FIRST_OPSET if can_stay else options.target.default_opset, example
+    )
+    pins = Pins(prepared)
+    total = len(batches) if isinstance(batches, list | tuple) and not links else 0
+    feeds = itertools.chain(first, feeds)
+    data = Batches(pins.fed(feeds) if example else feeds, verbose, total)
+    is_calibrated = batches is not None and not obstacle
+    source = FloatGraph(prepared, data.first[1] if is_calibrated else None, pins)
+    note = (
+        f"The file keeps its opset, since {obstacle}. So its layers round their inputs as they run."
+    )
+    return source, data, [note] * bool(obstacle and batches is not None)
 
 
 def _saved(

@@ -19,15 +19,20 @@ from qonnx_runtime._session.arrays import reading
 _MOST_ROWS, _MOST_BYTES = 8, 2**21
 
 
-def batches_at(path: Path, expected: Sequence[TensorInfo]) -> Iterator[dict[str, np.ndarray]]:
-    """From one file, or from each in a folder in the order of their names."""
+def files_at(path: Path) -> Sequence[Path]:
+    """That one, or each in a folder in the order of their names."""
     with reading(path):
         files = array_files(path) if path.is_dir() else [path]
     if not files:
         raise QonnxError(f"The folder '{path}' has no .npy or .npz file. Save inputs there.")
-    for file in files:
-        with reading(file), ExitStack() as stack:
-            yield from _split(_open_arrays(file, stack), expected)
+    return files
+
+
+def batches_in(
+    file: Path, expected: Sequence[TensorInfo], most_rows: int = _MOST_ROWS
+) -> Iterator[dict[str, np.ndarray]]:
+    with reading(file), ExitStack() as stack:
+        yield from _split(_open_arrays(file, stack), expected, most_rows)
 
 
 class _StoredArray:
@@ -67,7 +72,7 @@ def _open_arrays(file: Path, stack: ExitStack) -> dict[str, _StoredArray]:
 
 
 def _split(
-    arrays: dict[str, _StoredArray], expected: Sequence[TensorInfo]
+    arrays: dict[str, _StoredArray], expected: Sequence[TensorInfo], most_rows: int
 ) -> Iterator[dict[str, np.ndarray]]:
     """A file may hold one sample without the batch axis, any number of them, or whole batches."""
     inputs = {key: info for i, info in enumerate(expected) for key in (f"arr_{i}", info.name)}
@@ -82,7 +87,7 @@ def _split(
         for parts in zip(*(array.parts(1) for array in arrays.values()), strict=True):
             yield {name: part[0] for name, part in zip(arrays, parts, strict=True)}
     else:
-        rows = _fixed_batch_size(expected) or _open_batch_size(arrays)
+        rows = _fixed_batch_size(expected) or min(_open_batch_size(arrays), most_rows)
         for parts in zip(*(array.parts(rows) for array in arrays.values()), strict=True):
             # What is left over cannot fill a batch of fixed size.
             if len(parts[0]) in (rows, *lengths) or not _fixed_batch_size(expected):
@@ -96,4 +101,4 @@ def _fixed_batch_size(expected: Sequence[TensorInfo]) -> int | None:
 
 def _open_batch_size(arrays: dict[str, _StoredArray]) -> int:
     row_bytes = sum(math.prod(array.shape[1:]) * array.dtype.itemsize for array in arrays.values())
-    return min(max(_MOST_BYTES // max(row_bytes, 1), 1), _MOST_ROWS)
+    return max(_MOST_BYTES // max(row_bytes, 1), 1)

@@ -1,20 +1,25 @@
 """Turn whatever holds the calibration data into checked inputs for the model."""
 
-import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from qonnx_core.calibration.data import CalibrationData
 from qonnx_core.errors import QonnxError
-from qonnx_core.graph.interface import TensorInfo
-from qonnx_runtime._quantize.array_files import batches_at
+from qonnx_core.graph.interface import TensorInfo, describe_inputs
+from qonnx_runtime._quantize.array_files import batches_in, files_at
 from qonnx_runtime._session.arrays import as_inputs
+from qonnx_runtime._stock import RunFailure, open_session, run_by_name
 
 Feeds = dict[str, np.ndarray]
+# For each open axis but the first.
+_GUESSED_SIZES = (32, 1, 3)
+_SILENT = 4
 
 
 class Batches(CalibrationData[Feeds]):
@@ -25,9 +30,9 @@ class Batches(CalibrationData[Feeds]):
         return {name: part(x).copy() for name, x in batch.items()}
 
 
-def read_batches(source: Any, expected: Sequence[TensorInfo], verbose: bool) -> Batches:
+def read_feeds(source: Any, expected: Sequence[TensorInfo]) -> Iterator[Feeds]:
     if isinstance(source, str | os.PathLike):
-        source = batches_at(Path(source), expected)
+        source = (x for file in files_at(Path(source)) for x in batches_in(file, expected))
     # Iterating over an array would strip its batch axis.
     elif isinstance(source, Mapping) or hasattr(source, "shape"):
         source = [source]
@@ -39,8 +44,35 @@ def read_batches(source: Any, expected: Sequence[TensorInfo], verbose: bool) -> 
             "Expected batches to be the path of an .npy file, an .npz file or a folder of them, or "
             f"an iterable of arrays, but got a {type(source).__name__}."
         )
-    total = operator.length_hint(source)
-    return Batches(_checked(source, expected), verbose, total)
+    return _checked(source, expected)
+
+
+def read_sequences(source: Any, expected: Sequence[TensorInfo]) -> Iterator[Iterator[Feeds]]:
+    """Each file is one sequence, and so is each item of an iterable."""
+    if isinstance(source, str | os.PathLike):
+        source = (batches_in(file, expected, most_rows=1) for file in files_at(Path(source)))
+    for steps in source if isinstance(source, Iterable) else [source]:
+        if isinstance(steps, Mapping | np.ndarray) or not isinstance(steps, Iterable):
+            raise QonnxError("With state, each batch is one sequence: a list of its steps' inputs.")
+        yield _checked(steps, expected)
+
+
+def made_up_example(model: ir.Model) -> Feeds | None:
+    """Inputs that it takes, if guessing finds any. They serve to check a file, never to fit it."""
+    session, random = open_session(model, log_severity_level=_SILENT), np.random.default_rng(0)
+    for size in _GUESSED_SIZES:
+        feeds = {}
+        for info in describe_inputs(model):
+            if info.shape is None or info.dtype is None or info.dtype.kind not in "fiub":
+                return None
+            is_open = [not isinstance(n, int) or n < 0 for n in info.shape]
+            shape: Any = [(size if i else 1) if is_open[i] else n for i, n in enumerate(info.shape)]
+            values = random.random(shape) if info.dtype.kind == "f" else np.ones(shape)
+            feeds[info.name] = np.asarray(values).astype(info.dtype)
+        with suppress(RunFailure):
+            run_by_name(session, feeds)
+            return feeds
+    return None
 
 
 def _checked(batches: Iterable[Any], expected: Sequence[TensorInfo]) -> Iterator[Feeds]:

@@ -1,12 +1,13 @@
 """Put a plan's quantizers into a copy of the float graph, as placeholder ops."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import Builder, constant, operand
+from qonnx_core.graph.edits import OUTER, Builder, constant, operand
+from qonnx_core.graph.traits import MICROSOFT
 from qonnx_core.lowering.placeholders import (
     DOMAIN,
     ActivationPlaceholder,
@@ -17,16 +18,20 @@ from qonnx_core.lowering.placeholders import (
 from qonnx_core.placement.grids import activation_grid, rounded, weight_grid
 from qonnx_core.placement.plan import PlannedActivation, PlannedLayer
 from qonnx_core.placement.planner import Placement
+from qonnx_core.placement.rules import Rule
 from qonnx_core.scheme.quantizers import WeightQuantizer
 from qonnx_runtime._quantize.reading import FloatGraph
-from qonnx_runtime._quantize.sites import LayerSite
+from qonnx_runtime._quantize.recurrences import write_integer_lstm
+from qonnx_runtime._quantize.sites import LayerSite, sites_at
 
 
 def insert_quantizers(model: ir.Model, source: FloatGraph, placement: Placement) -> None:
     """`model` is a copy of the float one, or of a run of its nodes."""
     graph = model.graph
     model.opset_imports[DOMAIN] = 1
-    nodes = {node.name: node for node in graph}
+    nodes = {node.name: node for node in graph.all_nodes()}
+    for body in graph.subgraphs():
+        body.meta[OUTER] = graph
     results = {value.name: value for node in graph for value in node.outputs}
     for key, activation in placement.outputs.items():
         if (value := results.get(str(key))) is not None:
@@ -35,9 +40,26 @@ def insert_quantizers(model: ir.Model, source: FloatGraph, placement: Placement)
         site, own = source.sites[str(key)], placement.inputs.get(key)
         if (node := nodes.get(site.node.name)) is None:
             continue
+        if _is_integer_lstm(key, site, placement):
+            if not node.domain:
+                write_integer_lstm(node, 255 * placement.options.target.needs_reduced_range())
+                model.opset_imports[MICROSOFT] = 1
+            continue
         _quantize_operands(node, site, layer, own)
         if site.bias is not None and layer.bias is not None and layer.bias.any():
             _add_to_bias(nodes[site.bias[0].name], site.bias[1], layer.bias)
+
+
+def _is_integer_lstm(key: Hashable, site: LayerSite, placement: Placement) -> bool:
+    options = placement.options
+    is_free = options.rules.get(str(site.node.name), Rule()).mode != "weight_only"
+    is_lstm = site.operator == "LSTM" and placement.layers[key].weight_bits == 8
+    return (
+        is_lstm
+        and is_free
+        and options.target.rounds_as_it_runs()
+        and len([*sites_at(site.node)]) == 2
+    )
 
 
 def smoothed_weight(site: LayerSite, layer: PlannedLayer) -> np.ndarray:
@@ -89,11 +111,13 @@ def _quantize_operands(
         factors = None if layer.smoothing is None else site.along_channels(layer.smoothing)
         x = _scaled(builder, node.inputs[0], factors)  # type: ignore[arg-type]
         if layer.dynamic_code:
-            x = _placeholder(builder, x, Dynamic(f"{name}.input", layer.dynamic_code))
+            is_outer = node.graph is not None and OUTER not in node.graph.meta
+            dynamic = Dynamic(f"{name}.input", layer.dynamic_code, layer.dynamic_code == 255, is_outer)
+            x = _placeholder(builder, x, dynamic)
         elif own is not None:
             x = _placeholder(builder, x, _activation(f"{name}.input", own))
         node.replace_input_with(0, x)
-    quantizer = weight_quantizer(f"{name}.weight{'_2' * (site.place == 2)}", site, layer)
+    quantizer = weight_quantizer(f"{name}.weight{f'_{site.place}' * (site.place > 1)}", site, layer)
     weight = node.inputs[site.place]
     assert weight is not None
     node.replace_input_with(site.place, _placeholder(builder, weight, quantizer))
@@ -104,7 +128,7 @@ def _activation(name: str, activation: PlannedActivation) -> ActivationPlacehold
 
 
 def weight_quantizer(name: str, site: LayerSite, layer: PlannedLayer) -> WeightQuantizer:
-    shape = site.weight.shape
+    shape, layer = site.weight.shape, layer.tied_to or layer
     if layer.fitted is not None:
         rows, grid = layer.fitted.values, layer.fitted.grid
     else:

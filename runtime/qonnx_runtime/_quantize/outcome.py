@@ -20,7 +20,7 @@ class QuantizeResult:
     path: Path | None
     # For each float output, in dB.
     sqnr: dict[str, float]
-    # Both against the float file.
+    # Both against the float file. The speed is NaN if there were no inputs to time it on.
     size: float
     speedup: float
     # Those that were added to keep the accuracy.
@@ -28,7 +28,8 @@ class QuantizeResult:
     # For each node that could not be quantized, why.
     in_float: dict[str, str] = field(repr=False)
     # False if it misses its budget or, without one, is ruined or could not be measured.
-    is_accurate: bool
+    # None if it was given no data.
+    is_accurate: bool | None
     parity: ParityReport = field(repr=False)
     summary: str = field(repr=False)
 

@@ -1,19 +1,22 @@
 """Bring a float file, as any tool wrote it, to the one form that the reader knows."""
 
+from collections import Counter
+
 import numpy as np
-import onnx
-import onnx.version_converter
 import onnx_ir as ir
 import onnxruntime as ort
 from onnx_ir.passes import common
 
-from qonnx_core.errors import QonnxError, brief
-from qonnx_core.formats.external_data import SMALLEST_EXTERNAL
+from qonnx_core.errors import QonnxError
 from qonnx_core.formats.loading import require_source
 from qonnx_core.formats.soundness import check_numbers
+from qonnx_core.graph.edits import Builder, is_op
 from qonnx_core.graph.functions import inline_functions
 from qonnx_core.graph.layers import INTEGER_LAYERS
+from qonnx_runtime._quantize.batches import Feeds
 from qonnx_runtime._quantize.folding import fold_into_layers
+from qonnx_runtime._quantize.opsets import FIRST_OPSET, at_opset
+from qonnx_runtime._quantize.unfusing import unfuse
 from qonnx_runtime._stock import optimize
 
 _QUANTIZED = (
@@ -26,10 +29,10 @@ _LEFT_TO_US = ("MatMulAddFusion", "MatMul_BatchNormalization_Fusion")
 _HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
 
-def prepare(model: ir.Model, opset: int) -> ir.Model:
-    """In float32, at `opset` or its own newer one, with constants computed and folded.
+def clean(model: ir.Model) -> ir.Model:
+    """In float32, with its weights as constants and a name of its own for each node.
 
-    This uses up `model`. Its inputs, its outputs and its metadata stay as they are.
+    This edits `model`. Its inputs and its outputs stay as they are.
     """
     inline_functions(require_source(model))
     if found := next((n for n in model.graph.all_nodes() if n.op_type in _QUANTIZED), None):
@@ -43,35 +46,67 @@ def prepare(model: ir.Model, opset: int) -> ir.Model:
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     model.ir_version = max(model.ir_version, 4)
     check_numbers(model)
-    interface = [
-        (v.name, _open_shape(v.shape)) for v in (*model.graph.inputs, *model.graph.outputs)
-    ]
     for value in (value for node in model.graph.all_nodes() for value in node.outputs):
         # Shapes from the exporter's example are often not those of other inputs.
-        value.shape = None
+        value.shape = _open_shape(value.shape) if value in model.graph.outputs else None
     for value in model.graph.inputs:
         value.shape = _open_shape(value.shape)
     _widen_halves(model.graph)
+    return model
+
+
+def prepare(model: ir.Model, opset: int, example: Feeds | None) -> tuple[ir.Model, str]:
+    """A copy of a clean model at `opset` or its own newer one, with constants computed and folded.
+
+    Where that opset would change it, it has an older one, and the text says why.
+    """
+    shapes, obstacle = {v.name: v.shape for v in (*model.graph.inputs, *model.graph.outputs)}, ""
+    for value in (source := model.clone()).graph.outputs:
+        value.shape = value.shape if value.producer() is None else None
+    try:
+        source = at_opset(source, opset, example)
+    except QonnxError as error:
+        obstacle = str(error)
+        try:
+            source = at_opset(source, FIRST_OPSET, example)
+        except QonnxError as error:
+            raise QonnxError(
+                f"Quantizers need opset {FIRST_OPSET} or newer, and {error}. Export it again."
+            ) from error
+    unfuse(source.graph)
+    _name_nodes(source.graph)
+    common.NameFixPass()(source)
 
     basic = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    result = optimize(_at_opset(model, opset), without=_LEFT_TO_US, graph_optimization_level=basic)
+    result = optimize(source, without=_LEFT_TO_US, graph_optimization_level=basic)
     common.RemoveUnusedOpsetsPass()(result)
+    _shield_dilated_averages(result.graph)
     _name_nodes(result.graph)
     common.ShapeInferencePass(check_type=False, strict_mode=False)(result)
     fold_into_layers(result.graph)
     common.RemoveUnusedNodesPass()(result)
     common.NameFixPass()(result)
-    shapes = dict(interface)
     for value in (*result.graph.inputs, *result.graph.outputs):
         value.shape = value.shape if shapes[value.name] is None else shapes[value.name]
     result.metadata_props.update(model.metadata_props)
     result.doc_string, result.model_version = model.doc_string, model.model_version
-    return result
+    return result, obstacle
 
 
 def _name_nodes(graph: ir.Graph) -> None:
-    for node in graph:
-        node.name = node.name or node.outputs[0].name or node.op_type
+    """Two branches often have the same names."""
+    seen = Counter[str]()
+    for node in graph.all_nodes():
+        seen[name := node.name or node.outputs[0].name or node.op_type] += 1
+        node.name = name if seen[name] == 1 else f"{name}_{seen[name]}"
+
+
+def _shield_dilated_averages(graph: ir.Graph) -> None:
+    """Between a DQ and a Q, onnxruntime would fuse one, and then refuse it. It stops at a Sum."""
+    for node in list(graph):
+        if is_op(node, "AveragePool") and set(node.attributes.get_ints("dilations", [1])) != {1}:
+            copy = Builder(node, str(node.name)).node("input", "Sum", node.inputs)
+            node.replace_input_with(0, copy)
 
 
 def _open_shape(shape: ir.Shape | None) -> ir.Shape | None:
@@ -117,35 +152,3 @@ def _widen_halves(graph: ir.Graph) -> None:
 
 def _widened(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
     return ir.tensor(tensor.numpy().astype(np.float32), name=tensor.name)
-
-
-def _at_opset(model: ir.Model, opset: int) -> ir.Model:
-    if (own := model.opset_imports.get("", opset)) >= opset:
-        model.opset_imports[""] = own
-        return model
-    # The converter takes one protobuf, so large weights pass through it as inputs.
-    graph, large = model.graph, {}
-    for name, value in list(graph.initializers.items()):
-        if (tensor := value.const_value) is not None and tensor.nbytes >= SMALLEST_EXTERNAL:
-            large[name], value.const_value = tensor, None
-            value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
-            graph.inputs.append(graph.initializers.pop(name))
-    try:
-        converted = ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), opset))
-    except (
-        RuntimeError,
-        onnx.shape_inference.InferenceError,
-        onnx.version_converter.ConvertError,
-    ) as error:
-        raise QonnxError(
-            f"ONNX cannot convert the file from opset {own} to {opset} ({brief(error)}). Export "
-            f"it again at opset {opset}."
-        ) from error
-    for value in converted.graph.inputs:
-        if value.name in large:
-            value.const_value = large[value.name]
-            converted.graph.register_initializer(value)
-    common.RemoveInitializersFromInputsPass()(converted)
-    oldest = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
-    converted.ir_version = max(converted.ir_version, oldest)
-    return converted

@@ -19,6 +19,7 @@ from qonnx_runtime._quantize.batches import Batches, Feeds
 from qonnx_runtime._quantize.insertion import insert_after, rounded_input, weight_quantizer
 from qonnx_runtime._quantize.reading import FloatGraph
 from qonnx_runtime._quantize.sites import LayerSite
+from qonnx_runtime._quantize.spectra import as_heard
 from qonnx_runtime._stock import open_session, run_by_name
 
 
@@ -59,14 +60,14 @@ class _OpenGraph:
         model = source.model.clone()
         self._graph = graph = model.graph
         values = ir.convenience.create_value_mapping(graph)
-        nodes = {node.name: node for node in graph}
+        nodes = {node.name: node for node in graph.all_nodes()}
         tapped = {key: values[key] for key in map(str, placement.outputs)}
         for key in map(str, placement.layers):
             site = source.sites[key]
             node = nodes[site.node.name]
             weight = self._open(f"{key}/weight", np.moveaxis(site.weight, 0, site.axis))
             node.replace_input_with(site.place, weight)
-            if site.operator in ("Conv", "Gemm", "MatMul"):
+            if site.operator in ("Conv", "Gemm", "MatMul") and node.graph is graph:
                 tapped[f"{key}/input"] = x = first_input(node)
                 operands = [x, self._error(f"{key}/input")]
                 node.replace_input_with(0, Builder(node, key).node("input", "Add", operands))
@@ -77,7 +78,10 @@ class _OpenGraph:
             value for value in graph.outputs if value.dtype and value.dtype.is_floating_point()
         ]
         # For a model that gives only labels, the scores before them.
-        judged = floats or [values[str(list(placement.layers)[-1]).partition("#")[0]]]
+        keys = [str(key).partition("#")[0] for key in placement.layers]
+        judged = (
+            floats or [values[key] for key in keys if key in values][-1:] or list(graph.outputs)
+        )
         self._judged = [str(value.name) for value in judged]
         self._tapped = {role: str(value.name) for role, value in tapped.items()}
         graph.outputs.extend(
@@ -93,7 +97,8 @@ class _OpenGraph:
         }
 
     def outputs(self, feeds: Feeds) -> Feeds:
-        return dict(zip(self._judged, self._session.run(self._judged, feeds), strict=True))
+        results = dict(zip(self._judged, self._session.run(self._judged, feeds), strict=True))
+        return as_heard(results) if self._source.is_voice else results
 
     def changes(self, quantizer: Quantizer, tensors: Feeds) -> Feeds:
         """The inputs that put it to work. A layer brings along an input that it has to itself."""

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import constant, is_op, operand, scalar
+from qonnx_core.graph.edits import constant, is_op, nodes_within, operand, scalar, values_read
 from qonnx_core.graph.layers import FLOAT_LAYERS
 from qonnx_core.graph.traits import Trait, carried_inputs, has_trait
 from qonnx_core.placement.graph import LIVE_RANGES, Kind, Node, kind_of
 from qonnx_runtime._quantize.live_ranges import live_range
+from qonnx_runtime._quantize.pinning import Pins
 from qonnx_runtime._quantize.sites import LayerSite, sites_at, why_float
 from qonnx_runtime._stock import run_exposing
 
-_CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
 # ONNX has several spellings for these steps, where placement has one.
 _SPELLINGS = {"GlobalAveragePool": "ReduceMean", "Div": "Mul"}
 # Placement's own elementwise operators.
@@ -23,10 +23,14 @@ _ON_CODES = (Kind.INTEGER, Kind.CLAMP)
 class FloatGraph:
     """A node's key is the name of its result, and its scope is its own name."""
 
-    def __init__(self, model: ir.Model, example: Mapping[str, np.ndarray]) -> None:
-        self.model, graph = model, model.graph
+    def __init__(
+        self, model: ir.Model, example: Mapping[str, np.ndarray] | None, pins: Pins
+    ) -> None:
+        """Without an example, no layer is to be calibrated."""
+        self.pins, self.is_voice = pins, bool(pins.names)
+        self.model, graph, self._is_observed = model, model.graph, example is not None
         self.sites: dict[str, LayerSite] = {}
-        self._shapes = _float_shapes(model, example)
+        self._shapes = {} if example is None else _float_shapes(model, example)
         self._makers = {
             v: Node("", Kind.OTHER, shape=self._shapes.get(v, ())) for v in graph.inputs
         }
@@ -48,10 +52,10 @@ class FloatGraph:
     def left_in_float(self) -> dict[str, str]:
         """Each node that may hold weights but cannot be quantized, and why."""
         found = {}
-        for node in self.model.graph:
-            if is_op(node, *_CONTROL_FLOW):
-                found[str(node.name)] = f"it is the loop or branch {node.op_type}"
-            elif node.domain:
+        for node in self.model.graph.all_nodes():
+            arrays = (constant(value) for value in node.inputs)
+            has_weight = any(array is not None and array.ndim > 1 for array in arrays)
+            if node.domain and has_weight and not any(sites_at(node)):
                 found[str(node.name)] = f"{node.domain}.{node.op_type} is no standard operator"
             elif is_op(node, *FLOAT_LAYERS) and (reason := why_float(node)):
                 found[str(node.name)] = reason
@@ -59,12 +63,15 @@ class FloatGraph:
 
     def _read(self, node: ir.Node) -> None:
         inputs = [self._makers[value] for value in values_read(node) if value in self._makers]
+        for site in (site for inner in nodes_within(node) for site in sites_at(inner)):
+            # In the order in which they stand, so that only the ends count as first and last.
+            key = f"{site.node.name}#{site.place}"
+            inputs = [self._add_layer(site, key, inputs or [self._unknown()], is_observed=False)]
         for site in (sites := list(sites_at(node))):
             result = next(value for value in site.last_node.outputs if value.name)
             key = str(result.name) if site is sites[0] else f"{result.name}#{site.place}"
-            layer = Node(site.operator, kind_of(site.operator), key, str(node.name), list(inputs))
-            layer.weight, layer.shape = site.describe(), self._shapes.get(result, ())
-            self.sites[key], self._nodes[layer] = site, None
+            layer = self._add_layer(site, key, inputs, self._is_observed)
+            layer.shape = self._shapes.get(result, ())
             self._makers.update(dict.fromkeys(site.last_node.outputs, layer))
         if sites:
             return
@@ -89,6 +96,16 @@ class FloatGraph:
             step.kind = Kind.OTHER
         self._nodes[step] = None
         self._makers.update(dict.fromkeys(node.outputs, step))
+
+    def _add_layer(self, site: LayerSite, key: str, inputs: list[Node], is_observed: bool) -> Node:
+        layer = Node(site.operator, kind_of(site.operator), key, str(site.node.name), list(inputs))
+        layer.weight, layer.is_observed = site.describe(), is_observed
+        self.sites[key], self._nodes[layer] = site, None
+        return layer
+
+    def _unknown(self) -> Node:
+        self._nodes[node := Node("", Kind.OTHER)] = None
+        return node
 
     def _join_branches(self, step: Node) -> None:
         """Make one node of a spelled-out activation such as `x * sigmoid(x)`: it is one table."""
@@ -118,23 +135,13 @@ class FloatGraph:
         return chain
 
 
-def values_read(node: ir.Node) -> list[ir.Value]:
-    """Its inputs, and what its subgraphs take from the graph around it."""
-    inner = [
-        each
-        for attribute in node.attributes.values()
-        if attribute.type is ir.AttributeType.GRAPH
-        for each in attribute.as_graph().all_nodes()
-    ]
-    values = (value for each in (node, *inner) for value in each.inputs)
-    return [value for value in values if value is not None and value.graph is node.graph]
-
-
 def _operator(node: ir.Node) -> str:
     """Placement's name for a step without a weight, or "" if it cannot run on codes."""
     if node.domain or is_op(node, *FLOAT_LAYERS, "LSTM", "GRU", "RNN"):
         return ""
     if is_op(node, "Resize") and not has_trait(node, Trait.SELECTS):
+        return ""
+    if is_op(node, "AveragePool") and set(node.attributes.get_ints("dilations", [1])) != {1}:
         return ""
     if is_op(node, "Pad") and not carried_inputs(node):
         return ""

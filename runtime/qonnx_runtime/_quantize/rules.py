@@ -16,7 +16,9 @@ Rules = Mapping[str, Rule | Mode]
 def match_rules(graph: ir.Graph, rules: Rules | None) -> list[MatchedRule]:
     found = []
     for key, rule in checked_rules(rules, str, "a node's name, a glob or an operator"):
-        if not (scopes := frozenset(str(node.name) for node in graph if _matches(node, key))):
+        if not (
+            scopes := frozenset(str(node.name) for node in graph.all_nodes() if _matches(node, key))
+        ):
             raise QonnxError(
                 f"The rule for {key!r} matches no node. `qonnx inspect` lists the layers' names."
             )

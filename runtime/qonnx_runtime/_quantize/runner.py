@@ -20,6 +20,7 @@ from qonnx_runtime._quantize.mean_errors import mean_errors
 from qonnx_runtime._quantize.ranking import noise_by_scope
 from qonnx_runtime._quantize.reading import FloatGraph
 from qonnx_runtime._quantize.simulation import Simulation
+from qonnx_runtime._quantize.spectra import as_heard
 from qonnx_runtime._quantize.stepping import Stepper
 from qonnx_runtime._quantize.writing import QuantizedFile
 from qonnx_runtime._session.session import Session
@@ -38,12 +39,17 @@ class FileRunner(Runner):
     def __init__(
         self, original: ir.Model, source: FloatGraph, placement: Placement, data: Batches
     ) -> None:
-        self._original, self._source, self._placement = original, source, placement
+        self._original = source.model if source.pins.names else original
+        self._source, self._placement = source, placement
         self.plan, self.data, self.file = placement.plan, data, QuantizedFile(source, placement)
         self._keys = {layer: str(key) for key, layer in placement.layers.items()}
 
     @cached_property
     def model(self) -> Session:
+        return Session(self.file.released) if self._source.pins.names else self._session
+
+    @cached_property
+    def _session(self) -> Session:
         return Session(self.file.model)
 
     @cached_property
@@ -96,8 +102,8 @@ class FileRunner(Runner):
         if in_float:
             runs = (_run_checked(self._in_float, batch, names) for batch in batches)
         else:
-            runs = (dict(zip(names, self.model.run(feeds), strict=True)) for _, feeds in batches)
-        return [_to_compare(outputs) for outputs in runs]
+            runs = (dict(zip(names, self._session.run(feeds), strict=True)) for _, feeds in batches)
+        return [_to_compare(as_heard(run) if self._source.is_voice else run) for run in runs]
 
     def measure_noise(self, least_share: float) -> dict[str, float]:
         ((_, batch),) = self.few_samples(_RANKED_SAMPLES, 1)

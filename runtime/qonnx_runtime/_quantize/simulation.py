@@ -47,20 +47,18 @@ class Simulation:
     def record(self, feeds: Mapping[str, np.ndarray]) -> Record:
         """What each quantizer does on one batch, for parity to judge the lowered file by."""
         inputs = {n: first_input(div) for n, (_, div) in self._activations.items() if div.graph}
-        dynamic = {
-            name: (codes, first_input(quantize))
-            for name, codes in self._dynamic.codes
-            if (quantize := codes.producer()) is not None
-        }
-        exposed = [*inputs.values(), *(value for pair in dynamic.values() for value in pair)]
-        arrays = run_exposing(self.model, feeds, exposed)
+        dynamic = {name: x for name, codes in self._dynamic.codes if (x := codes.producer())}
+        exposed = [v for node in dynamic.values() for v in (first_input(node), *node.outputs[:2])]
+        arrays = run_exposing(self.model, feeds, [*inputs.values(), *exposed])
         activations = {
             name: RecordedActivation.of_grid(self._activations[name][0], arrays[x])
             for name, x in inputs.items()
         }
-        for name, (codes, steps) in dynamic.items():
-            margins = np.abs(arrays[steps] % 1 - 0.5).astype(np.float16)
-            activations[name] = RecordedActivation(arrays[codes], margins, FLOAT_NOISE * 255)
+        for name, node in dynamic.items():
+            codes, *scale = (arrays[value] for value in node.outputs[:2])
+            steps = arrays[first_input(node)] / (scale[0] if scale else 1)
+            margins = np.abs(steps % 1 - 0.5).astype(np.float16)
+            activations[name] = RecordedActivation(codes, margins, FLOAT_NOISE * 255)
         weights = {each.name: WeightCodes.of(each.grid, each.codes) for each in self._weights}
         outputs = [arrays[value] for value in self.model.graph.outputs]
         return Record(list(feeds.values()), activations, weights, outputs)

@@ -1,7 +1,7 @@
 """A layer of the float file: where its tensors are, and how it reads them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +10,23 @@ import onnx_ir as ir
 from qonnx_core.algorithms.layer_input import LayerInput, Window, by_column
 from qonnx_core.graph.edits import constant, first_input, is_op, only_consumer, operand
 from qonnx_core.graph.layers import has_sub_pixel_form, match_layer
+from qonnx_core.graph.traits import MICROSOFT
 from qonnx_core.placement.graph import Weight
 
 _RECURRENT = ("LSTM", "GRU", "RNN")
+# Of onnxruntime's operators: the places of their weights, and the axis of the output channels.
+_PRIVATE = {"Attention": ((1,), 1), "EmbedLayerNormalization": ((2, 3, 4), 0)}
+
+
+@dataclass(frozen=True, eq=False)
+class _Contents:
+    array: np.ndarray
+
+    def __hash__(self) -> int:
+        return hash((self.array.shape, self.array[0].tobytes()))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Contents) and np.array_equal(self.array, other.array)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +44,7 @@ class LayerSite:
 
     @property
     def x(self) -> ir.Value:
-        return self.node.inputs[1 if self.place == 0 else 0]  # type: ignore[return-value]
+        return first_input(self.node)
 
     @property
     def last_node(self) -> ir.Node:
@@ -47,7 +61,7 @@ class LayerSite:
         shape, groups = self.weight.shape, self.node.attributes.get_int("group", 1)
         is_layer = self.operator in ("Conv", "Gemm", "MatMul")
         return Weight(
-            identity=self.node.inputs[self.place],
+            identity=self._contents(),
             size=math.prod(shape),
             output_channels=shape[0],
             input_channels=shape[1] * groups if is_layer else 0,
@@ -55,6 +69,12 @@ class LayerSite:
             is_matrix=len(shape) == 2,
             takes_bias=self.bias is not None,
         )
+
+    def _contents(self) -> Hashable:
+        """A tied head read its table through a Transpose, which is a constant by now."""
+        if self.operator not in ("Embedding", "Gemm", "MatMul"):
+            return self.node.inputs[self.place]
+        return _Contents(self.weight)
 
     def given(self, x: np.ndarray, weight: np.ndarray) -> LayerInput:
         if self.operator != "Conv":
@@ -90,7 +110,10 @@ def sites_at(node: ir.Node) -> Iterator[LayerSite]:
         yield from (LayerSite(node, node.op_type, i, 1) for i in (1, 2) if _is_weight(node, i, 3))
     elif is_op(node, "Gather") and _is_weight(node, 0, 2) and not node.attributes.get_int("axis"):
         yield LayerSite(node, "Embedding", 0, 0)
-    elif (layer := match_layer(node)) is None or why_float(node):
+    elif node.domain == MICROSOFT and node.op_type in _PRIVATE:
+        places, axis = _PRIVATE[node.op_type]
+        yield from (LayerSite(node, "Embedding", i, axis) for i in places if _is_weight(node, i, 2))
+    elif node.domain or (layer := match_layer(node)) is None or why_float(node):
         return
     elif has_sub_pixel_form(node):
         yield LayerSite(node, "Conv", 1, 1, _bias_of(node))
@@ -116,7 +139,7 @@ def why_float(layer: ir.Node) -> str:
 
 
 def _is_weight(node: ir.Node, place: int, rank: int) -> bool:
-    array = constant(node.inputs[place])
+    array = constant(operand(node, place))
     return array is not None and array.dtype == np.float32 and array.ndim == rank and array.size > 0
 
 

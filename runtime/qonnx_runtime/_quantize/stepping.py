@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from qonnx_core.graph.edits import values_read
 from qonnx_runtime._quantize.batches import Feeds
-from qonnx_runtime._quantize.reading import values_read
 from qonnx_runtime._stock import open_session, run_by_name
 
 

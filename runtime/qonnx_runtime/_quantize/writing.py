@@ -10,18 +10,29 @@ from onnx_ir.passes import PassError, common
 from qonnx_core.errors import QonnxError, brief
 from qonnx_core.formats.external_data import LARGE, weight_bytes
 from qonnx_core.lowering.pipeline import LoweringOptions, lower
-from qonnx_core.parity.report import ParityReport
+from qonnx_core.parity.report import ParityReport, Verdict
 from qonnx_core.placement.planner import Placement
 from qonnx_core.targets.target import Target
 from qonnx_runtime._quantize.batches import Feeds
 from qonnx_runtime._quantize.insertion import insert_quantizers
+from qonnx_runtime._quantize.opsets import without_unknown_operators
 from qonnx_runtime._quantize.reading import FloatGraph
 from qonnx_runtime._quantize.simulation import Simulation
+from qonnx_runtime._stock import open_session
 from qonnx_runtime.internal import export_judge
 
 
 def _no_function(name: str) -> onnx.FunctionProto:
     raise LookupError(f"A file's quantizers are all Q and DQ, and never {name}.")
+
+
+def _invalidity(model: ir.Model) -> str:
+    with without_unknown_operators(model := model.clone()):
+        try:
+            common.CheckerPass()(model)
+        except (onnx.checker.ValidationError, PassError) as error:
+            return brief(error)
+    return ""
 
 
 @dataclass
@@ -47,16 +58,24 @@ class QuantizedFile:
         options = LoweringOptions(writer=self.target, opset=model.opset_imports[""])
         return lower(model, inputs, outputs, options, _no_function).model
 
-    def check(self, feeds: Feeds) -> ParityReport:
-        """Layer by layer, against the same quantizers computed in float."""
-        try:
-            common.CheckerPass()(self.model.clone())
-        except (onnx.checker.ValidationError, PassError) as error:
+    @cached_property
+    def released(self) -> ir.Model:
+        """As it is saved: with its own noise and lengths."""
+        return self.source.pins.release(self.model)
+
+    def check(self, feeds: Feeds | None) -> ParityReport:
+        """Layer by layer, against the same quantizers computed in float, if there are inputs."""
+        if (fault := _invalidity(self.released)) and not _invalidity(self.source.model):
             raise QonnxError(
-                f"The result is not valid ONNX, so nothing was saved ({brief(error)}). If the "
-                "float file passes onnx.checker, please report this fault of ours."
-            ) from error
-        self.target.require_rules(self.model)
+                f"The result is not valid ONNX, so nothing was saved ({fault}). Please report this "
+                "fault of ours."
+            )
+        self.target.require_rules(self.released)
+        if feeds is None:
+            open_session(self.released)
+            return ParityReport(
+                (), ((Verdict.INCONCLUSIVE, "there were no inputs to check it on"),)
+            )
         record = Simulation(self._with_placeholders()).record(feeds)
         is_large = weight_bytes(self.model) > LARGE
         if not (report := export_judge(self.model, self.target, is_large)(record)).ok:

@@ -146,7 +146,9 @@ def test_on_arm_convolutions_with_wide_weights_stay(zero, expected, monkeypatch)
     weights = g.op("DequantizeLinear", codes, 0.002, np.uint8(zero))
     y = g.quantized(g.op("Conv", g.quantized(g.input(1, 16, 9, 32)), weights))
     proto = g.model(g.quantized(g.layer("MatMul", y, 32, 32)))
-    assert kernels_with_the_same_bits(proto, [noise(1, 16, 9, 32)]) == expected | {"LinearToCodes": 1}
+    assert kernels_with_the_same_bits(proto, [noise(1, 16, 9, 32)]) == expected | {
+        "LinearToCodes": 1
+    }
 
 
 @needs_tuned_kernels

@@ -1,6 +1,6 @@
 """Write each dynamic quantizer as a Q and a DQ whose scale and zero point are computed.
 
-DynamicQuantizeLinear would not do: PyTorch mostly fits the range to 7 bits.
+DynamicQuantizeLinear serves only some: PyTorch mostly fits the range to 7 bits.
 """
 
 import numpy as np
@@ -25,13 +25,31 @@ class LowerDynamic(LoweringPass):
 
     def apply(self, graph: ir.Graph) -> None:
         for node, placeholder in placeholders(graph, Dynamic):
-            self.codes.append((placeholder.name, _write(node, placeholder)))
+            codes = _standard(node) if placeholder.is_standard else _spelled_out(node, placeholder)
+            codes.codes.type = ir.TensorType(ir.DataType.UINT8)
+            codes.codes.shape = first_input(node).shape
+            inputs = [codes.codes, codes.scale, codes.zero_point]
+            op_type = "DequantizeLinear"
+            levels = Builder(node, placeholder.name).node(op_type, op_type, inputs)
+            levels.meta[DYNAMIC_CODES] = codes
+            replace(node.outputs[0], levels)
+            self.codes += [(placeholder.name, codes.codes)] * placeholder.is_recorded
 
     def ensures(self, model: ir.Model) -> None:
         self.require_lowered(model, Dynamic)
 
 
-def _write(node: ir.Node, placeholder: Dynamic) -> ir.Value:
+def _standard(node: ir.Node) -> Codes:
+    quantize = ir.node("DynamicQuantizeLinear", node.inputs[:1], num_outputs=3, name=node.name)
+    node.prepend(quantize)
+    codes, scale, zero_point = quantize.outputs
+    codes.name, scale.name, zero_point.name = (
+        f"{node.name}.{x}" for x in ("codes", "scale", "zero")
+    )
+    return Codes(codes, scale, zero_point, 255)
+
+
+def _spelled_out(node: ir.Node, placeholder: Dynamic) -> Codes:
     builder, x = Builder(node, placeholder.name), first_input(node)
     ranged = node.inputs[-1] or x
 
@@ -54,10 +72,6 @@ def _write(node: ir.Node, placeholder: Dynamic) -> ir.Value:
     codes = op(
         "QuantizeLinear", op("Mul", x, op("Div", np.float32(1), scale)), np.float32(1), zero_point
     )
-    codes.type, codes.shape = ir.TensorType(ir.DataType.UINT8), x.shape
-    levels = op("DequantizeLinear", codes, scale, zero_point)
     # Both the zero point and the largest value may round up.
     max_code = min(placeholder.max_code + 1, 255) if ranged is x else 255
-    levels.meta[DYNAMIC_CODES] = Codes(codes, scale, zero_point, max_code)
-    replace(node.outputs[0], levels)
-    return codes
+    return Codes(codes, scale, zero_point, max_code)

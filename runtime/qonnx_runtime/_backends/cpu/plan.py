@@ -48,6 +48,15 @@ _UNMEASURED_ON_ARM = {
     "ScaledCodes",
 }
 
+_rows = in_order(
+    # These bring transformers to the forms that the next ones read.
+    in_order(shorten_layouts, split_dynamic_products, split_skips),
+    # A product takes the steps after it, so a norm or a quantizer gets only what is left.
+    in_order(attention, grouped_products, integer_products),
+    in_order(normalizations, rotary, scaled_codes, nan_to_zero),
+)
+# For a loop or a branch, where layers round their inputs as they run.
+_in_bodies = in_order(convolutions, _rows)
 _layers = in_order(
     arithmetic,
     # Before other steps take its two products one by one.
@@ -58,11 +67,7 @@ _layers = in_order(
     channel_tables,
     pools,
     means,
-    # These bring transformers to the forms that the next ones read.
-    in_order(shorten_layouts, split_dynamic_products, split_skips),
-    # A product takes the steps after it, so a norm or a quantizer gets only what is left.
-    in_order(attention, grouped_products, integer_products),
-    in_order(normalizations, rotary, scaled_codes, nan_to_zero),
+    _rows,
     # A table that is part of its kernel no longer stands between two moves of channels.
     in_order(merge_kernels, shuffle_codes, channel_moves, merge_kernels),
     in_order(float_steps, input_layouts),
@@ -100,12 +105,16 @@ def rewrite_for_cpu(
         kernel_names() - (_UNMEASURED_ON_ARM if support.is_arm else set()),
         same_bits,
         options.intra_op_num_threads,
+        model.opset_imports.get("", 0),
         takes_signed_codes=not support.is_arm,
         takes_wide_weights=not support.is_arm,
     )
     pointwise(model.graph, backend)
     if support.is_tuned:
+        bodies = list(model.graph.subgraphs())
         _layers(model.graph, backend)
+        for body in bodies:
+            _in_bodies(body, backend)
     # A compiled file stays small, and onnxruntime would optimize it again.
     floats = 0 if any_cpu else dequantize_once(model.graph)
     kernels = finish(model, backend)

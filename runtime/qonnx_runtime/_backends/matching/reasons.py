@@ -54,7 +54,7 @@ def missed_nodes(graph: ir.Graph, default: str = "") -> dict[str, str]:
     `default` is the reason where no fusion has given one, if none was tried.
     """
     return {
-        str(node.name): _reason(node, graph, default)
+        str(node.name): _reason(node, default)
         for node in graph.all_nodes()
         if node.domain != KERNEL_DOMAIN and _is_quantized(node)
     }
@@ -66,9 +66,7 @@ def _is_quantized(node: ir.Node) -> bool:
     return any(part in node.op_type for part in _QUANTIZED)
 
 
-def _reason(node: ir.Node, graph: ir.Graph, default: str) -> str:
-    if node.graph is not graph:
-        return "it is inside a loop or a branch"
+def _reason(node: ir.Node, default: str) -> str:
     if node.op_type.removeprefix("Fused") in FLOAT_LAYERS:
         return str(node.meta.get(_REASON, IN_FLOAT))
     if reason := node.meta.get(_REASON) or default or unknown_form(node):

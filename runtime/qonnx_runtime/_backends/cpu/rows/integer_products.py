@@ -25,11 +25,10 @@ _PROBE = """probe (uint8[256, 1] x) => (float[256, 5] y) <
 
 
 @fusion(Op("DynamicQuantizeMatMul", "x", Const("weights")), "Linear")
-def split_dynamic_products(found: Match, _: Backend) -> None:
+def split_dynamic_products(found: Match, backend: Backend) -> None:
     """DynamicQuantizeMatMul is DynamicQuantizeLinear and MatMulIntegerToFloat."""
     node, name = found.node, f"{found.node.name or found.result.name}.quantize"
-    opset = node.graph.opset_imports.get("", 0) if node.graph is not None else 0
-    require(opset >= _FIRST_WITH_DYNAMIC_Q, "the file's opset is older than DynamicQuantizeLinear")
+    require(backend.opset >= _FIRST_WITH_DYNAMIC_Q, "the file's opset is older than DynamicQuantizeLinear")
     require(found.array("weights").ndim == 2, "its weights are no matrix")
     x, weights, w_scale, w_zero, bias = (operand(node, place) for place in range(5))
     node.prepend(quantize := ir.node("DynamicQuantizeLinear", [x], num_outputs=3, name=name))
