@@ -75,10 +75,22 @@ struct Extent {
   size_t input, before, output;
 };
 
+// Takes the place of a layer's own zero point and scales for one run. On the CPU only.
+struct RunTimeInput {
+  // The arrays have this many values after the last channel's.
+  static constexpr size_t kPadding = 64;
+
+  uint8_t zero;
+  // What takes the zero point out of each channel's sum.
+  const int32_t* bias;
+  const float* scale;
+};
+
 struct Images {
   const uint8_t* data;
   size_t count;
   Extent rows, columns;
+  const RunTimeInput* run_time = nullptr;
 };
 
 }  // namespace qonnx

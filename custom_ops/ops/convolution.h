@@ -31,7 +31,7 @@ namespace qonnx {
 class ConvSpec {
  public:
   ConvSpec(const Attributes& attributes, bool gives_codes, bool is_on_host,
-           bool gives_float_pixels = false)
+           bool gives_float_pixels = false, size_t float_bias_place = 3)
       : windows_(attributes, KernelShape(attributes.Constant<int8_t>(1))) {
     const auto weights = attributes.Constant<int8_t>(1);
     layer.gives_float_pixels = gives_float_pixels;
@@ -50,7 +50,16 @@ class ConvSpec {
     layer.weights = {weights.data, w_zero, layer.outputs, inputs, depth / inputs, depth, 1};
     layer.vertical = windows_.vertical, layer.horizontal = windows_.horizontal;
     ReadOutputStage(attributes, gives_codes, layer, is_on_host);
-    if (!gives_codes) layer.stage.float_bias = PerChannel<float>(attributes, 3, layer.outputs);
+    if (!gives_codes)
+      layer.stage.float_bias = PerChannel<float>(attributes, float_bias_place, layer.outputs);
+  }
+
+  // A layer over one axis has a single row, which cannot be cut into bands. As a column it can.
+  // With few channels, it is better off reading all taps in one run.
+  void PreferColumn() {
+    constexpr size_t kLeastInputs = 16;
+    is_column_ = rank == 3 && !layer.is_depthwise && layer.inputs >= kLeastInputs;
+    if (is_column_) std::swap(layer.vertical, layer.horizontal);
   }
 
   // Images of that shape, without their data.
@@ -60,12 +69,13 @@ class ConvSpec {
             "the input's channels do not match the weights");
     const int64_t* extents = &x[layer.channels_first ? 2 : 1];
     return {nullptr, static_cast<size_t>(x[0]),
-            windows_.Fit(layer.vertical, rank == 4 ? extents[0] : 1),
-            windows_.Fit(layer.horizontal, extents[rank - 3])};
+            windows_.Fit(layer.vertical, rank == 4 || is_column_ ? extents[0] : 1),
+            windows_.Fit(layer.horizontal, is_column_ ? 1 : extents[rank - 3])};
   }
 
   Shape ResultShape(const Images& images) const {
     Shape shape{static_cast<int64_t>(images.count), static_cast<int64_t>(images.columns.output)};
+    if (is_column_) shape[1] = static_cast<int64_t>(images.rows.output);
     if (rank == 4) shape.insert(shape.begin() + 1, images.rows.output);
     shape.insert(layer.table || layer.gives_float_pixels ? shape.end() : shape.begin() + 1,
                  layer.OutputBytes());
@@ -83,6 +93,7 @@ class ConvSpec {
   }
 
   Windows windows_;
+  bool is_column_ = false;
 };
 
 template <typename OnDevice, typename Output, bool kAddsResidual = false,
@@ -92,8 +103,9 @@ class IntegerConv {
   using Device = OnDevice;
 
   explicit IntegerConv(const Attributes& attributes)
-      : spec_(attributes, std::is_same_v<Output, uint8_t>, Device::kIsHost, kGivesFloatPixels),
-        convolution_(Device::MakeConvolution(spec_.layer)) {
+      : spec_(attributes, std::is_same_v<Output, uint8_t>, Device::kIsHost, kGivesFloatPixels) {
+    if (Device::kIsHost) spec_.PreferColumn();
+    convolution_ = Device::MakeConvolution(spec_.layer);
     if constexpr (kAddsResidual) {
       sums_ = Sums(attributes);
       is_residual_first_ = attributes.Int("residual_first", 0, 1);

@@ -4,11 +4,13 @@
 #include "cpu/device.h"
 #include "cuda/ops.h"
 #include "ops/block.h"
+#include "ops/dynamic_convolution.h"
 #include "ops/every_device.h"
 #include "ops/float_depthwise.h"
 #include "ops/layout.h"
 #include "ops/nan_to_zero.h"
 #include "ops/scaled_codes.h"
+#include "ops/stack_frames.h"
 #include "ops/transformer.h"
 #include "ops/word_bytes.h"
 
@@ -50,6 +52,9 @@ Ops AllOps() {
       "IntegerConvToFloatPixels", {abi::kUint8, abi::kInt8, abi::kFloat, abi::kFloat}, abi::kFloat);
   ops.Add<FloatDepthwise>("FloatDepthwise", {abi::kFloat, abi::kFloat, abi::kFloat}, abi::kFloat);
   ops.Add<SpreadPixels>("SpreadPixels", {abi::kUint8}, abi::kUint8);
+  ops.Add<DynamicConv>(
+      "DynamicConv", {abi::kUint8, abi::kInt8, abi::kFloat, abi::kUint8, abi::kFloat}, abi::kFloat);
+  ops.Add<StackFrames>("StackFrames", {abi::kUint8}, abi::kUint8);
   ops.Add<WordBytes>("WordBytes", {abi::kUint16}, abi::kUint8);
   ops.Add<NanToZero>("NanToZero", {abi::kFloat}, abi::kFloat);
   ops.Add<ScaledCodes>("ScaledCodes", {abi::kFloat, abi::kFloat, abi::kUint8}, abi::kUint8);

@@ -9,9 +9,11 @@ from kernel_cases.convolutions import (
     dense_cases,
     depthwise_cases,
     depthwise_window_cases,
+    dynamic_cases,
     float_depthwise_cases,
     float_pixel_cases,
     float_step_cases,
+    frame_cases,
     grouped_cases,
     matmul_cases,
     narrow_cases,
@@ -34,7 +36,7 @@ DENSE = (dense_cases, odd_convolution_cases, wide_weight_cases, residual_cases, 
 ON_CUDA = (*POINTWISE, depthwise_cases, *DENSE, pooling_cases, mean_cases)
 _ON_CPU = (depthwise_window_cases, grouped_cases, narrow_cases, block_cases, channel_table_cases)
 _IN_FLOATS = (float_pixel_cases, float_depthwise_cases, float_step_cases, word_cases)
-ALL = (*ON_CUDA, *_ON_CPU, *_IN_FLOATS, layout_cases, feature_cases)
+ALL = (*ON_CUDA, *_ON_CPU, *_IN_FLOATS, layout_cases, feature_cases, dynamic_cases, frame_cases)
 
 
 def cases_of(*families):

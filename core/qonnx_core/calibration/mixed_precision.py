@@ -18,6 +18,11 @@ _SPARE_TIME = (0.5, 0.1)
 # scopes that each make this share of the noise.
 _WORTHWHILE, _STANDS_OUT = 1, 0.1
 _MOST_ROUNDS = 12
+# What one round aims at: for a budget, and otherwise. One step seldom gains more than the latter,
+# so a round that aimed higher would also raise layers that later turn out not to matter.
+_MOST_DECIBELS = (60, 10)
+# The bytes that a weight gains in float.
+_FLOAT_GROWTH = 3
 
 
 def raise_precision(
@@ -36,7 +41,8 @@ def raise_precision(
         is_optional = not (is_urgent or attempt.is_at_risk)
         if is_optional and (attempt is not first or not _may_gain(attempt)):
             break
-        steps, gain = _choose(attempt, fixed, min(missing, 60), spare, _STANDS_OUT * is_optional)
+        wanted = min(missing, _MOST_DECIBELS[not has_budget])
+        steps, gain = _choose(attempt, fixed, wanted, spare, _STANDS_OUT * is_optional)
         if not steps or (not is_urgent and gain < _WORTHWHILE * (1 + is_optional)):
             break
         raised = attempt.raised
@@ -60,6 +66,7 @@ def _choose(
 ) -> tuple[dict[str, Rule], float]:
     """A step up for each of some scopes, and how many dB that may gain."""
     steps, costs = dict[str, Rule](), defaultdict[str, float](float)
+    weights = sum(node.weight.size for node in attempt.placement.rules if node.weight)
     for node, rule in attempt.placement.rules.items():
         if (layer := attempt.placement.layers.get(node.key)) and node.scope not in fixed:
             bits, target = layer.weight_bits, attempt.placement.options.target
@@ -70,6 +77,9 @@ def _choose(
             step = steps.setdefault(node.scope, step)
             # An equal share for each makes fewer scopes cost less.
             extra = max(time_in(node, merged(rule, step)) - time_in(node, rule), 0)
+            if step.mode == "float" and node.weight:
+                # It takes no time, but room. Each share of the file counts as that share of time.
+                extra += _FLOAT_GROWTH * attempt.time * node.weight.size / weights
             costs[node.scope] += extra + attempt.time / len(attempt.placement.rules) / 10
     noise = attempt.runner.noise_by_scope(least_share)
     total = sum(noise.values())

@@ -16,7 +16,7 @@ from qonnx_core.scheme.grid import Grid
 from qonnx_core.scheme.packing import unpack_codes
 
 KEY = "qonnx_toolchain"
-VERSION = 3
+VERSION = 4
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class Manifest:
         data = {
             "version": VERSION,
             "activations": [vars(entry) for entry in self.activations],
-            "weights": [vars(entry) for entry in self.weights],
+            "weights": [vars(entry) | {"grid": entry.grid.brief()} for entry in self.weights],
             "encoded": [vars(entry) for entry in self.encoded],
             "digests": self.digests,
             "exact": self.exact,

@@ -217,11 +217,23 @@ def find_layers(graph: ir.Graph) -> list[Layer]:
 
 
 def listed_layers(graph: ir.Graph) -> list[Layer]:
-    """As users count them: one on 16-bit codes once, without its product of the high bytes."""
-    return [layer for layer in find_layers(graph) if not _gives_high_sums(layer.node)]
+    """As users count them: one on 16-bit codes once, without its product of the high bytes.
+
+    The convolution of ones that corrects an offset's borders is none either.
+    """
+    return [
+        layer
+        for layer in find_layers(graph)
+        if not (gives_high_sums(layer.node) or _reads_ones(layer.node))
+    ]
 
 
-def _gives_high_sums(node: ir.Node) -> bool:
+def _reads_ones(node: ir.Node) -> bool:
+    expand = producer(node.inputs[0], "Expand")
+    return expand is not None and scalar(expand.inputs[0]) == 1
+
+
+def gives_high_sums(node: ir.Node) -> bool:
     shift = only_consumer(node.outputs[0]) if is_op(node, "ConvInteger", "MatMulInteger") else None
     return shift is not None and is_op(shift, "Mul") and scalar(shift.inputs[1]) == 256
 

@@ -15,6 +15,7 @@ from qonnx_core.lowering.integer_sums import (
 )
 from qonnx_core.lowering.integer_weight import IntegerWeight
 from qonnx_core.lowering.layer_edits import float_bias, rewire, safe_weight
+from qonnx_core.lowering.offsets import with_channel_zero_points, write_offset_layer
 from qonnx_core.lowering.placeholders import (
     DYNAMIC_CODES,
     ActivationPlaceholder,
@@ -30,8 +31,9 @@ from qonnx_core.lowering.weight_store import Form, WeightStore, squeezed
 def write_integer_layer(layer: FoldedLayer, weight: IntegerWeight, store: WeightStore) -> bool:
     """Return whether the layer has such a form."""
     node, x = layer.node, first_input(layer.node)
-    if (dynamic := x.meta.get(DYNAMIC_CODES)) is not None and suits_integer_sums(layer, weight):
-        write_integer_sums(layer, weight, dynamic, store)
+    summed = with_channel_zero_points(layer, weight)
+    if (dynamic := x.meta.get(DYNAMIC_CODES)) is not None and suits_integer_sums(layer, summed):
+        write_integer_sums(layer, summed, dynamic, store)
         return True
     if (source := activation_before(x)) is None:
         return False
@@ -39,14 +41,15 @@ def write_integer_layer(layer: FoldedLayer, weight: IntegerWeight, store: Weight
         write_integer_sums(layer, weight, codes_on_grid(layer, source.grid), store)
         return True
     if not source.has_zero_point:
-        return False
+        has_offset = source.grid.zero_point is None
+        return has_offset and write_offset_layer(layer, summed, source.grid, store)
     if _fuse(layer, weight, source, store):
         return True
     is_conv = "Conv" in node.op_type
     # Where sizes are fixed, onnxruntime would turn DQ, MatMul and Add into a float Gemm.
     is_at_risk = node.op_type == "MatMul" and (x.shape is None or x.shape.is_static())
-    if (is_conv or is_at_risk) and suits_integer_sums(layer, weight):
-        write_integer_sums(layer, weight, codes_on_grid(layer, source.grid), store)
+    if (is_conv or is_at_risk or summed is not weight) and suits_integer_sums(layer, summed):
+        write_integer_sums(layer, summed, codes_on_grid(layer, source.grid), store)
         return True
     if is_conv or not weight.suits_integer_kernels:
         return False

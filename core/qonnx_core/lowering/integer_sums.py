@@ -77,13 +77,22 @@ def _ends_in_words(value: ir.Value) -> bool:
 
 
 def write_integer_sums(
-    layer: FoldedLayer, weight: IntegerWeight, x: Codes, store: WeightStore
+    layer: FoldedLayer,
+    weight: IntegerWeight,
+    x: Codes,
+    store: WeightStore,
+    shift: ir.Value | None = None,
 ) -> None:
+    """`shift` is added to the result."""
     node, quantizer = layer.node, layer.quantized_weight
     assert quantizer is not None
     builder, is_conv = Builder(node, str(node.name)), "Conv" in node.op_type
     # onnxruntime has no fast ConvInteger for int8 weights.
-    unsigned = is_conv or store.needs_unsigned(quantizer, weight, x.max_code)
+    unsigned = (
+        is_conv
+        or weight.zero_points is not None
+        or store.needs_unsigned(quantizer, weight, x.max_code)
+    )
     form = Form.UNSIGNED if unsigned else Form.CODES
     stored = store.add(node, quantizer, weight, form, transposed=not is_conv and layer.axis == 0)
     dtype, zero_point = weight.container(unsigned)
@@ -99,7 +108,15 @@ def write_integer_sums(
         return builder.constant(role, squeezed(shaped))
 
     def product(x: Codes) -> ir.Value:
-        inputs = [x.codes, stored, x.zero_point, builder.constant("zero_point", dtype(zero_point))]
+        zeros = np.asarray(
+            zero_point if weight.zero_points is None else zero_point + weight.zero_points
+        )
+        inputs = [
+            x.codes,
+            stored,
+            x.zero_point,
+            builder.constant("zero_point", zeros.astype(dtype)),
+        ]
         return builder.node(op_type, op_type, inputs, **attributes)
 
     sums = product(x)
@@ -114,4 +131,6 @@ def write_integer_sums(
     result = builder.node("Mul", "Mul", [floats, scale])
     if layer.bias.any():
         result = builder.node("Add", "Add", [result, per_channel("bias", layer.bias)])
+    if shift is not None:
+        result = builder.node("shifted", "Add", [result, shift])
     replace(layer.result, result if phases is None else phases.to_pixels(result))

@@ -25,6 +25,8 @@ class IntegerWeight:
     values: np.ndarray
     # Each value is stored as two that add up to it, side by side along axis 2.
     is_split: bool = False
+    # If set, each channel's values are too high by this. Only `write_integer_sums` takes such.
+    zero_points: np.ndarray | None = None
 
     @classmethod
     def of(cls, quantizer: WeightQuantizer, axis: int) -> "IntegerWeight":
@@ -65,6 +67,11 @@ class IntegerWeight:
         return cls._make(codes, np.array([1]), np.array([grid.qmin]), scale, offset, axis)
 
     @classmethod
+    def of_codes(cls, grid: Grid, codes: np.ndarray, axis: int) -> "IntegerWeight":
+        scale = np.ravel(grid.level_scale).astype(np.float64)
+        return cls._make(codes, np.array([1]), np.array([0]), scale, 0 * scale, axis)
+
+    @classmethod
     def _make(
         cls,
         codes: np.ndarray,
@@ -86,6 +93,11 @@ class IntegerWeight:
     @property
     def rows(self) -> np.ndarray:
         return np.moveaxis(self.values, self.axis, 0).reshape(self.values.shape[self.axis], -1)
+
+    @property
+    def centred(self) -> np.ndarray:
+        zeros = self.zero_points
+        return self.values if zeros is None else self.values - self.along_axis(zeros, np.int32)
 
     @property
     def stored_values(self) -> np.ndarray:

@@ -116,6 +116,9 @@ class Placement:
             for node in (node for node in nodes if node.key in self.layers):
                 layer = self.layers[node.key]
                 layer.shares_weight = True
+                # Each would get its own factors, and so the file a copy for each.
+                if sum(each.kind in LAYERS for each in nodes) > 1:
+                    layer.smoothing = None
                 if head is None or node.kind is not Kind.WEIGHT_ONLY:
                     continue
                 asked = self.options.rules.get(node.scope, Rule())

@@ -2,7 +2,7 @@
 
 import enum
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,7 @@ class Grid:
     code_offset: np.ndarray | None = None
     # If set, `k` is one of its values and no whole number, and a code is that value's index.
     element: Element | None = None
-    # Read from a file, a grid with blocks has this hash in place of its numbers.
+    # Read from a file, a weight's grid with many scales has this hash in place of its numbers.
     digest: str = ""
 
     @classmethod
@@ -130,10 +130,20 @@ class Grid:
         return np.asarray(k * scale + offset)
 
     def matches(self, other: "Grid") -> bool:
-        mine, theirs = self.to_json(), other.to_json()
+        is_brief = bool(self.digest or other.digest)
+        mine, theirs = ((x.brief() if is_brief else x).to_json() for x in (self, other))
         # Before version 3 of the metadata, there was no hash.
         digests = {mine.pop("digest", ""), theirs.pop("digest", "")} - {""}
         return mine == theirs and len(digests) < 2
+
+    def brief(self) -> "Grid":
+        """With a hash in place of the numbers for each channel, which a file holds already."""
+        if self.axis is None or self.block:
+            return self
+        hashed = hashlib.sha256(f"{self.rounding} {self.qmin} {self.axis}".encode())
+        for array in (getattr(self, name).astype("<f4").ravel() + 0 for name in _ARRAYS):
+            hashed.update(array[: 1 if (array == array[0]).all() else None].tobytes())
+        return replace(Grid.of_scale(1, 0, self.max_code), digest=hashed.hexdigest()[:12])
 
     def to_json(self) -> dict[str, Any]:
         if self.block:

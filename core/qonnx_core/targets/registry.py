@@ -52,6 +52,9 @@ class _AllOf(Target):
     def takes_two_bytes(self) -> bool:
         return all(target.takes_two_bytes() for target in self._targets)
 
+    def rounds_as_it_runs(self) -> bool:
+        return all(target.rounds_as_it_runs() for target in self._targets)
+
     def require_layer(
         self, weight_bits: int, input_bits: int, is_dynamic: bool, has_fixed_range: bool
     ) -> None:

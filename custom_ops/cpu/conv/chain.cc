@@ -119,6 +119,7 @@ class Pass {
     const Stage& stage = *stages_[index];
     const Geometry& geometry = band.geometry = job_.geometry[index];
     band.x_rows = RowsUnder(stage.vertical, geometry.rows, band.rows);
+    band.run_time = job_.run_time;
     if (stage.takes_gate) band.gate = job_.gate + image * stage.inputs;
     if (index > 0) {
       most_rows = std::min(stage.vertical.Reach(most_rows), geometry.rows.input);
@@ -219,6 +220,7 @@ void Chain::Run(const Context& context, const ChainJob& job) const {
   for (size_t i = 0; i < size(); ++i) {
     ChainJob single = i + 1 == size() ? job : ChainJob{};
     single.x = x, single.images = job.images, single.gate = job.gate;
+    single.run_time = job.run_time;
     single.geometry[0] = job.geometry[i];
     if (i + 1 < size()) {
       x = single.y = Scratch(kStageRows + i, {job.images, job.geometry[i].OutputPixels(),
@@ -232,6 +234,7 @@ void Convolution::Run(const Context& context, const Images& images, void* y,
                       const Residual& residual) const {
   ChainJob job{};
   job.x = images.data, job.images = images.count, job.y = y, job.residual = residual;
+  job.run_time = images.run_time;
   chain_.Place(0, images, job);
   chain_.Run(context, job);
 }

@@ -19,6 +19,7 @@ struct ChainJob {
   Geometry geometry[kMostStages + 1];
   // For each image, a code for each channel, if a stage takes that.
   const uint8_t* gate;
+  const RunTimeInput* run_time;
   void* y;
   Residual residual;
   // Unless null, it gets the average of each of the result's channels, through the table.

@@ -65,8 +65,8 @@ class Dense final : public Stage {
   int LargestCode(const Band& band) const {
     if (largest_that_matters_ == 0) return 255;
     const size_t count = band.x_rows.size() * band.geometry.columns.input * inputs;
-    return std::max(layer_.stage.x_zero,
-                    layer_.gemm.largest_code(band.x, count, uint8_t(largest_that_matters_)));
+    return std::max<int>(band.InputZero(layer_),
+                         layer_.gemm.largest_code(band.x, count, uint8_t(largest_that_matters_)));
   }
 
   GemmRows Windows(const Band& band, size_t element, size_t run_bytes) const {

@@ -45,17 +45,18 @@ struct DenseLayer : ConvLayer {
   const uint8_t* Padded(const Band& band, size_t height, size_t width) const {
     T* const first = Scratch<T>(kPaddedRows, {height, width, inputs});
     const Extent& columns = band.geometry.columns;
+    const auto zero = static_cast<T>(band.InputZero(*this));
     const size_t line = width * inputs, before = std::min(columns.before, width) * inputs;
     const size_t inside = std::min(columns.input * inputs, line - before);
     // It wraps round above the rows that are at hand.
     size_t row = band.rows.first * vertical.stride - band.geometry.rows.before - band.x_rows.first;
     for (T* to = first; to != first + height * line && !band.is_prepared; to += line, ++row) {
       if (row >= band.x_rows.size()) {
-        std::fill_n(to, line, InputZero());
+        std::fill_n(to, line, zero);
         continue;
       }
       const size_t place = row * columns.input * inputs;
-      std::fill_n(to, before, InputZero());
+      std::fill_n(to, before, zero);
       if constexpr (sizeof(T) == 1) {
         std::memcpy(to + before, band.x + place, inside);
       } else if (takes_words) {
@@ -65,7 +66,7 @@ struct DenseLayer : ConvLayer {
       } else {
         conv.widen(band.x + place, inside, to + before);
       }
-      std::fill(to + before + inside, to + line, InputZero());
+      std::fill(to + before + inside, to + line, zero);
     }
     return reinterpret_cast<const uint8_t*>(first);
   }
@@ -73,7 +74,7 @@ struct DenseLayer : ConvLayer {
   // Calls fill(results) to compute one panel of the band.
   template <typename Fill>
   void Compute(const Band& band, const Panel& panel, Fill fill) const {
-    Results results = channels.ResultsOf(panel.first_channel, panel.channels);
+    Results results = channels.ResultsOf(panel.first_channel, panel.channels, band.run_time);
     if (table) {
       results.codes = static_cast<uint8_t*>(band.y) + panel.first_channel;
       results.stride = outputs;

@@ -70,8 +70,8 @@ class Depthwise final : public Stage {
     }
     if (!sums) return;
     const size_t first = band.parts.first * part_channels_;
-    Results results =
-        channels_.ResultsOf(first, std::min(band.parts.end * part_channels_, outputs) - first);
+    Results results = channels_.ResultsOf(
+        first, std::min(band.parts.end * part_channels_, outputs) - first, band.run_time);
     results.sums = sums + first, results.stride = padded;
     StoreFloats(config_, layer_, band, first, results);
   }
@@ -106,7 +106,8 @@ class Depthwise final : public Stage {
                      line);
     const Phase across(horizontal, extent.before, {0, extent.input}, column, columns, outputs);
     DepthwiseBlock block{};
-    block.x_end = band.x + band.x_rows.size() * line, block.x_zero = layer_.stage.x_zero;
+    block.x_end = band.x + band.x_rows.size() * line,
+    block.x_zero = static_cast<uint8_t>(band.InputZero(layer_));
     block.down = down.axis, block.across = across.axis;
     const size_t pixel = sums ? parts * part_channels_ : outputs;
     block.y_step = vertical.dilation * extent.output * pixel;
@@ -118,7 +119,8 @@ class Depthwise final : public Stage {
       const size_t first = part * part_channels_;
       block.x = band.x + down.x_offset + across.x_offset + first;
       block.weights = &weights_[part * part_size_];
-      block.results = channels_.ResultsOf(first, std::min(part_channels_, outputs - first));
+      block.results =
+          channels_.ResultsOf(first, std::min(part_channels_, outputs - first), band.run_time);
       block.results.stride = horizontal.dilation * pixel;
       if (sums) {
         block.results.sums = sums + place + first;

@@ -9,6 +9,24 @@
 namespace qonnx::cpu {
 namespace {
 
+// Sixteen pixels of sixteen channels. Four rounds of pairing rows that lie 8 apart transpose them.
+QONNX_INLINE void InterleaveSquare(const uint8_t* x, size_t plane, size_t channels, uint8_t* y) {
+  typedef uint8_t Row __attribute__((vector_size(16)));
+  Row rows[16], next[16];
+  QONNX_UNROLLED for (size_t c = 0; c < 16; ++c) rows[c] = Whole<Row>(x + c * plane);
+  QONNX_UNROLLED for (size_t round = 0; round < 4; ++round) {
+    QONNX_UNROLLED for (size_t i = 0; i < 8; ++i) {
+      const Row a = rows[i], b = rows[i + 8];
+      next[2 * i] = Row{a[0], b[0], a[1], b[1], a[2], b[2], a[3], b[3],
+                        a[4], b[4], a[5], b[5], a[6], b[6], a[7], b[7]};
+      next[2 * i + 1] = Row{a[8],  b[8],  a[9],  b[9],  a[10], b[10], a[11], b[11],
+                            a[12], b[12], a[13], b[13], a[14], b[14], a[15], b[15]};
+    }
+    QONNX_UNROLLED for (size_t i = 0; i < 16; ++i) rows[i] = next[i];
+  }
+  QONNX_UNROLLED for (size_t i = 0; i < 16; ++i) StoreWhole(y + i * channels, rows[i]);
+}
+
 // The compiler vectorizes the loops of these three.
 void Interleave(const uint8_t* __restrict x, size_t plane, size_t pixels, size_t channels,
                 uint8_t* __restrict y) {
@@ -18,6 +36,15 @@ void Interleave(const uint8_t* __restrict x, size_t plane, size_t pixels, size_t
     }
   } else if (channels == 1) {
     std::memcpy(y, x, pixels);
+  } else if (channels >= 16 && pixels >= 16) {
+    // The last squares overlap the ones before.
+    for (size_t i = 0; i < pixels; i += 16) {
+      for (size_t c = 0; c < channels; c += 16) {
+        const size_t pixel = Least(i, pixels - 16), channel = Least(c, channels - 16);
+        InterleaveSquare(x + channel * plane + pixel, plane, channels,
+                         y + pixel * channels + channel);
+      }
+    }
   } else {
     for (size_t i = 0; i < pixels; ++i) {
       for (size_t c = 0; c < channels; ++c) y[i * channels + c] = x[c * plane + i];

@@ -49,6 +49,11 @@ struct Band {
   bool is_prepared;
   // This image's own, for the stage that takes one.
   const uint8_t* gate;
+  const RunTimeInput* run_time;
+
+  int InputZero(const ConvLayer& layer) const {
+    return run_time ? run_time->zero : layer.InputZero();
+  }
 };
 
 // How a stage would like its work to be cut.

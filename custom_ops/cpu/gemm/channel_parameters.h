@@ -44,9 +44,10 @@ class ChannelParameters {
   }
 
   // The caller says where they go.
-  Results ResultsOf(size_t first_channel, size_t channels) const {
+  Results ResultsOf(size_t first_channel, size_t channels, const RunTimeInput* run_time) const {
     Results results{};
-    results.bias = &bias_[first_channel], results.scale = &scale_[first_channel];
+    results.bias = (run_time ? run_time->bias : bias_.data()) + first_channel;
+    results.scale = (run_time ? run_time->scale : scale_.data()) + first_channel;
     if (!factors_.empty()) {
       results.factors = &factors_[first_channel], results.late_bias = &late_bias_[first_channel];
     }

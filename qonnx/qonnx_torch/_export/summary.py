@@ -9,7 +9,7 @@ import onnx_ir as ir
 from qonnx_core.errors import warn
 from qonnx_core.formats.external_data import file_bytes
 from qonnx_core.graph.interface import describe, describe_inputs
-from qonnx_core.graph.layers import INTEGER_LAYERS, find_layers, listed_layers
+from qonnx_core.graph.layers import INTEGER_LAYERS, gives_high_sums, listed_layers
 from qonnx_core.lowering.pipeline import Lowered
 from qonnx_core.parity.report import ParityReport
 from qonnx_core.targets.registry import DEFAULT, target_named
@@ -84,7 +84,7 @@ class Summary:
         layers = len(listed_layers(model.graph))
         if self._target.is_checked_on_its_own_kernels():
             kernels = count_kernels(model)
-        second_products = len(find_layers(model.graph)) - layers
+        second_products = sum(map(gives_high_sums, model.graph.all_nodes()))
         integer = sum(kernels[name] for name in INTEGER_LAYERS) - second_products
         has_floats = integer < layers or any(kernels[name] for name in ("LSTM", "GRU", "RNN"))
         is_listed = has_floats and kernels and self._is_quantized

@@ -12,7 +12,7 @@ from qonnx_core.calibration.pipeline import calibrate_plan, calibrate_ranges, qu
 from qonnx_core.calibration.report import Report
 from qonnx_core.calibration.sqnr import compare
 from qonnx_core.errors import QonnxError, warn
-from qonnx_core.placement.matched_rules import by_scope
+from qonnx_core.placement.matched_rules import MatchedRule, by_scope, ineffective_rules
 from qonnx_core.placement.options import Metric, Options, Ranges
 from qonnx_core.placement.plan import WeightRounding
 from qonnx_core.targets.registry import strictest
@@ -22,6 +22,7 @@ from qonnx_torch._quantize.calibration.rules import Rules, match_rules
 from qonnx_torch._quantize.calibration.runner import ModelRunner
 from qonnx_torch._quantize.calibration.stored_plan import StoredPlan
 from qonnx_torch._quantize.calibration.summary import summarize
+from qonnx_torch._quantize.calibration.without_data import call_each_layer
 from qonnx_torch._quantize.checkpoints import state
 from qonnx_torch._support.copying import Model, private_copy
 from qonnx_torch._support.exclusive import one_thread_at_a_time
@@ -29,7 +30,7 @@ from qonnx_torch._support.exclusive import one_thread_at_a_time
 
 def quantize(
     model: Model,
-    batches: Iterable[Any],
+    batches: Iterable[Any] | None = None,
     *,
     weight_bits: int = 8,
     activation_bits: int = 8,
@@ -56,6 +57,7 @@ def quantize(
         model: A float model. It is not changed.
         batches: Typical inputs, read once. Each is a tensor, a tuple of positional arguments or
             a dict of keywords. About a quarter of them only serve to measure the result.
+            Without any, layers round their inputs as they run, and nothing is measured.
         weight_bits: From 2 to 16. The first and last layers keep at least 8, unless a rule says
             otherwise.
         activation_bits: Likewise, for the layers' inputs. Other activations keep 8.
@@ -97,18 +99,32 @@ def quantize(
         max_drop=max_drop,
         is_distributed=torch.distributed.is_available() and torch.distributed.is_initialized(),
     )
-    data = Batches(batches, forward, verbose)
-    place = functools.partial(placed_copy, model, data, options, learn_ranges)
     with one_thread_at_a_time():
-        float_model = model if metric is None else private_copy(model)
-        report = quantize_model(place, options, matched, float_model)
+        if batches is None:
+            report = _without_data(model, options, matched, learn_ranges)
+        else:
+            data = Batches(batches, forward, verbose)
+            place = functools.partial(placed_copy, model, data, options, learn_ranges)
+            float_model = model if metric is None else private_copy(model)
+            report = quantize_model(place, options, matched, float_model)
         warnings = report.warnings
-    data.calls.remember_in(report.runner.model)
+    if batches is not None:
+        data.calls.remember_in(report.runner.model)
     if verbose:
         print(summarize(report, warnings))
     for text in warnings:
         warn(text, stacklevel=2)
     return cast(Model, report.runner.model)
+
+
+def _without_data(
+    model: nn.Module, options: Options, rules: list[MatchedRule], learn_ranges: bool | None
+) -> Report:
+    options.require_no_budget()
+    data = Batches([()], call_each_layer, verbose=False)
+    placement, runner = placed_copy(model, data, options, learn_ranges, {})
+    runner.store()
+    return Report(runner, {}, options, {}, list(ineffective_rules(rules, placement)))
 
 
 def _in_eval_mode(metric: Metric) -> Metric:

@@ -15,6 +15,7 @@ from qonnx_runtime._backends.fusions.pact import pact
 from qonnx_runtime._backends.fusions.tables import tables
 from qonnx_runtime._backends.inference.tensors import infer_tensors, restore_interface
 from qonnx_runtime._backends.library import KERNEL_DOMAIN
+from qonnx_runtime._backends.matching.forms import is_used
 from qonnx_runtime._backends.matching.patterns import in_order
 from qonnx_runtime._backends.matching.substitute import CALLS
 
@@ -54,6 +55,9 @@ def finish(model: ir.Model, backend: Backend) -> dict[str, str]:
     merge_kernels(model.graph, backend)
     restore_interface(model.graph)
     RemoveUnusedNodesPass()(model)
+    for body in model.graph.subgraphs():
+        for name in [name for name, value in body.initializers.items() if not is_used(value)]:
+            del body.initializers[name]
     NameFixPass()(model)
     return kernels_in(model)
 

@@ -37,6 +37,7 @@ from qonnx_runtime._quantize.opsets import FIRST_OPSET
 from qonnx_runtime._quantize.outcome import QuantizeResult, summarize
 from qonnx_runtime._quantize.pinning import Pins
 from qonnx_runtime._quantize.preparation import clean, prepare
+from qonnx_runtime._quantize.ranking import Ranking
 from qonnx_runtime._quantize.reading import FloatGraph
 from qonnx_runtime._quantize.rules import Rules, match_rules
 from qonnx_runtime._quantize.runner import FileRunner
@@ -114,7 +115,7 @@ def quantize_onnx(
     path, read = None if f is None else saving.as_output(f), files_read(model, batches)
     saving.check_outputs(saving.model_paths(path, external_data) if path else [], read)
     source, data, notes = _read(clean(original.clone()), batches, state, options, verbose)
-    prepared = source.model
+    prepared, ranking = source.model, Ranking()
     matched = match_rules(prepared.graph, rules)
     options = dataclasses.replace(options, rules=by_scope(matched, {}))
 
@@ -126,7 +127,7 @@ def quantize_onnx(
                 "The file has no Conv, Gemm or MatMul with a constant float weight that the rules "
                 "allow. So there is nothing to quantize."
             )
-        return placement, FileRunner(original, source, placement, data)
+        return placement, FileRunner(original, source, placement, data, ranking)
 
     if batches is None:
         placement, runner = place({})
@@ -171,7 +172,7 @@ def _read(
     if batches is None:
         options.require_no_budget()
         feeds = iter([made_up_example(model) or {}])
-    elif links:
+    elif links is not None and links != {}:
         state = State(model, links)
         feeds = state.steps(read_sequences(batches, state.other_inputs))
     else:

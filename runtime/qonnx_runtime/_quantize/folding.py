@@ -16,7 +16,7 @@ from qonnx_core.graph.edits import (
     replace,
 )
 
-# Under this key, a Gemm that was a MatMul in the user's file has that name.
+# Under this key, a layer that was another operator in the user's file has that one's name.
 WRITTEN_AS = "qonnx_written_as"
 
 

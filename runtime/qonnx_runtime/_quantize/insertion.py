@@ -112,7 +112,9 @@ def _quantize_operands(
         x = _scaled(builder, node.inputs[0], factors)  # type: ignore[arg-type]
         if layer.dynamic_code:
             is_outer = node.graph is not None and OUTER not in node.graph.meta
-            dynamic = Dynamic(f"{name}.input", layer.dynamic_code, layer.dynamic_code == 255, is_outer)
+            dynamic = Dynamic(
+                f"{name}.input", layer.dynamic_code, layer.dynamic_code == 255, is_outer
+            )
             x = _placeholder(builder, x, dynamic)
         elif own is not None:
             x = _placeholder(builder, x, _activation(f"{name}.input", own))

@@ -19,6 +19,7 @@ from qonnx_runtime._stock import NO_OPTIMIZATION, run_once
 # It has DynamicQuantizeLinear.
 FIRST_OPSET = 11
 _UNKNOWN = "qonnx_unknown"
+_COORDINATES = "coordinate_transformation_mode"
 
 
 def at_opset(model: ir.Model, opset: int, example: Feeds | None) -> ir.Model:
@@ -70,6 +71,9 @@ def _converted(model: ir.Model, opset: int) -> ir.Model:
             large[name], value.const_value = tensor, None
             value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
             graph.inputs.append(graph.initializers.pop(name))
+    for node in graph.all_nodes():
+        if is_op(node, "Resize"):
+            _to_half_pixel(node)
     with without_unknown_operators(model):
         converted = ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), opset))
     _restore_unknown(converted)
@@ -79,29 +83,35 @@ def _converted(model: ir.Model, opset: int) -> ir.Model:
             converted.graph.register_initializer(value)
     common.RemoveInitializersFromInputsPass()(converted)
     for node in list(converted.graph.all_nodes()):
-        if is_op(node, "Resize"):
-            _keep_coordinates(node, is_old=model.opset_imports[""] < FIRST_OPSET)
+        if is_op(node, "Resize") and model.opset_imports[""] < FIRST_OPSET:
+            _keep_old_coordinates(node)
     oldest = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
     converted.ir_version = max(converted.ir_version, oldest)
     common.NameFixPass()(converted)
     return converted
 
 
-def _keep_coordinates(resize: ir.Node, is_old: bool) -> None:
-    get, coordinates = resize.attributes.get_string, "coordinate_transformation_mode"
-    is_nearest = get("mode", "nearest") == "nearest"
-    if is_old:
-        resize.attributes.add(ir.AttrString(coordinates, "asymmetric"))
-        resize.attributes.add(ir.AttrString("nearest_mode", "floor"))
-        scales = constant(resize.inputs[2])
-        if is_nearest and (scales is None or (scales < 1).any()):
-            _shrink_apart(resize)
-    # It lies half a pixel after "half_pixel", and opset 13 has dropped it.
-    elif get(coordinates) == "tf_half_pixel_for_nn" and is_nearest:
-        later = {"floor": "round_prefer_ceil", "round_prefer_floor": "ceil"}
-        if rounding := later.get(get("nearest_mode", "round_prefer_floor")):
-            resize.attributes.add(ir.AttrString(coordinates, "half_pixel"))
-            resize.attributes.add(ir.AttrString("nearest_mode", rounding))
+def _to_half_pixel(resize: ir.Node) -> None:
+    """TensorFlow's coordinates lie half a pixel later, and opset 13 has dropped them."""
+    get, later = (
+        resize.attributes.get_string,
+        {"floor": "round_prefer_ceil", "round_prefer_floor": "ceil"},
+    )
+    is_nearest = get(_COORDINATES) == "tf_half_pixel_for_nn" and get("mode", "nearest") == "nearest"
+    if is_nearest and (rounding := later.get(get("nearest_mode", "round_prefer_floor"))):
+        resize.attributes.add(ir.AttrString(_COORDINATES, "half_pixel"))
+        resize.attributes.add(ir.AttrString("nearest_mode", rounding))
+
+
+def _keep_old_coordinates(resize: ir.Node) -> None:
+    resize.attributes.add(ir.AttrString(_COORDINATES, "asymmetric"))
+    resize.attributes.add(ir.AttrString("nearest_mode", "floor"))
+    is_nearest, scales = (
+        resize.attributes.get_string("mode", "nearest") == "nearest",
+        constant(resize.inputs[2]),
+    )
+    if is_nearest and (scales is None or (scales < 1).any()):
+        _shrink_apart(resize)
 
 
 def _shrink_apart(resize: ir.Node) -> None:
@@ -119,7 +129,9 @@ def _shrink_apart(resize: ir.Node) -> None:
 
 def _run(model: ir.Model, example: Feeds) -> list[np.ndarray]:
     seed_random_nodes(model := model.clone())
-    results = run_once(model, example, graph_optimization_level=NO_OPTIMIZATION, log_severity_level=3).values()
+    results = run_once(
+        model, example, graph_optimization_level=NO_OPTIMIZATION, log_severity_level=3
+    ).values()
     return [y for y in results if isinstance(y, np.ndarray) and y.dtype.kind in "fiub"]
 
 

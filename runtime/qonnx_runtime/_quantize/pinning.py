@@ -1,17 +1,17 @@
 """Let the float and the quantized model be compared although they draw noise, or choose lengths.
 
-A voice rounds a duration for each sound, so the smallest error shifts all that follows. While it is
-quantized, each such result and each random one is an input of the model, fed from a run in float.
-What is rounded is an output, so that its error counts too.
+A voice rounds a duration for each sound, and sums its pitch to a phase, so the smallest error
+shifts all that follows. While it is quantized, each such result and each random one is an input of
+the model, fed from a run in float. What goes into them is an output, so its error counts too.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from qonnx_core.graph.edits import first_input, is_op, values_read
-from qonnx_core.graph.randomness import RANDOM
+from qonnx_core.graph.randomness import RANDOM, seed_random_nodes
 from qonnx_runtime._quantize.batches import Feeds
 from qonnx_runtime._quantize.sites import sites_at
 from qonnx_runtime._stock import open_session, run_by_name
@@ -33,13 +33,7 @@ class Pins:
         nodes = _to_pin(graph)
         self.names = [str(node.outputs[0].name) for node in nodes]
         for node in nodes:
-            own = node.outputs[0]
-            graph.inputs.append(given := ir.val(f"{own.name}.pinned", type=own.type))
-            own.replace_all_uses_with(given)
-            # This keeps the node in the graph, and is the same on every run.
-            shape = ir.val(f"{own.name}.shape", ir.DataType.INT64)
-            node.append(ir.node("Shape", [own], outputs=[shape], name=shape.name))
-            graph.outputs.append(shape)
+            pin(node.outputs[0])
         rounded = (first_input(node) for node in nodes if not is_op(node, *RANDOM))
         graph.outputs.extend(x for x in dict.fromkeys(rounded) if not x.is_graph_output())
 
@@ -50,9 +44,7 @@ class Pins:
             return
         graph = self._free.graph
         values = ir.convenience.create_value_mapping(graph)
-        for number, name in enumerate(self.names):
-            if is_op(node := values[name].producer(), *RANDOM):  # type: ignore[arg-type]
-                node.attributes.setdefault("seed", ir.AttrFloat32("seed", float(number)))  # type: ignore[union-attr]
+        seed_random_nodes(self._free)
         graph.outputs.clear()
         graph.outputs.extend(values[name] for name in self.names)
         RemoveUnusedNodesPass()(self._free)
@@ -74,24 +66,52 @@ class Pins:
         return model
 
 
+def pin(value: ir.Value) -> None:
+    """What reads this result of a node reads a new input instead."""
+    node = value.producer()
+    assert node is not None
+    assert node.graph is not None
+    node.graph.inputs.append(given := ir.val(f"{value.name}.pinned", type=value.type))
+    for reader, place in list(value.uses()):
+        reader.replace_input_with(place, given)
+    if value.is_graph_output():
+        node.append(
+            copy := ir.node(
+                "Identity", [given], outputs=[ir.val(f"{given.name}.copy", type=value.type)]
+            )
+        )
+        node.graph.outputs[node.graph.outputs.index(value)] = copy.outputs[0]
+    # This keeps the node in the graph, and is the same on every run.
+    shape = ir.val(f"{value.name}.shape", ir.DataType.INT64)
+    node.append(ir.node("Shape", [value], outputs=[shape], name=shape.name))
+    node.graph.outputs.append(shape)
+
+
 def _to_pin(graph: ir.Graph) -> list[ir.Node]:
-    deciding = set[ir.Value | None]()
-    for node in reversed(graph):
-        if not deciding.isdisjoint(node.outputs) and not is_op(node, "Shape", "Size"):
-            deciding.update(values_read(node))
-        if not node.domain and node.op_type in _SIZE_PLACES:
-            deciding.update(node.inputs[_SIZE_PLACES[node.op_type] :])
+    sizes, angles = _leading_to(graph, _SIZE_PLACES), _leading_to(graph, {"Sin": 0, "Cos": 0})
     # The values that quantizing changes.
     changed, nodes = set[ir.Value](), []
     for node in graph:
         is_changed = not changed.isdisjoint(values_read(node))
         result = node.outputs[0]
-        is_chosen = is_changed and result in deciding and _rounds(node)
+        is_phase = result in angles and is_op(node, "CumSum")
+        is_chosen = is_changed and (is_phase or (result in sizes and _rounds(node)))
         if (is_chosen or is_op(node, *RANDOM)) and result.type and not result.is_graph_output():
             nodes.append(node)
         elif (is_changed or any(sites_at(node))) and not is_op(node, "Shape", "Size"):
             changed.update(node.outputs)
     return nodes
+
+
+def _leading_to(graph: ir.Graph, places: Mapping[str, int]) -> set[ir.Value | None]:
+    """The values whose contents reach those operators' inputs, from these places on."""
+    found = set[ir.Value | None]()
+    for node in reversed(graph):
+        if not found.isdisjoint(node.outputs) and not is_op(node, "Shape", "Size"):
+            found.update(values_read(node))
+        if not node.domain and node.op_type in places:
+            found.update(node.inputs[places[node.op_type] :])
+    return found
 
 
 def _rounds(node: ir.Node) -> bool:

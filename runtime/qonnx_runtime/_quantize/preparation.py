@@ -1,6 +1,6 @@
 """Bring a float file, as any tool wrote it, to the one form that the reader knows."""
 
-from collections import Counter
+import itertools
 
 import numpy as np
 import onnx_ir as ir
@@ -10,13 +10,14 @@ from onnx_ir.passes import common
 from qonnx_core.errors import QonnxError
 from qonnx_core.formats.loading import require_source
 from qonnx_core.formats.soundness import check_numbers
-from qonnx_core.graph.edits import Builder, is_op
 from qonnx_core.graph.functions import inline_functions
 from qonnx_core.graph.layers import INTEGER_LAYERS
 from qonnx_runtime._quantize.batches import Feeds
 from qonnx_runtime._quantize.folding import fold_into_layers
+from qonnx_runtime._quantize.newer_forms import to_older_forms
 from qonnx_runtime._quantize.opsets import FIRST_OPSET, at_opset
 from qonnx_runtime._quantize.unfusing import unfuse
+from qonnx_runtime._quantize.upsampling import split_into_phases
 from qonnx_runtime._stock import optimize
 
 _QUANTIZED = (
@@ -74,14 +75,17 @@ def prepare(model: ir.Model, opset: int, example: Feeds | None) -> tuple[ir.Mode
                 f"Quantizers need opset {FIRST_OPSET} or newer, and {error}. Export it again."
             ) from error
     unfuse(source.graph)
+    to_older_forms(source.graph)
     _name_nodes(source.graph)
     common.NameFixPass()(source)
 
     basic = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     result = optimize(source, without=_LEFT_TO_US, graph_optimization_level=basic)
     common.RemoveUnusedOpsetsPass()(result)
-    _shield_dilated_averages(result.graph)
+    common.LiftSubgraphInitializersToMainGraphPass()(result)
     _name_nodes(result.graph)
+    split_into_phases(result.graph)
+    common.NameFixPass()(result)
     common.ShapeInferencePass(check_type=False, strict_mode=False)(result)
     fold_into_layers(result.graph)
     common.RemoveUnusedNodesPass()(result)
@@ -95,18 +99,12 @@ def prepare(model: ir.Model, opset: int, example: Feeds | None) -> tuple[ir.Mode
 
 def _name_nodes(graph: ir.Graph) -> None:
     """Two branches often have the same names."""
-    seen = Counter[str]()
+    seen = set[str]()
     for node in graph.all_nodes():
-        seen[name := node.name or node.outputs[0].name or node.op_type] += 1
-        node.name = name if seen[name] == 1 else f"{name}_{seen[name]}"
-
-
-def _shield_dilated_averages(graph: ir.Graph) -> None:
-    """Between a DQ and a Q, onnxruntime would fuse one, and then refuse it. It stops at a Sum."""
-    for node in list(graph):
-        if is_op(node, "AveragePool") and set(node.attributes.get_ints("dilations", [1])) != {1}:
-            copy = Builder(node, str(node.name)).node("input", "Sum", node.inputs)
-            node.replace_input_with(0, copy)
+        name = node.name or node.outputs[0].name or node.op_type
+        others = (f"{name}_{number}" for number in itertools.count(2))
+        node.name = next(each for each in itertools.chain([name], others) if each not in seen)
+        seen.add(node.name)
 
 
 def _open_shape(shape: ir.Shape | None) -> ir.Shape | None:

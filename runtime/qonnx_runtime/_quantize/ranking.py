@@ -6,6 +6,7 @@ add to its tensors.
 """
 
 import dataclasses
+from collections.abc import Hashable
 
 import numpy as np
 import onnx_ir as ir
@@ -15,7 +16,7 @@ from qonnx_core.graph.edits import Builder, first_input
 from qonnx_core.placement.grids import rounded
 from qonnx_core.placement.plan import PlannedLayer, Quantizer
 from qonnx_core.placement.planner import Placement
-from qonnx_runtime._quantize.batches import Batches, Feeds
+from qonnx_runtime._quantize.batches import Feeds
 from qonnx_runtime._quantize.insertion import insert_after, rounded_input, weight_quantizer
 from qonnx_runtime._quantize.reading import FloatGraph
 from qonnx_runtime._quantize.sites import LayerSite
@@ -23,30 +24,46 @@ from qonnx_runtime._quantize.spectra import as_heard
 from qonnx_runtime._stock import open_session, run_by_name
 
 
-def noise_by_scope(
-    source: FloatGraph, placement: Placement, data: Batches, batch: Feeds, least_share: float
-) -> dict[str, float]:
-    graph, sources = _OpenGraph(source, placement), placement.plan.noise_sources()
-    tensors, exact = graph.tensors(batch), graph.outputs(batch)
+class Ranking:
+    """One serves all attempts at a model. A scope is measured again only once it has changed."""
 
-    def noise_of(scopes: list[str]) -> float:
-        quantizers = set[Quantizer]().union(*(sources[scope] for scope in scopes))
-        changes = {k: v for each in quantizers for k, v in graph.changes(each, tensors).items()}
-        return squared_error(graph.outputs(batch | changes), exact)
+    def __init__(self) -> None:
+        self._known: dict[Hashable, float] = {}
 
-    if not least_share:
-        return {scope: noise_of([scope]) for scope in data.shown(sources, "Ranking layers")}
-    total = noise_of(list(sources))
+    def noise_by_scope(
+        self, source: FloatGraph, placement: Placement, batch: Feeds, least_share: float
+    ) -> dict[str, float]:
+        graph, sources = _OpenGraph(source, placement), placement.plan.noise_sources()
+        tensors, exact = graph.tensors(batch), graph.outputs(batch)
+        states = {
+            scope: (scope, placement.options.rules.get(scope), frozenset(x.name for x in own))
+            for scope, own in sources.items()
+        }
 
-    def shared_out(scopes: list[str], noise: float) -> dict[str, float]:
-        """Noises add up, so one run tells two halves apart. A quiet half is left whole."""
-        if len(scopes) == 1 or not noise > least_share * total:
-            return dict.fromkeys(scopes, noise / len(scopes))
-        first, second = scopes[: len(scopes) // 2], scopes[len(scopes) // 2 :]
-        own = noise_of(first)
-        return shared_out(first, own) | shared_out(second, max(noise - own, 0))
+        def noise_of(scopes: list[str]) -> float:
+            quantizers = set[Quantizer]().union(*(sources[scope] for scope in scopes))
+            changes = {k: v for x in quantizers for k, v in graph.changes(x, tensors).items()}
+            return squared_error(graph.outputs(batch | changes), exact)
 
-    return shared_out(list(sources), total)
+        found = {s: self._known[state] for s, state in states.items() if state in self._known}
+        rest = [scope for scope in sources if scope not in found]
+        noise = noise_of(rest) if rest else 0
+        # A group with less than an average scope's noise has none that stands out.
+        quiet = max(least_share, 1 / len(sources)) * (noise + sum(found.values()))
+
+        def share_out(scopes: list[str], noise: float) -> None:
+            """A quiet half is left whole."""
+            if len(scopes) == 1:
+                self._known[states[scopes[0]]] = noise
+            if len(scopes) <= 1 or not noise > quiet:
+                return found.update(dict.fromkeys(scopes, noise / max(len(scopes), 1)))
+            first, second = scopes[: len(scopes) // 2], scopes[len(scopes) // 2 :]
+            share_out(first, own := noise_of(first))
+            # Noises add up, but a loud one hides the other's in its own chance.
+            share_out(second, noise - own if own < noise / 2 else noise_of(second))
+
+        share_out(rest, noise)
+        return found
 
 
 class _OpenGraph:

@@ -17,7 +17,7 @@ from qonnx_core.placement.planner import Placement
 from qonnx_runtime._quantize.batches import Batches, Feeds
 from qonnx_runtime._quantize.insertion import insert_quantizers, rounded_input, smoothed_weight
 from qonnx_runtime._quantize.mean_errors import mean_errors
-from qonnx_runtime._quantize.ranking import noise_by_scope
+from qonnx_runtime._quantize.ranking import Ranking
 from qonnx_runtime._quantize.reading import FloatGraph
 from qonnx_runtime._quantize.simulation import Simulation
 from qonnx_runtime._quantize.spectra import as_heard
@@ -37,8 +37,14 @@ class FileRunner(Runner):
     data: Batches
 
     def __init__(
-        self, original: ir.Model, source: FloatGraph, placement: Placement, data: Batches
+        self,
+        original: ir.Model,
+        source: FloatGraph,
+        placement: Placement,
+        data: Batches,
+        ranking: Ranking,
     ) -> None:
+        self._ranking = ranking
         self._original = source.model if source.pins.names else original
         self._source, self._placement = source, placement
         self.plan, self.data, self.file = placement.plan, data, QuantizedFile(source, placement)
@@ -107,7 +113,7 @@ class FileRunner(Runner):
 
     def measure_noise(self, least_share: float) -> dict[str, float]:
         ((_, batch),) = self.few_samples(_RANKED_SAMPLES, 1)
-        return noise_by_scope(self._source, self._placement, self.data, batch, least_share)
+        return self._ranking.noise_by_scope(self._source, self._placement, batch, least_share)
 
     def mean_errors(
         self, batches: Iterable[tuple[int, Feeds]]

@@ -3,10 +3,12 @@
 import numpy as np
 
 _FRAME, _HOP = 1024, 256
+# The first frequencies of up to 80 bands on the mel scale, for about 22 kHz.
+_BANDS = np.unique(np.rint(32 * (17 ** np.linspace(0, 1, 80, endpoint=False) - 1)).astype(int))
 
 
 def as_heard(outputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Each waveform becomes the magnitudes of its short-time Fourier transform."""
+    """Each waveform becomes its mel spectrogram."""
     return {name: _spectrum(y) if _is_waveform(y) else y for name, y in outputs.items()}
 
 
@@ -18,5 +20,5 @@ def _is_waveform(y: np.ndarray) -> bool:
 def _spectrum(y: np.ndarray) -> np.ndarray:
     rows = y.reshape(-1, y.shape[-1]).astype(np.float32)
     frames = np.lib.stride_tricks.sliding_window_view(rows, _FRAME, 1)[:, ::_HOP]
-    magnitudes = np.abs(np.fft.rfft(frames * np.hanning(_FRAME).astype(np.float32)))
-    return magnitudes.reshape(len(rows), -1)
+    powers = np.abs(np.fft.rfft(frames * np.hanning(_FRAME).astype(np.float32))) ** 2
+    return np.sqrt(np.add.reduceat(powers, _BANDS, 2)).reshape(len(rows), -1)

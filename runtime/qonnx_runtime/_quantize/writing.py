@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes import PassError, common
 
 from qonnx_core.errors import QonnxError, brief
 from qonnx_core.formats.external_data import LARGE, weight_bytes
+from qonnx_core.graph.edits import nodes_within
 from qonnx_core.lowering.pipeline import LoweringOptions, lower
 from qonnx_core.parity.report import ParityReport, Verdict
 from qonnx_core.placement.planner import Placement
@@ -16,14 +18,43 @@ from qonnx_core.targets.target import Target
 from qonnx_runtime._quantize.batches import Feeds
 from qonnx_runtime._quantize.insertion import insert_quantizers
 from qonnx_runtime._quantize.opsets import without_unknown_operators
+from qonnx_runtime._quantize.pinning import pin
 from qonnx_runtime._quantize.reading import FloatGraph
 from qonnx_runtime._quantize.simulation import Simulation
-from qonnx_runtime._stock import open_session
+from qonnx_runtime._stock import open_session, run_exposing
 from qonnx_runtime.internal import export_judge
 
 
 def _no_function(name: str) -> onnx.FunctionProto:
     raise LookupError(f"A file's quantizers are all Q and DQ, and never {name}.")
+
+
+def _pin_unsteady(simulated: ir.Model, lowered: ir.Model, feeds: Feeds) -> Feeds:
+    """Feed both models the same results where the last bit of an input can change those much.
+
+    That is so where a node rounds inside, and for the phase of a spectrum's faintest bins.
+    """
+    names = {
+        node.name
+        for node in lowered.graph
+        if node.op_type in ("DynamicQuantizeLSTM", "STFT", "DFT")
+        or any(inner.op_type.endswith("Integer") for inner in nodes_within(node))
+    }
+
+    def results(model: ir.Model) -> list[ir.Value]:
+        nodes = sorted((n for n in model.graph if n.name in names), key=lambda node: str(node.name))
+        return [y for node in nodes for y in node.outputs if y.uses() or y.is_graph_output()]
+
+    if not (own := results(simulated)):
+        return {}
+    arrays, given = run_exposing(simulated, feeds, own), {}
+    for pair in zip(own, results(lowered), strict=True):
+        if isinstance(array := arrays[pair[0]], np.ndarray):
+            given[f"{pair[0].name}.pinned"] = array
+            for value in pair:
+                value.type = ir.TensorType(ir.DataType.from_numpy(array.dtype))
+                pin(value)
+    return given
 
 
 def _invalidity(model: ir.Model) -> str:
@@ -76,9 +107,10 @@ class QuantizedFile:
             return ParityReport(
                 (), ((Verdict.INCONCLUSIVE, "there were no inputs to check it on"),)
             )
-        record = Simulation(self._with_placeholders()).record(feeds)
-        is_large = weight_bytes(self.model) > LARGE
-        if not (report := export_judge(self.model, self.target, is_large)(record)).ok:
+        simulation, model = Simulation(self._with_placeholders()), self.model.clone()
+        record = simulation.record(feeds | _pin_unsteady(simulation.model, model, feeds))
+        is_large = weight_bytes(model) > LARGE
+        if not (report := export_judge(model, self.target, is_large)(record)).ok:
             raise QonnxError(
                 f"The result does not compute what was calibrated, so nothing was saved (parity: "
                 f'{report.headline()}). Give that node the rule "float".'

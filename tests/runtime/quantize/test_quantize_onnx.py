@@ -22,11 +22,6 @@ from qonnx_runtime import QonnxError, Rule, quantize_onnx
 from qonnx_runtime._cli.main import main
 
 
-@pytest.fixture(autouse=True)
-def short_timing(monkeypatch):
-    monkeypatch.setattr("qonnx_runtime._gains._TIMING_SECONDS", 0.01)
-
-
 def quantized(model, batches, *args, **options):
     return quantize_onnx(model, batches, *args, verbose=False, **options)
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from qonnx_core.formats.manifest import EncodedEntry
-from qonnx_core.graph.edits import Builder, first_input, replace
+from qonnx_core.graph.edits import Builder, first_input, is_op, replace
 from qonnx_core.lowering.opsets import FIRST_OPSET_WITH_4_BITS, FIRST_OPSET_WITH_FLOAT8
 from qonnx_core.lowering.passes.base import LoweringPass
 from qonnx_core.lowering.placeholders import placeholders
@@ -33,7 +33,7 @@ class LowerEncodedWeights(LoweringPass):
         # Tied weights share their decoding.
         written: dict[Decoding, tuple[ir.Value, Any]] = {}
         for node, weight in placeholders(graph, EncodedWeight):
-            adapted = self._adapted(weight.decoding)
+            adapted = self._adapted(weight.decoding, node.outputs[0])
             if not self._writer.decodes(adapted):
                 node.outputs[0].replace_all_uses_with(first_input(node))
                 graph.remove(node, safe=True)
@@ -48,12 +48,14 @@ class LowerEncodedWeights(LoweringPass):
     def ensures(self, model: ir.Model) -> None:
         self.require_lowered(model, EncodedWeight)
 
-    def _adapted(self, decoding: Decoding) -> Decoding:
+    def _adapted(self, decoding: Decoding, value: ir.Value) -> Decoding:
         """In the operators and types that this target has at this opset."""
         steps = [part for part in parts(decoding) if isinstance(part, Step)]
         has_blocks = any("block_size" in each.attributes for each in steps)
         needed = FIRST_OPSET_WITH_4_BITS if has_blocks else FIRST_OPSET_WITH_FLOAT8
-        if self._opset < needed or not self._writer.dequantizes_any_weight():
+        # onnxruntime computes a DQ on every run, and a Conv is quickest with a constant weight.
+        is_convolved = any(is_op(reader, "Conv") for reader in value.consumers())
+        if self._opset < needed or is_convolved or not self._writer.dequantizes_any_weight():
             decoding = without_dequantize(decoding)
         return rewritten(decoding, self._in_known_types)
 

@@ -35,7 +35,7 @@ def in_eval_mode(model: nn.Module) -> Iterator[None]:
 
 class Batches(CalibrationData[Any]):
     def __init__(self, batches: Iterable[Any], forward: Forward | None, verbose: bool) -> None:
-        self._forward = forward or _call
+        self.forward = forward or _call
         self.calls = CallLog()
         # Iterating over a tensor would strip its batch axis.
         if isinstance(batches, torch.Tensor | Mapping):
@@ -80,7 +80,7 @@ class Batches(CalibrationData[Any]):
                 model.register_forward_hook(keep_first),
             ):
                 # A forward that works in place must not change the user's data.
-                result = self._forward(model, self.copy(data))
+                result = self.forward(model, self.copy(data))
             own = first.pop() if first else None
             return floats_in(result) or floats_in(own) or dict(_tensors_in(own))
         except QonnxError as error:

@@ -20,6 +20,7 @@ from qonnx_torch._quantize.calibration.stored_plan import (
     activation_numbers,
     layer_numbers,
 )
+from qonnx_torch._quantize.calibration.without_data import as_unobserved, call_each_layer
 from qonnx_torch._quantize.checkpoints import state
 from qonnx_torch._support.copying import describe_module
 
@@ -32,6 +33,8 @@ def place_quantizers(
             description = describe_module(path, module)
             options.target.require_activation(description, module.bits, module.signed)
     batches.run(model, batches.first, dataflow := Dataflow(model))
+    if batches.forward is call_each_layer:
+        as_unobserved(dataflow.nodes)
     placement = Placement(dataflow.nodes, options)
     if not placement.layers:
         raise QonnxError(

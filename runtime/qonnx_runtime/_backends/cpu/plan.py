@@ -11,9 +11,11 @@ from qonnx_runtime._backends.cpu.channels.moves import channel_moves
 from qonnx_runtime._backends.cpu.channels.resampling import shuffle_codes
 from qonnx_runtime._backends.cpu.images.blocks import blocks
 from qonnx_runtime._backends.cpu.images.channel_tables import channel_tables
+from qonnx_runtime._backends.cpu.images.dynamic_convolutions import dynamic_convolutions
 from qonnx_runtime._backends.cpu.images.float_depthwise import float_depthwise
 from qonnx_runtime._backends.cpu.images.float_pixels import keep_channels_last
 from qonnx_runtime._backends.cpu.images.float_steps import float_steps
+from qonnx_runtime._backends.cpu.images.volumes import volumes
 from qonnx_runtime._backends.cpu.rows.attention import attention, nan_to_zero
 from qonnx_runtime._backends.cpu.rows.dequantized import dequantize_once
 from qonnx_runtime._backends.cpu.rows.grouped_products import grouped_products
@@ -56,12 +58,14 @@ _rows = in_order(
     in_order(normalizations, rotary, scaled_codes, nan_to_zero),
 )
 # For a loop or a branch, where layers round their inputs as they run.
-_in_bodies = in_order(convolutions, _rows)
+_in_bodies = in_order(convolutions, dynamic_convolutions, _rows)
 _layers = in_order(
     arithmetic,
     # Before other steps take its two products one by one.
     two_bytes,
     convolutions,
+    dynamic_convolutions,
+    volumes,
     input_layouts,
     # It starts from our convolutions, while their tables are still the identity.
     channel_tables,

@@ -22,8 +22,9 @@ def compute_sums_in_float(graph: ir.Graph) -> None:
             or not (chain := Chain(node.outputs[0])).take_floats()
         ):
             continue
-        # A vector of zero points runs along an axis that Sub would not follow.
-        if any(zero and sizes_of(zero) not in ((), (1,)) for zero in node.inputs[2:]):
+        # Sub would follow a vector of zero points along the last axis, which suits a matrix alone.
+        zeros = node.inputs[2 : 3 if node.op_type == "MatMulInteger" else 4]
+        if any(zero and sizes_of(zero) not in ((), (1,)) for zero in zeros):
             continue
         builder, operands = Builder(node, str(node.name)), []
         for place, role in enumerate("xw"):

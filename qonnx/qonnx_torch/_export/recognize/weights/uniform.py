@@ -59,7 +59,14 @@ def _lattices(
         for axis in (None, *axes):
             rows = weight.reshape(1, -1) if axis is None else as_rows(weight, axis)
             lattice = find_lattice(rows, most, through_zero, tolerance)
-            if lattice is not None and np.ptp(lattice.index, axis=1).max() <= most:
+            if lattice is None or np.ptp(lattice.index, axis=1).max() > most:
+                continue
+            # One step for all channels may hide that some have its negative.
+            is_whole = axis is None and not lattice.origin.any()
+            if (
+                not is_whole
+                or not _negated(as_rows(lattice.index.reshape(weight.shape), axes[0])).any()
+            ):
                 yield axis, rows, lattice
 
 
@@ -98,6 +105,9 @@ def _as_grid(
     if not origin.any() and (index & 1).all():
         # Odd integers only: a grid without zero.
         index, origin, step = index >> 1, step, 2 * step
+    if axis is not None and not origin.any():
+        flips = _negated(index)
+        index, step = np.where(flips[:, None], -index, index), np.where(flips, -step, step)
     if np.ptp(index) > most:
         least = index.min(axis=1)
         index, origin = index - least[:, None], origin + least * step.astype(np.float64)
@@ -105,6 +115,14 @@ def _as_grid(
     scale, offset = (np.array(a[0] if axis is None else a, np.float32) for a in (step, origin))
     grid = Grid(scale, offset, Rounding.HALF_EVEN, qmin, qmax, scale, offset, axis)
     return grid, (index - qmin).astype(grid.code_type)
+
+
+def _negated(index: np.ndarray) -> np.ndarray:
+    """The channels whose learned step went negative. Their -8 looks like an 8, and costs a bit."""
+    end = int(index.max())
+    has_top, has_bottom = index.max(axis=1) == end, index.min(axis=1) == -end
+    is_spare = end in (2, 4, 8, 128) and index.min() == -end and not (has_top & has_bottom).any()
+    return has_top & is_spare
 
 
 def _exact_step(rows: np.ndarray, lattice: Lattice, dtype: type) -> np.ndarray:

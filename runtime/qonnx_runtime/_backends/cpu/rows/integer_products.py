@@ -28,7 +28,10 @@ _PROBE = """probe (uint8[256, 1] x) => (float[256, 5] y) <
 def split_dynamic_products(found: Match, backend: Backend) -> None:
     """DynamicQuantizeMatMul is DynamicQuantizeLinear and MatMulIntegerToFloat."""
     node, name = found.node, f"{found.node.name or found.result.name}.quantize"
-    require(backend.opset >= _FIRST_WITH_DYNAMIC_Q, "the file's opset is older than DynamicQuantizeLinear")
+    require(
+        backend.opset >= _FIRST_WITH_DYNAMIC_Q,
+        "the file's opset is older than DynamicQuantizeLinear",
+    )
     require(found.array("weights").ndim == 2, "its weights are no matrix")
     x, weights, w_scale, w_zero, bias = (operand(node, place) for place in range(5))
     node.prepend(quantize := ir.node("DynamicQuantizeLinear", [x], num_outputs=3, name=name))

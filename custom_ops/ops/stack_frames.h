@@ -1,0 +1,54 @@
+// StackFrames(x): uint8 [n, frames, rows, columns, channels] to [n * outputs, rows, columns,
+// kernel * channels]. Each pixel gets the channels of all frames under one window, so that a
+// convolution over two axes computes one over three. Frames of padding hold the code `zero`.
+#pragma once
+
+#include <cstring>
+
+#include "cpu/device.h"
+#include "ops/windows.h"
+
+namespace qonnx {
+
+class StackFrames {
+ public:
+  using Device = cpu::Device;
+
+  explicit StackFrames(const Attributes& attributes)
+      : windows_(attributes, attributes.Ints("kernel_shape", 1, 1, 4096)),
+        zero_(static_cast<uint8_t>(attributes.Int("zero", 0, 255))) {}
+
+  void Compute(const Context& context) const {
+    const auto x = context.Input<uint8_t>(0);
+    Require(x.shape.size() == 5, "the input must have 5 axes");
+    const Window& window = windows_.horizontal;
+    const Extent frames = windows_.Fit(window, x.shape[1]);
+    const auto images = static_cast<int64_t>(x.shape[0] * frames.output);
+    const auto depth = static_cast<int64_t>(x.shape[4] * window.kernel);
+    uint8_t* const y = context.Output<uint8_t>({images, x.shape[2], x.shape[3], depth});
+    const size_t pixels = x.shape[2] * x.shape[3], channels = x.shape[4];
+    if (images == 0 || pixels * channels == 0) return;
+    context.ForEach(images, [&](size_t image) {
+      for (size_t tap = 0; tap < window.kernel; ++tap) {
+        // It wraps round before the first frame.
+        const size_t frame =
+            image % frames.output * window.stride + tap * window.dilation - frames.before;
+        const size_t first = (image / frames.output * frames.input + frame) * pixels * channels;
+        uint8_t* to = y + image * pixels * depth + tap * channels;
+        for (size_t pixel = 0; pixel < pixels; ++pixel, to += depth) {
+          if (frame < frames.input) {
+            std::memcpy(to, x.data + first + pixel * channels, channels);
+          } else {
+            std::memset(to, zero_, channels);
+          }
+        }
+      }
+    });
+  }
+
+ private:
+  Windows windows_;
+  uint8_t zero_;
+};
+
+}  // namespace qonnx
