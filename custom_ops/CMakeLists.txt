@@ -41,7 +41,7 @@ endfunction()
 
 add_cpu_target(PORTABLE)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  set(avx2_flags -mavx2 -mfma)
+  set(avx2_flags -mavx2 -mfma -mf16c)
   # GCC 12 warns about the deliberately undefined operands inside its own AVX-512 intrinsics.
   set(avx512_flags -mavx512f -mavx512bw -mavx512vl -Wno-uninitialized
       $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)

@@ -28,6 +28,7 @@ enum ElementType : int {
   kInt8 = 3,
   kUint16 = 4,
   kInt32 = 6,
+  kInt64 = 7,
   kFloat16 = 10
 };
 enum Presence : int { kRequired = 0, kOptional = 1, kVariadic = 2 };

@@ -35,10 +35,7 @@ class GroupedLinear {
     Require(group_ % 8 == 0 && bits_ % 4 == 0, "group must be a multiple of 8, and bits 4 or 8");
     Require(in_order_ != 1 || depth_ % 4 == 0, "in_order 1 needs a depth that is a multiple of 4");
     const size_t rows = bits_ == 4 ? cpu::DivideUp(depth_, 8) * 4 : depth_;
-    const uint8_t* codes = ConstantOfSize<uint8_t>(attributes, 1, rows * results_.channels());
-    cpu::GemmConfig plain = results_.gemm;
-    plain.quads_together = 1, plain.flips_codes = false;
-    weights_.emplace(plain, results_.panels(), codes, rows, results_.channels());
+    weights_.emplace(results_.PlainCodes(attributes, rows));
   }
 
   void Compute(const Context& context) const {

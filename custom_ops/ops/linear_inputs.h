@@ -9,8 +9,9 @@ namespace qonnx {
 template <typename T>
 class LinearInputs {
  public:
-  LinearInputs(const Context& context, size_t depth, size_t residual_place, size_t channels)
-      : x(context.Input<T>(0)), residual(context.OptionalInput<float>(residual_place)) {
+  LinearInputs(const Context& context, size_t depth, size_t residual_place, size_t channels,
+               size_t place = 0)
+      : x(context.Input<T>(place)), residual(context.OptionalInput<float>(residual_place)) {
     Require(EndsIn(x.shape, depth), "the input's last axis does not match the weights");
     rows = x.size / depth;
     if (!residual) return;

@@ -61,6 +61,14 @@ class LinearResults {
     return Padded(ConstantOfSize<T>(attributes, index, rows * channels_), rows);
   }
 
+  // Input 1 as unsigned bytes, with a quad for each four rows of each channel.
+  cpu::PackedWeights PlainCodes(const Attributes& attributes, size_t rows) const {
+    cpu::GemmConfig plain = gemm;
+    plain.quads_together = 1, plain.flips_codes = false;
+    const uint8_t* codes = ConstantOfSize<uint8_t>(attributes, 1, rows * channels_);
+    return {plain, panels_, codes, rows, channels_};
+  }
+
   // Calls multiply(first_row, panel, its place in padded arrays, epilogue) for each block.
   template <typename T, typename Multiply>
   void Compute(const Context& context, const LinearInputs<T>& inputs, size_t row_bytes,

@@ -8,6 +8,7 @@ warn_if_untested()  # First, since a name that has moved can fail the imports be
 from qonnx_core.placement.rules import Rule
 from qonnx_torch._deployed.api import as_deployed
 from qonnx_torch._export.api import export_quantized
+from qonnx_torch._export.folder import export_pretrained
 from qonnx_torch._export.parity import validate_parity
 from qonnx_torch._layers.declared import declare_grid
 from qonnx_torch._layers.hard_activations import HardSigmoid, HardSwish
@@ -25,6 +26,7 @@ __all__ = [
     "as_deployed",
     "calibrate",
     "declare_grid",
+    "export_pretrained",
     "export_quantized",
     "freeze",
     "in_float",

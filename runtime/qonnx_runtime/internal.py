@@ -6,9 +6,11 @@ from typing import Any
 
 import onnx_ir as ir
 
+from qonnx_core.formats.external_data import weight_bytes
 from qonnx_core.formats.loading import ModelSource
 from qonnx_core.formats.record import Record
 from qonnx_core.graph.interface import TensorInfo
+from qonnx_core.graph.layers import rounds_in_blocks
 from qonnx_core.parity.report import ParityReport
 from qonnx_core.targets.target import Target
 from qonnx_runtime._backends.cpu import signed_weights
@@ -35,7 +37,14 @@ __all__ = [
 def export_judge(model: ir.Model, target: Target, is_large: bool) -> Judge:
     """It judges the file as it will run on its target, which need not be a CPU like this one."""
     assume_vnni = target.assumes_exact_sums() and bool(signed_weights.cpu_hazards())
-    return Judge(model, Runners(assume_vnni=assume_vnni, keeps_sessions=not is_large))
+    # Weights in blocks stay packed in a session, and take long to open.
+    is_packed = 2 * _bytes_in_blocks(model) > weight_bytes(model)
+    return Judge(model, Runners(assume_vnni=assume_vnni, keeps_sessions=is_packed or not is_large))
+
+
+def _bytes_in_blocks(model: ir.Model) -> int:
+    weights = {node.inputs[1] for node in model.graph if rounds_in_blocks(node)}
+    return sum(x.const_value.nbytes for x in weights if x is not None and x.const_value is not None)
 
 
 def judge_file(

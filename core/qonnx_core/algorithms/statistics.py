@@ -60,6 +60,7 @@ class LayerStatistics(Moments):
         self.output_gain = np.ones((*self.matrix.shape[:2], 1), np.float32)
         self._all_rows, self._sum_of_all = 0, np.zeros(self._sum.shape)
         self._result_squares = np.zeros(self.output_gain.shape)
+        self._median_squares = 0.0
 
     def add(self, given: LayerInput) -> None:
         if given.matrix.shape != self.matrix.shape:
@@ -71,6 +72,14 @@ class LayerStatistics(Moments):
         self.add_rows(rows := given.rows(min(2 * _BLOCK, 16 * self.block), seed=self._all_rows))
         results = self.matrix @ rows[:, :: -(-rows.shape[1] // (_BLOCK // 4))].swapaxes(1, 2)
         self._result_squares += np.square(results).mean(2, keepdims=True) * rows.shape[1]
+        results += self.matrix @ self._origin.swapaxes(1, 2)
+        powers = np.einsum("gor,gor->r", results, results)
+        self._median_squares += float(np.median(powers)) * rows.shape[1]
+
+    @property
+    def typical_power(self) -> float:
+        """The sum of the squares of the median row's results."""
+        return self._median_squares / self.count
 
     @property
     def mean(self) -> np.ndarray:

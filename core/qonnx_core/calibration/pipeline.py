@@ -1,6 +1,7 @@
 """From a float model to a calibrated one: observe, decide, measure and, if need be, raise."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from qonnx_core.algorithms.gptq import round_alone, round_to_float_results
 from qonnx_core.algorithms.layer_noise import LayerNoise
 from qonnx_core.algorithms.ranges import choose_ranges
 from qonnx_core.algorithms.reduced_range import reduce_ranges
+from qonnx_core.algorithms.static_ranges import needs_blocks
 from qonnx_core.calibration.goal import Attempt, Goal
 from qonnx_core.calibration.mixed_precision import raise_precision
 from qonnx_core.calibration.observation import Observations, paired_moments
@@ -23,7 +25,7 @@ from qonnx_core.placement.planner import Placement
 from qonnx_core.placement.rules import Rule
 
 # Puts quantizers into a fresh copy of the model, with these rules by scope after the user's.
-Place = Callable[[Mapping[str, Rule]], tuple[Placement, Runner]]
+Place = Callable[[Options, Mapping[str, Rule]], tuple[Placement, Runner]]
 
 
 def quantize_model(
@@ -33,7 +35,13 @@ def quantize_model(
     goal, seen, exact = Goal(options, float_model), Observations(), list[Outputs]()
 
     def attempt(raised: Mapping[str, Rule]) -> Attempt:
-        placement, runner = place(raised)
+        nonlocal options
+        placement, runner = place(options, raised)
+        if not raised:
+            seen.observe(runner)
+            if needs_blocks(placement, seen):
+                options = replace(options, is_blockwise=True)
+                placement, runner = place(options, raised)
         calibrate_plan(runner, options, seen)
         batches = runner.data.to_measure
         exact[:] = exact or runner.outputs(batches, in_float=True)

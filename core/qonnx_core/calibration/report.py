@@ -128,6 +128,7 @@ def _techniques(plan: Plan) -> dict[str, int]:
     equalized = scaled & {reader for group in plan.channel_groups for reader in group.readers}
     return {
         "dynamic layers": sum(layer.dynamic_code > 0 for layer in plan.layers),
+        "blockwise layers": sum(layer.is_blockwise for layer in plan.layers),
         "smoothed layers": len(scaled - equalized),
         "equalized layers": len(equalized),
         "layers rounded by GPTQ": sum(layer.fitted is not None for layer in plan.layers),

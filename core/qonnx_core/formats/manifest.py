@@ -47,16 +47,19 @@ class WeightEntry:
     transposed: bool
     # The tensor holds each value as two that add up to it, side by side along axis 2.
     halved: bool
-    # If not 0, the tensor is bytes that hold codes of this many bits, in C order.
+    # If not 0, the tensor is bytes that hold codes of this many bits, in C order. With 4 or 8,
+    # each row is filled up to whole blocks.
     packed_bits: int = 0
 
     def unpacked(self, stored: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """The tensor with a value for each code, given the weight's shape in PyTorch."""
-        if self.packed_bits not in (1, 2) or stored.dtype != np.uint8:
+        if self.packed_bits not in (1, 2, 4, 8) or stored.dtype != np.uint8:
             return stored
         codes = unpack_codes(stored, self.packed_bits)
-        fits = codes.size == math.prod(shape)
-        return codes.reshape(shape[::-1] if self.transposed else shape) if fits else codes
+        shape = shape[::-1] if self.transposed else shape
+        if stored.ndim == 3 and stored.size:
+            return codes.reshape(len(stored), -1)[:, : shape[-1]]
+        return codes.reshape(shape) if codes.size == math.prod(shape) else codes
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,14 @@ class RecordedActivation:
         return cls(indices, np.zeros(indices.shape, np.float16), noise=0.0, largest_flip=0)
 
     @classmethod
+    def of_blocks(cls, steps: np.ndarray) -> "RecordedActivation":
+        """For the steps of an input that is rounded in blocks."""
+        has_nan, steps = bool(np.isnan(steps).any()), np.nan_to_num(steps)
+        codes = np.rint(steps)
+        margins = (np.float32(0.5) - np.abs(steps - codes)).astype(np.float16)
+        return cls(codes.astype(np.int8), margins, FLOAT_NOISE * 255, has_nan=has_nan)
+
+    @classmethod
     def of_grid(cls, grid: Grid, x: np.ndarray) -> "RecordedActivation":
         # Clipped values are far from every threshold, and outliers must not loosen the check.
         reach = 16 * (grid.max_code + 1)
@@ -117,4 +125,6 @@ def as_rows(array: np.ndarray, axis: int) -> np.ndarray:
 
 
 def hash_rows(rows: np.ndarray) -> np.ndarray:
-    return np.array([zlib.crc32(row) for row in rows.astype("<i4", order="C")], np.uint32)
+    # Columns are turned into rows as bytes, which is quicker, and widened one by one.
+    rows = np.ascontiguousarray(rows)
+    return np.array([zlib.crc32(row.astype("<i4")) for row in rows], np.uint32)

@@ -9,6 +9,8 @@ import onnx_ir as ir
 # Under this key, a subgraph can name the graph that is to hold its constants.
 OUTER = "qonnx_outer"
 
+Operand = ir.Value | np.ndarray | np.generic | list[int] | None
+
 
 def constant(value: ir.Value | None) -> np.ndarray | None:
     """The contents of `value`, if no caller can change them."""
@@ -134,6 +136,16 @@ class Builder:
         node.outputs[0].name = node.name
         self._graph.insert_before(self._anchor, node)
         return node.outputs[0]
+
+    def op(self, op_type: str, *operands: Operand, **attributes: Any) -> ir.Value:
+        """A standard node under its operator's name. Numbers become constants, and a list int64."""
+        inputs = [
+            self.constant("constant", np.array(x, np.int64) if isinstance(x, list) else x)
+            if isinstance(x, list | np.ndarray | np.generic)
+            else x
+            for x in operands
+        ]
+        return self.node(op_type, op_type, inputs, "", **attributes)
 
 
 def replace(old: ir.Value, new: ir.Value) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from qonnx_core.graph.edits import constant, first_input, is_op, only_consumer, operand, producer
-from qonnx_core.graph.layers import Layer, has_sub_pixel_form
+from qonnx_core.graph.layers import BLOCK_PRODUCT, INTEGER_LEVEL, Layer, has_sub_pixel_form
 
 UNFUSED = "onnxruntime's optimizer does not fuse this pattern"
 _NO_KERNEL = "onnxruntime has no integer kernel for it"
@@ -18,7 +18,9 @@ def why_float(layer: Layer, kernel: str) -> str:
             f"{_NO_KERNEL}, and to be written as a Conv it needs 2 axes with one stride, one "
             "group, no dilation and explicit padding"
         )
-    if kernel == "MatMulNBits":
+    if node.op_type == BLOCK_PRODUCT:
+        return f"its accuracy_level is not {INTEGER_LEVEL}, so its input stays in float"
+    if kernel == BLOCK_PRODUCT:
         return "its input is float; onnxruntime quantizes that by itself, which changes the results"
     origins = _origins(node.inputs[1])
     if origins is None and (layer.source is None or layer.weight is None):

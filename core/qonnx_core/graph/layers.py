@@ -23,6 +23,8 @@ INTEGER_LAYERS = (
     *("QLinearConv", "QLinearMatMul", "QGemm"),
     *("ConvInteger", "MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul"),
 )
+# It takes floats, and weights in blocks. At this `accuracy_level` it rounds the floats to int8.
+BLOCK_PRODUCT, INTEGER_LEVEL = "MatMulNBits", 4
 # The places of the weight and of its zero point, for the layers that can saturate.
 WEIGHT_PLACES = {
     **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QGemm"), (3, 5)),
@@ -212,6 +214,11 @@ def has_sub_pixel_form(node: ir.Node) -> bool:
     )
 
 
+def rounds_in_blocks(node: ir.Node) -> bool:
+    level = node.attributes.get_int("accuracy_level") if node.op_type == BLOCK_PRODUCT else 0
+    return level == INTEGER_LEVEL
+
+
 def find_layers(graph: ir.Graph) -> list[Layer]:
     return [layer for node in graph.all_nodes() if (layer := match_layer(node)) is not None]
 
@@ -239,7 +246,7 @@ def gives_high_sums(node: ir.Node) -> bool:
 
 
 def match_layer(node: ir.Node) -> Layer | None:
-    if node.op_type not in FLOAT_LAYERS + INTEGER_LAYERS:
+    if node.op_type not in (*FLOAT_LAYERS, *INTEGER_LAYERS, BLOCK_PRODUCT):
         return None
     weight = node.inputs[1]
     if (transpose := producer(weight, "Transpose")) is not None:

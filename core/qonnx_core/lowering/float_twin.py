@@ -9,6 +9,7 @@ from qonnx_core.graph.layers import match_layer
 from qonnx_core.lowering.placeholders import (
     DOMAIN,
     ActivationPlaceholder,
+    BlockInput,
     Dynamic,
     FunctionCall,
     get_placeholder,
@@ -31,7 +32,9 @@ def float_twin(model: ir.Model) -> ir.Model | None:
             node.domain, node.op_type = "", call.function
             if call.function == "HardSigmoid":
                 node.attributes["alpha"] = ir.AttrFloat32("alpha", 1 / 6)
-        elif get_placeholder(node, ActivationPlaceholder) or get_placeholder(node, Dynamic):
+        elif any(
+            get_placeholder(node, kind) for kind in (ActivationPlaceholder, BlockInput, Dynamic)
+        ):
             _skip_quantizer(node)
         else:
             return None

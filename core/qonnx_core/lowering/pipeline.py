@@ -22,6 +22,7 @@ from qonnx_core.lowering.passes.fold_channel_factors import FoldChannelFactors
 from qonnx_core.lowering.passes.fuse_operators import FuseOperators
 from qonnx_core.lowering.passes.gather_codes import GatherCodes
 from qonnx_core.lowering.passes.lower_activations import LowerActivations
+from qonnx_core.lowering.passes.lower_block_products import LowerBlockProducts
 from qonnx_core.lowering.passes.lower_dynamic import LowerDynamic
 from qonnx_core.lowering.passes.lower_encoded_weights import LowerEncodedWeights
 from qonnx_core.lowering.passes.lower_float8 import LowerFloat8
@@ -87,6 +88,8 @@ def lower(
     weights = [weight for _, weight in placeholders(graph, WeightQuantizer)]
     calls = [call for _, call in placeholders(graph, FunctionCall)]
     store, dynamic = WeightStore(writer, options.packs), LowerDynamic()
+    has_products = writer.multiplies_in_blocks() and not exact
+    blocks = LowerBlockProducts(store if has_products else None, options.opset)
     activations, steps = LowerActivations(writer, exact), LowerRoundingSteps()
     encoded_weights = [weight for _, weight in placeholders(graph, EncodedWeight)]
     encoded, float8 = LowerEncodedWeights(writer, options.opset), LowerFloat8(writer, options.opset)
@@ -97,6 +100,7 @@ def lower(
         DropNeutralSteps(),
         LowerRecurrences(),
         dynamic,
+        blocks,
         *(() if exact else [SplitChannelScales()]),
         FoldChannelFactors(exact),
         SimplifyPooling(),
@@ -123,15 +127,14 @@ def lower(
     manifest = Manifest(weights=store.entries, exact=exact, target=writer.name)
     manifest.encoded = encoded.entries
     for quantizer, (codes, _, shift) in activations.written:
-        # A function's codes get this name once it is inlined.
-        tensor = f"{codes.name}/{CODES}" if isinstance(codes, ir.Node) else str(codes.name)
         grid = quantizer.own_grid or quantizer.grid
-        manifest.activations.append(ActivationEntry(quantizer.name, tensor, grid, shift))
+        manifest.activations.append(ActivationEntry(quantizer.name, _name_of(codes), grid, shift))
     if options.inline_functions or not writer.reads_functions():
         inline_functions(model)
         _run(model, common.RemoveUnusedOpsetsPass())
-    for name, value in dynamic.codes + steps.results + [(q.name, y) for q, y in float8.written]:
-        manifest.activations.append(ActivationEntry(name, str(value.name), None))
+    in_float8 = [(quantizer.name, y) for quantizer, y in float8.written]
+    for name, value in (*dynamic.codes, *blocks.codes, *steps.results, *in_float8):
+        manifest.activations.append(ActivationEntry(name, _name_of(value), None))
     strip_notes(model)
     model.producer_name = "qonnx-toolchain"
     model.producer_version = importlib.metadata.version(model.producer_name)
@@ -144,10 +147,15 @@ def lower(
         weights,
         calls,
         store.slowed,
-        len(dynamic.codes),
+        len(dynamic.codes) + len(blocks.codes),
         encoded_weights,
         [q for q, _ in float8.written],
     )
+
+
+def _name_of(codes: ir.Value | ir.Node) -> str:
+    """Codes inside a node get this name once it is spelled out."""
+    return f"{codes.name}/{CODES}" if isinstance(codes, ir.Node) else str(codes.name)
 
 
 def _run(model: ir.Model, *passes: ir.passes.PassBase) -> None:

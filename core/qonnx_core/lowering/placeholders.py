@@ -125,6 +125,16 @@ class Dynamic:
 
 
 @dataclass(frozen=True)
+class BlockInput:
+    """It rounds rows of `width` values, as `scheme/blocks.py` does."""
+
+    name: str
+    width: int
+    block: int
+    is_recorded: bool = True
+
+
+@dataclass(frozen=True)
 class Recurrence:
     """A call of `recur`, with all its inputs."""
 
@@ -141,6 +151,7 @@ Placeholder = (
     | RoundingStep
     | FunctionCall
     | Dynamic
+    | BlockInput
     | Recurrence
 )
 AnyPlaceholder = TypeVar("AnyPlaceholder", bound=Placeholder)

@@ -2,7 +2,7 @@
 
 import enum
 import hashlib
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -31,6 +31,18 @@ class Form(enum.Enum):
     # The integers themselves: signed if they fit, or unsigned.
     CODES = enum.auto()
     UNSIGNED = enum.auto()
+
+
+@dataclass(frozen=True)
+class PackedBlocks:
+    """A weight as MatMulNBits takes it: `codes` is [channels, blocks, bytes], around the middle."""
+
+    codes: ir.Value
+    scales: ir.Value
+    bits: int
+    block: int
+    # Of a channel, without what fills its last block.
+    width: int
 
 
 class WeightStore:
@@ -110,6 +122,24 @@ class WeightStore:
             dtype = _NIBBLE
         entry = WeightEntry(quantizer.name, "", quantizer.grid, _ONE, _ZERO, 0, False, False)
         return self._once(builder, entry, quantizer.codes.astype(dtype, order="C"))
+
+    def add_blocks(self, builder: Builder, quantizer: WeightQuantizer) -> PackedBlocks:
+        """For a symmetric grid in blocks."""
+        grid, is_flipped = quantizer.grid, quantizer.grid.axis == 0
+        codes, scales = (x.T if is_flipped else x for x in (quantizer.codes, grid.level_scale))
+        bits = 4 if grid.max_code < 16 else 8
+        middle, (channels, width) = 2 ** (bits - 1), codes.shape
+        shift = middle - (grid.max_code + 1) // 2
+        rows = np.full((channels, width + -width % grid.block), middle, np.uint8)
+        rows[:, :width] = codes + np.uint8(shift)
+        packed = pack_codes(rows, bits).reshape(channels, scales.shape[1], -1)
+        entry = WeightEntry(
+            quantizer.name, "", grid, _ONE, np.array([shift]), 0, is_flipped, False, bits
+        )
+        if (key := _key(scales)) not in self._stored:
+            self._stored[key] = builder.constant("scale", scales)
+        stored = self._once(builder, entry, packed)
+        return PackedBlocks(stored, self._stored[key], bits, grid.block, width)
 
     def _packed(
         self, builder: Builder, entry: WeightEntry, weight: IntegerWeight, stored: np.ndarray

@@ -79,5 +79,9 @@ class Writer:
         """Whether a DQ in blocks may have such codes. Otherwise it is Cast, Sub and Mul."""
         return True
 
+    def multiplies_in_blocks(self) -> bool:
+        """Whether MatMulNBits runs in integers, on inputs that it rounds in blocks."""
+        return False
+
     def adapt(self, node: ir.Node) -> None:
         """Rewrite a node of the lowered graph, if the runtime would refuse it or get it wrong."""

@@ -13,6 +13,7 @@ _TIMES = {
     "precise": (1.5, 30),
     "two_bytes": (2, 30),
     "dynamic": (1, 100),
+    "blockwise": (1.3, 100),
     "weight_only": (3, 100),
     "float": (3, 100),
 }

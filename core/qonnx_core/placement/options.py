@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 from qonnx_core.arguments import check_integer
 from qonnx_core.errors import QonnxError
 from qonnx_core.placement.plan import WeightRounding
-from qonnx_core.placement.rules import Rule
+from qonnx_core.placement.rules import Mode, Rule
 from qonnx_core.targets.registry import DEFAULT
 from qonnx_core.targets.target import Target
 
@@ -34,6 +34,8 @@ class Options:
     max_drop: float | None = None
     # Other processes quantize the model on other data, and must end with the same tensors.
     is_distributed: bool = False
+    # Calibration sets it where static ranges would ruin the Linear layers.
+    is_blockwise: bool = False
 
     def __post_init__(self) -> None:
         for name in ("weight_bits", "activation_bits"):
@@ -64,9 +66,8 @@ class Options:
 
     @property
     def default_rule(self) -> Rule:
-        return Rule(
-            weight_bits=self.weight_bits, activation_bits=self.activation_bits, mode="static"
-        )
+        mode: Mode = "blockwise" if self.is_blockwise else "static"
+        return Rule(weight_bits=self.weight_bits, activation_bits=self.activation_bits, mode=mode)
 
     @property
     def has_budget(self) -> bool:

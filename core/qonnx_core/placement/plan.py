@@ -105,6 +105,8 @@ class PlannedLayer:
     group_size: int = 0
     # The largest code of a dynamic input, or 0.
     dynamic_code: int = 0
+    # Whether it rounds its input as it runs, with a scale for each of the weight's groups.
+    is_blockwise: bool = False
     # What rounds its input and its result. A layer that is called twice can have several.
     sources: list[Source] = field(default_factory=list)
     results: list[PlannedActivation] = field(default_factory=list)

@@ -84,6 +84,7 @@ class Placement:
         layer = self.layers.setdefault(node.key, PlannedLayer(node.scope, bits))
         layer.group_size, layer.is_observed = rule.group_size or 0, node.is_observed
         layer.dynamic_code = 2**input_bits - 1 if rule.mode == "dynamic" else 0
+        layer.is_blockwise = rule.mode == "blockwise"
         layer.sources = self._demand.sources[node.key]
         if layer.sources and (result := self.outputs.get(tail_of(node).key)):
             layer.results.append(result)
@@ -152,7 +153,9 @@ class Placement:
         for node in self.rules:
             layer = self.layers.get(node.key)
             if layer and layer.is_observed and node.kind in LAYERS and 0 < layer.weight_bits <= 8:
-                layer.rounding = "nearest" if layer.shares_weight else rounding
+                # At 8 bits in groups, its input's rounding leaves GPTQ nothing to gain.
+                is_fine = rounding == "auto" and layer.is_blockwise
+                layer.rounding = "nearest" if layer.shares_weight or is_fine else rounding
 
 
 def _is_residual_sum(node: Node) -> bool:

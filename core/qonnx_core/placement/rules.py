@@ -15,9 +15,10 @@ from qonnx_core.placement.graph import (
     after_a_layer,
     before_a_layer,
 )
+from qonnx_core.scheme.blocks import BLOCK_SIZES, DEFAULT_BLOCK
 from qonnx_core.targets.target import Target
 
-Mode = Literal["static", "precise", "dynamic", "weight_only", "float"]
+Mode = Literal["static", "precise", "dynamic", "blockwise", "weight_only", "float"]
 
 # A smaller weight with no integer kernel saves too few bytes to be worth its error.
 _LARGE_WEIGHT = 2**14
@@ -32,12 +33,14 @@ class Rule:
         activation_bits: From 2 to 16, for the layer's input.
         mode: "static" has a calibrated range for the input, and "dynamic" finds one on each call.
             "precise" is static, but slower and closer to float: the layer has a smoothed input of
-            its own, a float result, and gives up no bit. "weight_only" leaves the input in
+            its own, a float result, and gives up no bit. "blockwise" rounds a Linear's input
+            to int8 as it runs, with a scale for each group. "weight_only" leaves the input in
             float, and "float" the whole layer.
         input_range: The lowest and highest input, in place of a calibrated range. With `(0, 1)`,
             `frames / 255` enter without loss.
         group_size: Give the weight of a Linear or an Embedding a scale for each run of this many
-            inputs. The mode is then "weight_only", unless a rule names another.
+            inputs. The mode is then "blockwise" where the target has that for this size, and
+            otherwise "weight_only", unless a rule names another.
     """
 
     weight_bits: int | None = None
@@ -100,8 +103,15 @@ def complete_rules(
                 continue
             rule = replace(rule, mode="weight_only")
         elif asked.group_size and asked.mode is None:
-            rule = replace(rule, mode="weight_only")
-        elif not node.is_observed and rule.mode in ("static", "precise"):
+            has_kernel = asked.group_size in BLOCK_SIZES and target.multiplies_in_blocks()
+            rule = (
+                _in_blocks(node, rule, target) if has_kernel else replace(rule, mode="weight_only")
+            )
+        elif rule.mode == "blockwise" and asked.mode is None and _needs_a_range(asked):
+            rule = replace(rule, mode="static")
+        elif rule.mode == "blockwise":
+            rule = _in_blocks(node, rule, target)
+        if not node.is_observed and rule.mode in ("static", "precise"):
             rule = replace(rule, mode=_mode_without_data(node, rule, target))
         if rule.mode == "dynamic" and (rule.activation_bits or 8) > 8:
             raise QonnxError("A dynamic layer takes at most 8 activation bits. Lower them.")
@@ -109,6 +119,24 @@ def complete_rules(
             raise QonnxError("Weights in groups take at most 8 bits. Lower them.")
         rules[node] = rule
     return rules
+
+
+def _needs_a_range(rule: Rule) -> bool:
+    has_other_bits = rule.activation_bits not in (None, 8) or (rule.weight_bits or 8) > 8
+    return has_other_bits or rule.input_range is not None
+
+
+def _in_blocks(node: Node, rule: Rule, target: Target) -> Rule:
+    """Only a Linear whose weight is ours to round can be blockwise."""
+    assert node.weight is not None
+    if node.kind is not Kind.LINEAR or node.weight.is_rounded or not node.weight.is_matrix:
+        return replace(rule, mode="weight_only" if rule.group_size else "static")
+    size = rule.group_size or DEFAULT_BLOCK
+    if not target.multiplies_in_blocks():
+        raise QonnxError(f'{target.name} has no "blockwise" layers. Use the mode "weight_only".')
+    if size not in BLOCK_SIZES:
+        raise QonnxError(f'A "blockwise" layer needs a group_size among {BLOCK_SIZES}, not {size}.')
+    return replace(rule, mode="blockwise", group_size=size, activation_bits=8)
 
 
 def _mode_without_data(node: Node, rule: Rule, target: Target) -> Mode:
@@ -142,11 +170,15 @@ def why_ineffective(
         return None
     if rule.mode in ("static", "precise") and not any(node.is_observed for node in layers):
         return f"a {rule.mode} layer needs calibration data, and a place outside loops and branches"
+    if rule.mode == "blockwise" and rule.mode not in modes:
+        return "only a Linear whose weight is still to be rounded can be blockwise"
     if rule.weight_bits and not weights:
         return "weight_bits reaches no weight that is to be rounded"
     if rule.group_size and not any(weight.is_matrix for weight in weights):
         return "group_size applies to the weights of Linear and Embedding layers only"
     if rule.activation_bits and not modes & {"static", "precise", "dynamic"}:
+        if "blockwise" in modes:
+            return None if rule.activation_bits == 8 else "a blockwise layer's input has 8 bits"
         return "activation_bits reaches no layer whose input is rounded"
     if rule.input_range and not modes & {"static", "precise"}:
         return 'input_range needs a layer in the mode "static" or "precise"'

@@ -102,7 +102,22 @@ class Grid:
     def positions(self, x: np.ndarray) -> np.ndarray:
         """Where `x` lies, in steps, before rounding."""
         with np.errstate(over="ignore"):
-            return (x - self.spread(self.offset, x.shape)) / self.spread(self.scale, x.shape)
+            return self._shifted_and_scaled(x, self.offset, np.divide, self.scale)
+
+    def _shifted_and_scaled(
+        self, x: np.ndarray, shift: np.ndarray, scaled: np.ufunc, scale: np.ndarray
+    ) -> np.ndarray:
+        """Whole blocks become an axis, so that no array is spread to the size of a weight."""
+        shape, axis = x.shape, self.axis or 0
+        if self.block and shape[axis] % self.block == 0:
+            x = x.reshape(*shape[:axis], shape[axis] // self.block, self.block, *shape[axis + 1 :])
+            shift, scale = (np.expand_dims(array, axis + 1) for array in (shift, scale))
+        else:
+            shift, scale = self.spread(shift, shape), self.spread(scale, shape)
+        result = np.asarray(x - shift)
+        if not self.block:
+            return scaled(result, scale)
+        return scaled(result, scale, out=result).reshape(shape)
 
     def codes(self, x: np.ndarray) -> np.ndarray:
         return self.codes_at(self.positions(x))
@@ -112,15 +127,17 @@ class Grid:
             return self.element.codes(steps)
         if self.rounding is Rounding.HALF_UP:
             steps = steps + np.float32(0.5)
-        steps = np.rint(steps) if self.rounding is Rounding.HALF_EVEN else np.floor(steps)
-        return np.asarray(np.clip(steps, self.qmin, self.qmax) - self.qmin).astype(self.code_type)
+        whole = np.asarray(
+            np.rint(steps) if self.rounding is Rounding.HALF_EVEN else np.floor(steps)
+        )
+        np.subtract(whole.clip(self.qmin, self.qmax, out=whole), self.qmin, out=whole)
+        return whole.astype(self.code_type)
 
     def levels(self, codes: np.ndarray) -> np.ndarray:
         if self.code_offset is not None:
-            shift, scale = (
-                self.spread(a, codes.shape) for a in (self.code_offset, self.level_scale)
-            )
-            return np.asarray((codes.astype(np.float32) - shift) * scale)
+            steps = codes if codes.itemsize < 4 else codes.astype(np.float32)
+            shift = self.code_offset.astype(np.float32, copy=False)
+            return np.asarray(self._shifted_and_scaled(steps, shift, np.multiply, self.level_scale))
         k = (
             self.element.values[codes]
             if self.element

@@ -1,5 +1,7 @@
 """Several codes to a byte, the first in its lowest bits."""
 
+import functools
+
 import numpy as np
 
 
@@ -10,8 +12,10 @@ def bit_shifts(bits: int) -> np.ndarray:
 def pack_codes(codes: np.ndarray, bits: int) -> np.ndarray:
     """A column of bytes. The codes must fill the last one."""
     groups = codes.astype(np.uint8).reshape(-1, 8 // bits)
-    return np.bitwise_or.reduce(groups << bit_shifts(bits), axis=1, keepdims=True)
+    columns = (column << shift for column, shift in zip(groups.T, bit_shifts(bits), strict=True))
+    return functools.reduce(np.bitwise_or, columns)[:, None]
 
 
 def unpack_codes(packed: np.ndarray, bits: int) -> np.ndarray:
-    return ((packed.reshape(-1, 1) >> bit_shifts(bits)) & np.uint8(2**bits - 1)).ravel()
+    mask = np.uint8(2**bits - 1)
+    return np.stack([packed.ravel() >> shift & mask for shift in bit_shifts(bits)], 1).ravel()

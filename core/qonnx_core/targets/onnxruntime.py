@@ -24,6 +24,9 @@ class _OnnxRuntime(Target):
     def rounds_as_it_runs(self) -> bool:
         return True
 
+    def multiplies_in_blocks(self) -> bool:
+        return True
+
     def unpacks_at_load(self) -> bool:
         return True
 

@@ -55,6 +55,9 @@ class _AllOf(Target):
     def rounds_as_it_runs(self) -> bool:
         return all(target.rounds_as_it_runs() for target in self._targets)
 
+    def multiplies_in_blocks(self) -> bool:
+        return all(target.multiplies_in_blocks() for target in self._targets)
+
     def require_layer(
         self, weight_bits: int, input_bits: int, is_dynamic: bool, has_fixed_range: bool
     ) -> None:

@@ -1,55 +1,20 @@
-#include "cpu/attention/config.h"
+#include "cpu/attention/chunks.h"
 #include "cpu/isa/transpose.h"
-#include "cpu/linear/float_microkernel.h"
 
 namespace qonnx::cpu {
 namespace {
 
-// So many queries share the scratch for scores. Fewer than kFewQueries do not repay packing.
-constexpr size_t kBlock = 24, kFewQueries = 4;
+// Fewer queries do not repay packing.
+constexpr size_t kFewQueries = 4;
 
-size_t InPanels(size_t count) { return (count + kPanel - 1) / kPanel * kPanel; }
-// An odd number of cache lines spreads a tile's rows over the cache.
-size_t ScoreStride(const Head& h) { return InPanels(h.keys) + 16; }
-
-size_t ScratchSize(const Head& h) {
-  if (h.queries < kFewQueries) return ScoreStride(h);
-  return InPanels(h.keys) * h.depth + InPanels(h.value_depth) * h.keys +
-         kBlock * (ScoreStride(h) + kPanel);
+size_t FloatChunkBytes(const Head& h) {
+  return ChunkBytes(h.depth, h.value_depth, CacheType::kFloat32);
 }
 
-// Turns a query's products into weights, in place, and returns what makes their sum 1.
-float Softmax(const Head& h, size_t query, float* scores) {
-  const float* mask = h.mask.data ? h.mask.data + query * h.mask.stride : nullptr;
-  const float* hidden = h.hidden.data ? h.hidden.data + query * h.hidden.stride : nullptr;
-  const size_t keys = h.keys;
-  const F scale(h.scale);
-  F largest(-INFINITY), sum(0.0f);
-  ForVectors(keys, [&](size_t i, size_t count) QONNX_LAMBDA {
-    F score = Isa::Load(scores + i, count) * scale;
-    if (hidden) {
-      const auto is_shown = As<Words>(Abs(Isa::Load(hidden + i, count))) == 0;
-      score = As<F>(As<Words>(score) & As<Words>(is_shown));
-    }
-    if (mask) score = score + Isa::Load(mask + i, count);
-    if (count < kWidth) {
-      alignas(64) float limits[kWidth];
-      for (size_t lane = 0; lane < kWidth; ++lane) limits[lane] = lane < count ? 0 : -INFINITY;
-      score = score + Whole<F>(limits);
-    }
-    StoreWhole(scores + i, score);
-    largest = Max(score, largest);
-  });
-  const F peak(LargestLane(largest));
-  for (size_t i = 0; i < keys; i += kWidth) {
-    const F weight = Exp2(Max(F(-127.0f), (Whole<F>(scores + i) - peak) * F(1.44269504f)));
-    StoreWhole(scores + i, weight);
-    sum = sum + weight;
-  }
-  const float total = SumOfLanes(sum);
-  if (total == total || !h.nan_to_zero) return 1 / total;
-  std::memset(scores, 0, keys * sizeof(float));
-  return 1;
+size_t ScratchSize(const Head& h, bool has_cache) {
+  if (has_cache) return BlockScratch(h) + Padded(h.depth);
+  if (h.queries < kFewQueries) return ScoreStride(h);
+  return ChunkCount(h.keys) * FloatChunkBytes(h) / sizeof(float) + BlockScratch(h);
 }
 
 template <size_t kKeys>
@@ -70,7 +35,7 @@ void AttendOne(const Head h, size_t query, float* scores) {
   ForTiles<4>(h.keys, [&](size_t first, auto keys) QONNX_LAMBDA {
     DotProducts<decltype(keys)::value>(h, h.q[query], first, scores);
   });
-  const F factor(Softmax(h, query, scores));
+  const F factor(Softmax(h, query, 0, h.keys, scores));
   for (size_t first = 0; first < h.value_depth; first += 4 * kWidth) {
     const size_t width = Least(4 * kWidth, h.value_depth - first);
     WithConstant<4>((width + kWidth - 1) / kWidth, [&](auto vectors) QONNX_LAMBDA {
@@ -91,25 +56,21 @@ void AttendOne(const Head h, size_t query, float* scores) {
   }
 }
 
-// To [panels, depth, kPanel]. The last key fills its vector.
-void PackKeys(const Head h, float* packed) {
+// The last key fills its vector.
+void Pack(const Head h, Chunks chunks) {
   constexpr size_t kStep = kWidth > 4 ? kWidth : 4;
   for (size_t key = 0; key < (h.keys + kStep - 1) / kStep * kStep; key += 4) {
     const float* rows[4];
     for (size_t j = 0; j < 4; ++j) rows[j] = h.k[Least(key + j, h.keys - 1)];
-    float* to = packed + key / kPanel * kPanel * h.depth + key % kPanel;
+    float* to = Chunk<float>(h, chunks, key).KeyColumn(h, key);
     for (size_t d = 0; d < h.depth; d += 4) {
       TransposeFour(rows, d, Least(4, h.depth - d), to + d * kPanel, kPanel);
     }
   }
-}
-
-// To [panels, keys, kPanel].
-void PackValues(const Head h, float* packed) {
   for (size_t key = 0; key < h.keys; ++key) {
+    float* to = Chunk<float>(h, chunks, key).ValueRow(h, key);
     ForVectors(h.value_depth, [&](size_t d, size_t count) QONNX_LAMBDA {
-      float* to = packed + (d / kPanel * h.keys + key) * kPanel + d % kPanel;
-      StoreWhole(to, Isa::Load(h.v[key] + d, count));
+      StoreWhole(to + d, Isa::Load(h.v[key] + d, count));
     });
   }
 }
@@ -119,38 +80,20 @@ void Attend(const Head& h, float* scratch) {
     for (size_t query = 0; query < h.queries; ++query) AttendOne(h, query, scratch);
     return;
   }
-  const size_t stride = ScoreStride(h);
-  float *keys = scratch, *values = keys + InPanels(h.keys) * h.depth;
-  float *scores = values + InPanels(h.value_depth) * h.keys, *sums = scores + kBlock * stride;
-  PackKeys(h, keys);
-  PackValues(h, values);
-  for (size_t first = 0; first < h.queries; first += kBlock) {
-    const size_t rows = Least(kBlock, h.queries - first);
-    for (size_t key = 0; key < h.keys; key += kPanel) {
-      MultiplyFloats({h.q[first], h.q.stride, rows, h.depth, keys + key * h.depth,
-                      Least(kPanel, h.keys - key), scores + key, stride, false});
-    }
-    float factors[kBlock];
-    for (size_t r = 0; r < rows; ++r) factors[r] = Softmax(h, first + r, scores + r * stride);
-    for (size_t d = 0; d < h.value_depth; d += kPanel) {
-      const size_t width = Least(kPanel, h.value_depth - d);
-      MultiplyFloats(
-          {scores, stride, rows, h.keys, values + d * h.keys, width, sums, kPanel, false});
-      for (size_t r = 0; r < rows; ++r) {
-        ForVectors(width, [&](size_t i, size_t count) QONNX_LAMBDA {
-          Isa::Store(h.y[first + r] + d + i, Whole<F>(sums + r * kPanel + i) * F(factors[r]),
-                     count);
-        });
-      }
-    }
-  }
+  const Chunks chunks{reinterpret_cast<uint8_t*>(scratch), FloatChunkBytes(h)};
+  Pack(h, chunks);
+  AttendChunks<float, false>(h, chunks,
+                             scratch + ChunkCount(h.keys) * chunks.stride / sizeof(float));
 }
 
 }  // namespace
 
 template <>
 AttentionConfig ConfigFor<AttentionConfig, kCompiledTarget>() {
-  return {ScratchSize, Attend};
+  return {ScratchSize,
+          Attend,
+          {Append<float>, Append<Half>, Append<uint8_t>},
+          {AttendChunks<float, true>, AttendChunks<Half, true>, AttendChunks<uint8_t, true>}};
 }
 
 }  // namespace qonnx::cpu

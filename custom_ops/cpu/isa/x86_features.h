@@ -7,7 +7,7 @@
 namespace qonnx::cpu {
 
 struct X86Features {
-  bool avx2 = false;  // With FMA.
+  bool avx2 = false;  // With FMA and F16C.
   bool avx_vnni = false;
   bool avx512 = false;  // F, BW and VL.
   bool avx512_vnni = false;
@@ -18,7 +18,8 @@ inline X86Features ReadX86Features() {
   const auto has = [](unsigned word, unsigned bits) { return (word & bits) == bits; };
   X86Features features;
   unsigned eax, ebx, ecx, edx;
-  if (!__get_cpuid(1, &eax, &ebx, &ecx, &edx) || !has(ecx, bit_OSXSAVE | bit_AVX | bit_FMA)) {
+  if (!__get_cpuid(1, &eax, &ebx, &ecx, &edx) ||
+      !has(ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) {
     return features;
   }
   // The operating system has to save the registers: XMM and YMM, and for AVX-512 masks and ZMM too.

@@ -71,6 +71,28 @@ struct GroupedBlock {
   float* scratch;
 };
 
+// A block of codes is multiplied in runs of at most this many.
+inline constexpr size_t kLongestRun = 32;
+
+struct Run {
+  // That of its block.
+  float step;
+  // The sum of its codes, negated.
+  int32_t less_sum;
+};
+
+// sum(codes * step * ((weights - zero) * scale)), with the weights as in a GroupedBlock.
+struct BlockProduct {
+  const int8_t* codes;
+  const Run* runs;
+  // Whole blocks, of 2^block_bits each.
+  size_t depth, block_bits;
+  const uint8_t* weights;
+  // For each block, a whole panel of each. Without `zero`, it is the middle code.
+  const float* scale;
+  const uint8_t* zero;
+};
+
 // onnxruntime's float GEMM starts a new sum after this many products.
 inline constexpr size_t kFloatDepth = 128;
 
@@ -83,6 +105,11 @@ struct LinearConfig {
   // Up to this many rows, `by_digits` is the faster.
   size_t most_digit_rows;
   void (*to_fixed_point)(const float* x, size_t depth, size_t group, const FixedPointRow&);
+
+  void (*by_blocks[2])(const BlockProduct&, const Epilogue&);
+  void (*round_in_blocks)(const float* x, size_t depth, size_t block, int8_t* codes, Run* runs);
+  // y = silu(x) * factors
+  void (*gate)(const float* x, const float* factors, size_t size, float* y);
 };
 
 }  // namespace qonnx::cpu

@@ -18,10 +18,10 @@ from qonnx_core.formats.reference_file import to_bytes
 from qonnx_core.parity.report import ParityReport
 from qonnx_core.targets.registry import target_named
 from qonnx_core.text import wrapped
-from qonnx_torch._export.capture.reference import Exportable, Reference, plain_settings
+from qonnx_torch._export.capture.reference import Exportable
 from qonnx_torch._export.capture.signature import has_cache
 from qonnx_torch._export.capture.steps import Part
-from qonnx_torch._export.pipeline import Draft, check, translate_and_lower
+from qonnx_torch._export.pipeline import Draft, check, draft_of
 from qonnx_torch._export.progress import Progress
 from qonnx_torch._export.settings import (
     Settings,
@@ -30,7 +30,6 @@ from qonnx_torch._export.settings import (
     require_defaults,
 )
 from qonnx_torch._support.conventions import has_encoder
-from qonnx_torch._support.copying import borrowed_weights
 from qonnx_torch._support.exclusive import one_thread_at_a_time
 from qonnx_torch._support.torch_internals import unwrapped
 
@@ -149,11 +148,7 @@ def export_quantized(
 
     checked: list[tuple[_File, Draft, ParityReport]] = []
     for part, file in parts.items():
-        with one_thread_at_a_time(), borrowed_weights(model) as copies:
-            with plain_settings():
-                source = Reference(model, args, kwargs, copies, part)
-            draft = translate_and_lower(source, file.settings, progress)
-            del source
+        draft = draft_of(model, args, kwargs, part, file.settings, progress)
         draft.model.metadata_props.update(entries)
         size = weight_bytes(draft.model)
         if size > saving.LARGEST_WEIGHTS and (path is None or external_data is False):
@@ -174,7 +169,7 @@ def export_quantized(
     # The model and its example come from memory.
     saving.save(contents, inputs=(), external_data=external_data)
     *encoder, result = (
-        ExportResult(_as_proto(each.model, to.path), to.path, parity, summary)
+        ExportResult(as_proto(each.model, to.path), to.path, parity, summary)
         for (to, each, parity), summary in zip(checked, summaries, strict=True)
     )
     if verbose:
@@ -182,7 +177,7 @@ def export_quantized(
     return replace(result, encoder=encoder[0]) if encoder else result
 
 
-def _as_proto(model: ir.Model, path: Path | None) -> onnx.ModelProto:
+def as_proto(model: ir.Model, path: Path | None) -> onnx.ModelProto:
     if path is not None and weight_bytes(model) > saving.LARGEST_WEIGHTS:
         return onnx.load(path, format="protobuf", load_external_data=False)
     return ir.to_proto(model)

@@ -72,11 +72,11 @@ def _differences(model: ir.Model, witnesses: Sequence[Witness]) -> Iterator[tupl
         except QonnxError as error:
             yield witness, f"fails ({brief(error.__cause__ or error, 200)})"
             continue
-        if not all(map(_is_close, outputs, witness.record.outputs)):
+        if not all(map(is_close, outputs, witness.record.outputs)):
             yield witness, "gives other results than PyTorch"
 
 
-def _is_close(actual: np.ndarray, expected: np.ndarray) -> bool:
+def is_close(actual: np.ndarray, expected: np.ndarray) -> bool:
     if actual.shape != expected.shape or expected.dtype.kind != "f" or not expected.size:
         return np.array_equal(actual, expected)
     typical = np.quantile(np.abs(expected), 0.99, method="lower")

@@ -7,7 +7,10 @@ import onnx_ir as ir
 from qonnx_core.graph.edits import is_op
 from qonnx_core.graph.float_reasons import UNFUSED, why_float
 from qonnx_core.graph.layers import FLOAT_LAYERS, INTEGER_LAYERS, listed_layers
+from qonnx_core.text import listed
 from qonnx_runtime.internal import kernels_of
+
+_MOST_NAMES = 8
 
 
 def list_float_layers(model: ir.Model, exact: bool) -> list[str]:
@@ -26,4 +29,4 @@ def list_float_layers(model: ir.Model, exact: bool) -> list[str]:
     for node in model.graph:
         if is_op(node, "LSTM", "GRU", "RNN"):
             names["ONNX's recurrent operators take floats"].append(str(node.name))
-    return [f"{', '.join(layers)}: {reason}" for reason, layers in names.items()]
+    return [f"{listed(layers, _MOST_NAMES)}: {reason}" for reason, layers in names.items()]

@@ -1,11 +1,11 @@
 """A whole export: capture, recognize, record, translate, lower, check."""
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import onnx_ir as ir
 
@@ -20,7 +20,8 @@ from qonnx_core.targets.target import Target
 from qonnx_runtime.internal import export_judge, measure_gains
 from qonnx_torch._export.capture.axes import Axis, with_axes_that_vary
 from qonnx_torch._export.capture.program import Capture, capture_example
-from qonnx_torch._export.capture.reference import Reference, plain_settings
+from qonnx_torch._export.capture.reference import Exportable, Reference, plain_settings
+from qonnx_torch._export.capture.steps import Part
 from qonnx_torch._export.check import limits_of_the_file, require_parity, require_valid
 from qonnx_torch._export.progress import SILENT, Progress
 from qonnx_torch._export.recognize.api import recognize
@@ -35,6 +36,8 @@ from qonnx_torch._export.translate.guards import enforce
 from qonnx_torch._export.translate.naming import name_interface
 from qonnx_torch._export.translate.translator import plan_decompositions, translate
 from qonnx_torch._support.conventions import IS_ROOT
+from qonnx_torch._support.copying import borrowed_weights
+from qonnx_torch._support.exclusive import one_thread_at_a_time
 
 T = TypeVar("T")
 
@@ -63,6 +66,7 @@ def trace(
     """The stages that `validate_parity` needs too."""
     progress("capturing the model")
     captured = capture_example(reference, axes)
+    reference.share_weights(captured.constants.values())
     progress("recognizing quantizers")
     findings = recognize(captured, exact)
     return captured, findings, record_example(reference, captured, findings, axes)
@@ -76,6 +80,22 @@ def best_attempt(
         lambda: with_axes_that_vary(attempt, deepcopy(axes), reference.inputs.names),
         fixed_sizes=lambda result: len(result[1]),
     )
+
+
+def draft_of(
+    model: Exportable,
+    args: Any,
+    kwargs: Mapping[str, Any] | None,
+    part: Part | None,
+    settings: Settings,
+    progress: Progress,
+) -> Draft:
+    with one_thread_at_a_time(), borrowed_weights(model) as copies:
+        with plain_settings():
+            reference = Reference(model, args, kwargs, copies, part)
+        draft = translate_and_lower(reference, settings, progress)
+        del reference
+    return draft
 
 
 def translate_and_lower(

@@ -1,5 +1,6 @@
 """Tell the user what went into the file, and how it will run."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,8 +9,8 @@ import onnx_ir as ir
 
 from qonnx_core.errors import warn
 from qonnx_core.formats.external_data import file_bytes
-from qonnx_core.graph.interface import describe, describe_inputs
-from qonnx_core.graph.layers import INTEGER_LAYERS, gives_high_sums, listed_layers
+from qonnx_core.graph.interface import TensorInfo, describe, describe_inputs
+from qonnx_core.graph.layers import INTEGER_LAYERS, gives_high_sums, listed_layers, rounds_in_blocks
 from qonnx_core.lowering.pipeline import Lowered
 from qonnx_core.parity.report import ParityReport
 from qonnx_core.targets.registry import DEFAULT, target_named
@@ -30,7 +31,9 @@ class Summary:
         self, lowered: Lowered, findings: Findings, sizes: SizeReport, reference: Reference
     ) -> None:
         graph, manifest = lowered.model.graph, lowered.manifest
-        functions = Counter(node.op_type for node in graph if node.domain)
+        functions = Counter(
+            node.op_type for node in graph if node.op_identifier() in lowered.model.functions
+        )
         weights = len(manifest.weights) + len(lowered.encoded_weights)
         quantizers = (
             f"{weights} weights, {len(lowered.activations) + len(lowered.float8)} activations"
@@ -41,8 +44,8 @@ class Summary:
         self._target = target_named(manifest.target)
         self._head = [
             ("target", "" if self._target is DEFAULT else self._target.name),
-            ("inputs", "; ".join(map(str, describe_inputs(lowered.model)))),
-            ("outputs", "; ".join(str(describe(value)) for value in graph.outputs)),
+            ("inputs", _ends(describe_inputs(lowered.model))),
+            ("outputs", _ends([describe(value) for value in graph.outputs])),
             ("quantized", quantizers),
             ("functions", ", ".join(f"{count} {name}" for name, count in functions.items())),
         ]
@@ -86,6 +89,7 @@ class Summary:
             kernels = count_kernels(model)
         second_products = sum(map(gives_high_sums, model.graph.all_nodes()))
         integer = sum(kernels[name] for name in INTEGER_LAYERS) - second_products
+        integer += sum(map(rounds_in_blocks, model.graph.all_nodes()))
         has_floats = integer < layers or any(kernels[name] for name in ("LSTM", "GRU", "RNN"))
         is_listed = has_floats and kernels and self._is_quantized
         floats = list_float_layers(model, self._exact) if is_listed else []
@@ -128,6 +132,13 @@ class Summary:
                 "without VNNI. That takes 1.6 to 3 times as long, except in Session on a CPU with "
                 "VNNI. 7-bit inputs or weights avoid it."
             )
+
+
+def _ends(tensors: Sequence[TensorInfo]) -> str:
+    """Of a cache, the first layer stands for all."""
+    later = [info for info in tensors if re.match(r"(past_key_values|present)\.[1-9]", info.name)]
+    shown = [str(info) for info in tensors if info not in later]
+    return "; ".join(shown + [f"and {len(later)} for the later layers"] * bool(later))
 
 
 def _why_in_float(findings: Findings) -> str:

@@ -1,10 +1,11 @@
-"""The two operators that stand for dynamic quantization in a captured graph."""
+"""The operators that stand for dynamic quantization in a captured graph."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from qonnx_core.scheme.blocks import LARGEST_CODE, SMALLEST_PEAK
 from qonnx_core.scheme.quantizers import PACKED, SMALLEST_SCALE
 from qonnx_torch._support.devices import beside, widened
 
@@ -22,12 +23,33 @@ def dynamic_steps(x: Tensor, ranged: Tensor, max_code: int) -> tuple[Tensor, Ten
 
 @torch.library.custom_op("qonnx_toolchain::quantize_dynamically", mutates_args=())
 def quantize_dynamically(x: Tensor, ranged: Tensor, max_code: int, name: str) -> Tensor:
-    """Recognition fills in the name, here and in `recur`."""
+    """Recognition fills in the name, here and in the others."""
     steps, scale, zero_point = dynamic_steps(x, ranged, max_code)
     return (steps.round().clamp(-zero_point, 255 - zero_point) * scale).contiguous()
 
 
 @quantize_dynamically.register_fake
+def _(x: Tensor, *_: object) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+def block_steps(x: Tensor, block: int) -> tuple[Tensor, Tensor]:
+    """As in the core's `scheme/blocks.py`, on any device."""
+    blocks = torch.nn.functional.pad(x, (0, -x.shape[-1] % block)).reshape(-1, block)
+    peaks = blocks.abs().amax(1, keepdim=True).clamp(min=SMALLEST_PEAK)
+    largest = beside(peaks, LARGEST_CODE).float()
+    return blocks * (largest / peaks), peaks / largest
+
+
+@torch.library.custom_op("qonnx_toolchain::quantize_in_blocks", mutates_args=())
+def quantize_in_blocks(x: Tensor, width: int, block: int, name: str) -> Tensor:
+    """`width` is the size of the last axis."""
+    steps, scales = block_steps(x, block)
+    levels = steps.round_().mul_(scales).view(*x.shape[:-1], width + -width % block)
+    return levels[..., :width].contiguous()
+
+
+@quantize_in_blocks.register_fake
 def _(x: Tensor, *_: object) -> Tensor:
     return x.new_empty(x.shape)
 
@@ -85,4 +107,6 @@ def _(from_x: Tensor, state: Tensor, *_: object) -> Tensor:
 
 
 QUANTIZE_DYNAMICALLY = torch.ops.qonnx_toolchain.quantize_dynamically.default
+QUANTIZE_IN_BLOCKS = torch.ops.qonnx_toolchain.quantize_in_blocks.default
 RECUR = torch.ops.qonnx_toolchain.recur.default
+DYNAMIC_OPERATORS = (QUANTIZE_DYNAMICALLY, QUANTIZE_IN_BLOCKS, RECUR)

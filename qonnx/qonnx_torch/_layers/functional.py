@@ -46,8 +46,12 @@ def fake_quantize_blocks(
     if has_torch_function((weight, scale)):
         arguments = (weight, scale, qmin, qmax, axis, block)
         return handle_torch_function(fake_quantize_blocks, (weight, scale), *arguments)
-    steps = scale.repeat_interleave(block, axis).narrow(axis, 0, weight.shape[axis])
-    return _FakeQuantize.apply(weight, steps, beside(scale, qmin), beside(scale, qmax))
+    bounds = beside(scale, qmin), beside(scale, qmax)
+    if weight.shape[axis] % block:
+        steps = scale.repeat_interleave(block, axis).narrow(axis, 0, weight.shape[axis])
+        return _FakeQuantize.apply(weight, steps, *bounds)
+    blocks = weight.unflatten(axis, (-1, block))
+    return _FakeQuantize.apply(blocks, scale.unsqueeze(axis + 1), *bounds).reshape(weight.shape)
 
 
 def round_and_clip(

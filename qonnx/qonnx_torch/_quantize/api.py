@@ -104,7 +104,7 @@ def quantize(
             report = _without_data(model, options, matched, learn_ranges)
         else:
             data = Batches(batches, forward, verbose)
-            place = functools.partial(placed_copy, model, data, options, learn_ranges)
+            place = functools.partial(placed_copy, model, data, learn_ranges)
             float_model = model if metric is None else private_copy(model)
             report = quantize_model(place, options, matched, float_model)
         warnings = report.warnings
@@ -122,7 +122,7 @@ def _without_data(
 ) -> Report:
     options.require_no_budget()
     data = Batches([()], call_each_layer, verbose=False)
-    placement, runner = placed_copy(model, data, options, learn_ranges, {})
+    placement, runner = placed_copy(model, data, learn_ranges, options, {})
     runner.store()
     return Report(runner, {}, options, {}, list(ineffective_rules(rules, placement)))
 

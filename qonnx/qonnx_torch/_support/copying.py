@@ -111,8 +111,8 @@ def borrowed_weights(model: object) -> Iterator[dict[int, Any]]:
     """
     weights = [
         weight
-        for weight in (model.parameters() if isinstance(model, nn.Module) else ())
-        if type(weight) is nn.Parameter and weight.is_cpu and weight.layout == torch.strided
+        for weight in _dense_tensors(model)
+        if weight.is_cpu and weight.is_leaf
         if weight.nbytes >= _LEAST_BORROWED and not vars(weight) and not weight.is_inference()
         # Otherwise NumPy, a file or another process may see the same memory.
         if weight.untyped_storage().resizable() and not weight.is_shared()
@@ -122,7 +122,7 @@ def borrowed_weights(model: object) -> Iterator[dict[int, Any]]:
     weights = [weight for weight in weights if owners[id(weight.untyped_storage())] == 1]
     if sum(weight.nbytes for weight in weights) < external_data.LARGE:
         weights = []  # Copying them is quicker than collecting the garbage afterwards.
-    copies = {id(w): nn.Parameter(copy_on_write(w.detach()), w.requires_grad) for w in weights}
+    copies = {id(weight): _borrowed(weight) for weight in weights}
     try:
         yield copies
     finally:
@@ -132,6 +132,14 @@ def borrowed_weights(model: object) -> Iterator[dict[int, Any]]:
         for weight in weights:
             # Makes the memory plainly the user's again.
             weight.data_ptr()
+
+
+def _borrowed(weight: torch.Tensor) -> torch.Tensor:
+    clone = copy_on_write(weight.detach())
+    is_parameter = isinstance(weight, nn.Parameter)
+    return (nn.Parameter(clone, False) if is_parameter else clone).requires_grad_(
+        weight.requires_grad
+    )
 
 
 def _dense_tensors(model: object) -> list[torch.Tensor]:

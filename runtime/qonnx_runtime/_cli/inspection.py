@@ -13,7 +13,7 @@ from qonnx_core.formats.soundness import check_numbers
 from qonnx_core.graph.float_reasons import why_float
 from qonnx_core.graph.functions import inline_functions
 from qonnx_core.graph.interface import describe_inputs
-from qonnx_core.graph.layers import INTEGER_LAYERS, listed_layers
+from qonnx_core.graph.layers import INTEGER_LAYERS, listed_layers, rounds_in_blocks
 from qonnx_core.targets.registry import DEFAULT
 from qonnx_core.targets.target import Target
 from qonnx_runtime._cli.arrays import PROBE_SIZE, inputs_from
@@ -32,7 +32,7 @@ def inspect_model(source: ModelSource, target: Target = DEFAULT) -> dict[str, An
     for layer in listed_layers(model.graph):
         operator = layer.node.op_type
         kernel = kernels.get(layer.node, operator)
-        is_integer = kernel in INTEGER_LAYERS
+        is_integer = kernel in INTEGER_LAYERS or rounds_in_blocks(layer.node)
         reason = "" if is_integer else why_float(layer, kernel)
         row = {"name": layer.name, "operator": operator, "kernel": kernel}
         rows.append({**row, "integer": is_integer, "reason": reason})

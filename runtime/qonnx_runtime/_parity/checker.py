@@ -14,6 +14,7 @@ from qonnx_core.parity.compare import compare_codes, compare_output, largest_err
 from qonnx_core.parity.report import Cause, LayerParity, Mismatch, ParityReport, Verdict
 from qonnx_core.targets.saturation import saturation_warnings
 from qonnx_runtime._backends.cpu.signed_weights import cpu_hazards
+from qonnx_runtime._parity.block_inputs import expose_block_codes
 from qonnx_runtime._parity.consequences import Rows, with_consequences
 from qonnx_runtime._parity.cuts import CutGraph
 from qonnx_runtime._parity.layer_rows import LayerRows
@@ -44,6 +45,8 @@ class Checker:
         self._outputs_on(inputs)
         self._model = model = whole.clone()
         inline_functions(model)
+        if manifest:
+            expose_block_codes(model, manifest)
         own = link(model, record) if link else manifest and by_manifest(model, manifest, record)
         self._links = links = own or by_values(model, record, inputs)
         self._tensors = {name: each.codes for name, each in links.activations.items()}

@@ -119,7 +119,7 @@ def quantize_onnx(
     matched = match_rules(prepared.graph, rules)
     options = dataclasses.replace(options, rules=by_scope(matched, {}))
 
-    def place(raised: Mapping[str, Rule]) -> tuple[Placement, FileRunner]:
+    def place(options: Options, raised: Mapping[str, Rule]) -> tuple[Placement, FileRunner]:
         scopes = by_scope(match_rules(prepared.graph, as_rules(raised)), options.rules)
         placement = Placement(source.nodes, dataclasses.replace(options, rules=scopes))
         if not placement.layers:
@@ -130,7 +130,7 @@ def quantize_onnx(
         return placement, FileRunner(original, source, placement, data, ranking)
 
     if batches is None:
-        placement, runner = place({})
+        placement, runner = place(options, {})
         report = Report(runner, {}, options, {}, list(ineffective_rules(matched, placement)))
         example = data.first[1] or None
     else:

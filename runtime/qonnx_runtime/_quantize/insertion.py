@@ -11,6 +11,7 @@ from qonnx_core.graph.traits import MICROSOFT
 from qonnx_core.lowering.placeholders import (
     DOMAIN,
     ActivationPlaceholder,
+    BlockInput,
     Dynamic,
     Placeholder,
     set_placeholder,
@@ -19,6 +20,7 @@ from qonnx_core.placement.grids import activation_grid, rounded, weight_grid
 from qonnx_core.placement.plan import PlannedActivation, PlannedLayer
 from qonnx_core.placement.planner import Placement
 from qonnx_core.placement.rules import Rule
+from qonnx_core.scheme.blocks import rounded_in_blocks
 from qonnx_core.scheme.quantizers import WeightQuantizer
 from qonnx_runtime._quantize.reading import FloatGraph
 from qonnx_runtime._quantize.recurrences import write_integer_lstm
@@ -69,6 +71,8 @@ def smoothed_weight(site: LayerSite, layer: PlannedLayer) -> np.ndarray:
 
 def rounded_input(layer: PlannedLayer, own: PlannedActivation | None, x: np.ndarray) -> np.ndarray:
     """`x` is smoothed already. `own` is the quantizer that the layer has to itself, if any."""
+    if layer.is_blockwise:
+        return rounded_in_blocks(x, layer.group_size)
     if layer.dynamic_code:
         return rounded(activation_grid(np.array([x.min(), x.max()]), layer.dynamic_code), x)
     return x if own is None else rounded(own.grid(own.bounds, own.max_code), x)
@@ -110,8 +114,11 @@ def _quantize_operands(
     if site.place == 1:
         factors = None if layer.smoothing is None else site.along_channels(layer.smoothing)
         x = _scaled(builder, node.inputs[0], factors)  # type: ignore[arg-type]
-        if layer.dynamic_code:
-            is_outer = node.graph is not None and OUTER not in node.graph.meta
+        is_outer = node.graph is not None and OUTER not in node.graph.meta
+        if layer.is_blockwise:
+            sizes = site.weight.shape[1], layer.group_size
+            x = _placeholder(builder, x, BlockInput(f"{name}.input", *sizes, is_outer))
+        elif layer.dynamic_code:
             dynamic = Dynamic(
                 f"{name}.input", layer.dynamic_code, layer.dynamic_code == 255, is_outer
             )

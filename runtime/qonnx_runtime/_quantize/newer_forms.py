@@ -39,20 +39,9 @@ def _resize_every_axis(node: ir.Node) -> None:
 
 
 def _pad_every_axis(node: ir.Node) -> None:
-    builder = Builder(node, str(node.name))
-
-    def integers(*numbers: int) -> ir.Value:
-        return builder.constant("integers", np.array(numbers, np.int64))
-
-    def step(op_type: str, *inputs: ir.Value | None, **attributes: int) -> ir.Value:
-        return builder.node(op_type, op_type, inputs, "", **attributes)
-
-    rank, sides = (
-        step("Shape", step("Shape", node.inputs[0])),
-        step("Reshape", node.inputs[1], integers(2, -1)),
-    )
-    zeros = step("Expand", integers(0), step("Concat", integers(2), rank, axis=0))
-    axes = step("Expand", node.inputs[3], integers(2, 1))
-    pads = step("ScatterElements", zeros, axes, sides, axis=1)
-    node.replace_input_with(1, step("Reshape", pads, integers(-1)))
+    op = Builder(node, str(node.name)).op
+    rank, sides = op("Shape", op("Shape", node.inputs[0])), op("Reshape", node.inputs[1], [2, -1])
+    zeros = op("Expand", [0], op("Concat", [2], rank, axis=0))
+    pads = op("ScatterElements", zeros, op("Expand", node.inputs[3], [2, 1]), sides, axis=1)
+    node.replace_input_with(1, op("Reshape", pads, [-1]))
     node.resize_inputs(3)

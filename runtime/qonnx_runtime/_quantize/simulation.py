@@ -8,6 +8,8 @@ from onnx_ir.passes import common
 
 from qonnx_core.formats.record import FLOAT_NOISE, Record, RecordedActivation, WeightCodes
 from qonnx_core.graph.edits import Builder, first_input, replace
+from qonnx_core.lowering.block_rounding import steps_behind
+from qonnx_core.lowering.passes.lower_block_products import LowerBlockProducts
 from qonnx_core.lowering.passes.lower_dynamic import LowerDynamic
 from qonnx_core.lowering.placeholders import DOMAIN, ActivationPlaceholder, placeholders
 from qonnx_core.scheme.grid import Grid
@@ -23,6 +25,8 @@ class Simulation:
         self._weights = [quantizer for _, quantizer in placeholders(graph, WeightQuantizer)]
         self._dynamic = LowerDynamic()
         self._dynamic(model)
+        self._blocks = LowerBlockProducts(None, model.opset_imports[""])
+        self._blocks(model)
         for node, weight in placeholders(graph, WeightQuantizer):
             replace(node.outputs[0], Builder(node, weight.name).constant("levels", weight.values))
         # By name, each activation's grid and the Div that reads its input.
@@ -49,11 +53,17 @@ class Simulation:
         inputs = {n: first_input(div) for n, (_, div) in self._activations.items() if div.graph}
         dynamic = {name: x for name, codes in self._dynamic.codes if (x := codes.producer())}
         exposed = [v for node in dynamic.values() for v in (first_input(node), *node.outputs[:2])]
-        arrays = run_exposing(self.model, feeds, [*inputs.values(), *exposed])
+        in_blocks = {
+            name: steps_behind(codes)
+            for name, codes in self._blocks.codes
+            if isinstance(codes, ir.Value) and codes.graph
+        }
+        arrays = run_exposing(self.model, feeds, [*inputs.values(), *exposed, *in_blocks.values()])
         activations = {
             name: RecordedActivation.of_grid(self._activations[name][0], arrays[x])
             for name, x in inputs.items()
         }
+        activations |= {n: RecordedActivation.of_blocks(arrays[x]) for n, x in in_blocks.items()}
         for name, node in dynamic.items():
             codes, *scale = (arrays[value] for value in node.outputs[:2])
             steps = arrays[first_input(node)] / (scale[0] if scale else 1)

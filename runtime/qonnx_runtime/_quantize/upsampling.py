@@ -37,16 +37,12 @@ def _split(node: ir.Node, weight: np.ndarray) -> None:
     if (bias := constant(operand(node, 2))) is not None:
         operands.append(builder.constant("phases.bias", bias.repeat(stride)))
 
-    def step(role: str, op_type: str, x: ir.Value, *numbers: list[int]) -> ir.Value:
-        constants = (builder.constant(role, np.array(each, np.int64)) for each in numbers)
-        return builder.node(role, op_type, [x, *constants])
-
     y = builder.node("phases", "Conv", operands, pads=[taps - 1] * 2)
     layer = y.producer()
     assert layer is not None
     layer.name, layer.metadata_props[WRITTEN_AS] = node.name, node.op_type
-    y = step("split", "Reshape", y, [0, outputs, stride, -1])
-    y = builder.node("Transpose", "Transpose", [y], perm=[0, 1, 3, 2])
-    y = step("joined", "Reshape", y, [0, outputs, -1])
-    end = -(after + spare) or np.iinfo(np.int64).max
-    replace(node.outputs[0], step("crop", "Slice", y, [before], [end], [2]))
+    y = builder.op(
+        "Transpose", builder.op("Reshape", y, [0, outputs, stride, -1]), perm=[0, 1, 3, 2]
+    )
+    y, end = builder.op("Reshape", y, [0, outputs, -1]), -(after + spare) or np.iinfo(np.int64).max
+    replace(node.outputs[0], builder.op("Slice", y, [before], [end], [2]))

@@ -38,7 +38,7 @@ def _pin_unsteady(simulated: ir.Model, lowered: ir.Model, feeds: Feeds) -> Feeds
         node.name
         for node in lowered.graph
         if node.op_type in ("DynamicQuantizeLSTM", "STFT", "DFT")
-        or any(inner.op_type.endswith("Integer") for inner in nodes_within(node))
+        or any(inner.op_type.endswith(("Integer", "NBits")) for inner in nodes_within(node))
     }
 
     def results(model: ir.Model) -> list[ir.Value]:

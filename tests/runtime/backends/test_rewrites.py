@@ -173,7 +173,7 @@ def test_a_tensor_that_others_read_is_not_merged_away():
         ((7, 6, 3), {"dilations": [2]}, 1),
         ((12, 1, 3, 3), {"group": 6}, 1),
         ((6, 3, 3, 3), {"group": 2}, 1),
-        ((4, 6, 2, 2, 2), {}, 0),
+        ((4, 6, 2, 2, 2), {}, 1),
     ],
 )
 def test_convolutions(shape, attributes, count):

@@ -274,7 +274,7 @@ def test_bad_input_gets_one_line(line, qonnx, folder):
 @pytest.mark.skipif(cpu_support().is_arm, reason="the reasons are those of x86")
 def test_a_missed_fusion_says_why(qonnx):
     g = Qdq()
-    y = g.quantized(g.conv(g.quantized(g.input(1, 4, 9, 9, 9)), 4, 4, 3, 3, 3))
+    y = g.quantized(g.conv(g.quantized(g.input(1, 4, 5, 5, 5, 5)), 4, 4, 3, 3, 3, 3))
     y = g.quantized(g.op("Softmax", y))
     onnx.save(g.model(y), "missed.onnx")
     missed = qonnx("inspect missed.onnx")["missed"]

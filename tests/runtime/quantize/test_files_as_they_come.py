@@ -18,7 +18,8 @@ ONNX_DATA = Path(onnx.__file__).parent / "backend/test/data"
 
 
 def between_convolutions(step, opset, **constants):
-    text = f"g (float[n, 8, h, w] x) => (float[n, 8, p, q] y) {{ a = Conv (x, u) b = {step} y = Conv (b, v) }}"
+    body = f"a = Conv (x, u) b = {step} y = Conv (b, v)"
+    text = f"g (float[n, 8, h, w] x) => (float[n, 8, p, q] y) {{ {body} }}"
     return parsed(text, opset, u=(8, 8, 3, 3), v=(8, 8, 1, 1), **constants)
 
 
@@ -170,7 +171,8 @@ def test_a_vocoders_upsampling_runs_in_integers(size, stride, pads):
 def test_the_command_needs_no_data(tmp_path, capsys):
     model = between_convolutions("Conv <group = 8> (a, k)", 13, k=(8, 1, 3, 3))
     onnx.save(model, source := tmp_path / "float.onnx")
-    assert main(["quantize", str(source), "-o", str(path := tmp_path / "int8.onnx")]) == 0
+    path = tmp_path / "int8.onnx"
+    assert main(["quantize", str(source), "-o", str(path)]) == 0
     assert "not measured" in capsys.readouterr().out
     assert list(Session(path).kernels.values()) == ["DynamicConv"] * 2
     x = noise(2, 8, 20, 9)

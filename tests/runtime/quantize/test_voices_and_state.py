@@ -62,7 +62,8 @@ def test_a_metric_gets_the_voice_as_it_is_saved():
 
 
 STREAM = """g (float[n, 16] x, float[n, 16] total_in, float[batch, past, 16] cache_in)
-=> (float[n, 16] y, float[n, 16] total_out, float[batch, more, 16] cache_out) <int64[1] axis = {1}> {
+=> (float[n, 16] y, float[n, 16] total_out, float[batch, more, 16] cache_out)
+<int64[1] axis = {1}> {
     total_out = Add (total_in, x)
     y = MatMul (total_out, w)
     row = Unsqueeze (y, axis)

@@ -40,7 +40,7 @@ def test_a_decoder_keeps_its_tie():
     qmodel = quantize(model, verbose=False)
     assert 1e-4 < relative_error(qmodel(ids).logits, model(ids).logits) < 0.05
     result = export(qmodel, ids)
-    assert "5 of 5 run in integers" in result.summary
+    assert "5 of 7 run in integers" in result.summary
     assert (
         sum(400 in tensor.dims and 48 in tensor.dims for tensor in result.model.graph.initializer)
         == 1

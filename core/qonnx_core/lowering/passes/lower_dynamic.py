@@ -50,13 +50,8 @@ def _standard(node: ir.Node) -> Codes:
 
 
 def _spelled_out(node: ir.Node, placeholder: Dynamic) -> Codes:
-    builder, x = Builder(node, placeholder.name), first_input(node)
+    op, x = Builder(node, placeholder.name).op, first_input(node)
     ranged = node.inputs[-1] or x
-
-    def op(op_type: str, *inputs: ir.Value | np.generic, **attributes: object) -> ir.Value:
-        values = [v if isinstance(v, ir.Value) else builder.constant("constant", v) for v in inputs]
-        return builder.node(op_type, op_type, values, "", **attributes)
-
     low, high = (
         op(
             "Cast",

@@ -15,6 +15,8 @@ from qonnx_torch._export.capture.signature import Inputs
 from qonnx_torch._support.trees import as_dicts
 
 BATCH, SEQUENCE, PAST_AXIS = "batch", "sequence", "past"
+# transformers.js knows the batch of a cache by this name alone.
+CACHE_BATCH = "batch_size"
 
 # An input's index, and one of its axes.
 Dimension = tuple[int, int]

@@ -28,7 +28,11 @@ from qonnx_torch._support.trees import as_dicts
 
 Tensors = dict[str, Tensor]
 
-SOURCE_MASK = "encoder_attention_mask"
+SOURCE_MASK, POSITIONS, HIDDEN_STATES = (
+    "encoder_attention_mask",
+    "position_ids",
+    "last_hidden_state",
+)
 _CACHE_ARGUMENT = re.compile(r"past(_\w*(values?|kvs?))?|(\w+_)?caches?|cache_params")
 # Export sets these itself, or has no use for them.
 _IGNORED = ("use_cache", "cache_position", "encoder_outputs", "return_dict", *TARGETS)
@@ -52,7 +56,8 @@ class Call:
 
 
 class Decoder:
-    def __init__(self, model: nn.Module, arguments: Mapping[str, Any]) -> None:
+    def __init__(self, model: nn.Module, arguments: Mapping[str, Any], is_served: bool) -> None:
+        self._is_served = is_served
         self._name, self.has_encoder = type(model).__name__, has_encoder(model)
         self._parameters = inspect.signature(model.forward).parameters
         names = [n for n in self._parameters if _CACHE_ARGUMENT.fullmatch(n) and n != "use_cache"]
@@ -99,7 +104,20 @@ class Decoder:
             raise QonnxError("Expected tokens of shape [batch, sequence] among the inputs.")
         return Call(source, {tokens: step[tokens]} | step, past)
 
-    def with_mask(self, step: Tensors, past: int) -> Tensors:
+    def completed(self, step: Tensors, past: int) -> Tensors:
+        """With the mask and the positions, if the file takes those and the call has none."""
+        step = self._with_mask(step, past)
+        return self._with_positions(step) if self._is_served else step
+
+    def _with_positions(self, step: Tensors) -> Tensors:
+        """As in `generate`, padding takes up no position."""
+        is_open = self.mask in step and POSITIONS in self._parameters.keys() - step.keys()
+        if self.has_encoder or not is_open:
+            return step
+        positions = (step[self.mask].long().cumsum(1) - 1).clamp(min=0)
+        return step | {POSITIONS: positions[:, -next(iter(step.values())).shape[1] :]}
+
+    def _with_mask(self, step: Tensors, past: int) -> Tensors:
         (name, tokens), *_ = step.items()
         shape = [len(tokens), past + tokens.shape[1]]
         if self.mask not in step and self.mask in self._parameters and not self.has_encoder:
@@ -116,7 +134,8 @@ class Decoder:
         start = torch.full((next(iter(source.values())).shape[0], 1), self._start)
         result = model(**source, **self._constants, decoder_input_ids=start)
         self._source_width = result.encoder_last_hidden_state.shape[-1]
-        return {k: x for k, x in self.outputs(result).items() if CROSS in k}
+        states = {HIDDEN_STATES: result.encoder_last_hidden_state} if self._is_served else {}
+        return {k: x for k, x in self.outputs(result).items() if CROSS in k} | states
 
     def decode(self, model: nn.Module, tensors: Tensors) -> Any:
         """The model's result for the inputs of the decoder's file."""
@@ -135,14 +154,10 @@ class Decoder:
         return self.call(model, step, as_transformers_cache(held), encoder_outputs=output)
 
     def call(self, model: nn.Module, step: Tensors, cache: Any, **others: Any) -> Any:
-        arguments = dict(step)
+        arguments = self._with_positions(step)
         if self.has_encoder:
             in_the_model = {new: old for old, new in _IN_THE_FILE.items()}
             arguments = {in_the_model.get(name, name): x for name, x in step.items()}
-        elif self.mask in step and "position_ids" in self._parameters.keys() - step.keys():
-            # As in `generate`, padding takes up no position.
-            positions = (step[self.mask].long().cumsum(1) - 1).clamp(min=0)
-            arguments["position_ids"] = positions[:, -next(iter(step.values())).shape[1] :]
         return model(**others | arguments | self._constants | {self._cache_argument: cache})
 
     def cache_in(self, result: Any) -> Any:

@@ -12,9 +12,17 @@ from torch import Tensor, fx, nn
 from torch.export import Dim, ExportedProgram
 
 from qonnx_core.errors import QonnxError, brief
+from qonnx_core.formats.record import WeightCodes
 from qonnx_core.graph.names import Names
 from qonnx_core.scheme.quantizers import Quantizer
-from qonnx_torch._export.capture.axes import BATCH, Axis, FixedAxis, example_to_trace, with_totals
+from qonnx_torch._export.capture.axes import (
+    BATCH,
+    CACHE_BATCH,
+    Axis,
+    FixedAxis,
+    example_to_trace,
+    with_totals,
+)
 from qonnx_torch._export.capture.conditions import ConditionLog, Origin, describe_place, symbol_of
 from qonnx_torch._export.capture.mode import CaptureMode
 from qonnx_torch._export.capture.placeholder import PLACEHOLDER
@@ -66,6 +74,8 @@ class Capture:
     log: ConditionLog
     # What each operator that ONNX lacks is made of. None where only a second trace can tell.
     parts: dict[fx.Node, fx.Graph | None] = field(default_factory=dict)
+    # What every record says of each weight, by its name.
+    weight_codes: dict[str, WeightCodes] = field(default_factory=dict)
 
     @property
     def graph(self) -> fx.Graph:
@@ -124,7 +134,7 @@ def capture_example(reference: Reference, axes: Sequence[Axis]) -> Capture:
 
 def least_wanted(axes: Sequence[Axis]) -> Axis:
     """The one to give up first, where it is not known which is to blame."""
-    return min(axes, key=lambda axis: (axis.required, axis.name == BATCH))
+    return min(axes, key=lambda axis: (axis.required, axis.name in (BATCH, CACHE_BATCH)))
 
 
 def capture(reference: Reference, tensors: Sequence[Tensor], axes: Sequence[Axis] = ()) -> Capture:

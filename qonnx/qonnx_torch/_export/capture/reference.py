@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -26,14 +26,10 @@ from qonnx_torch._support.example_inputs import varied_axes
 from qonnx_torch._support.exclusive import one_thread_at_a_time
 from qonnx_torch._support.module_scope import ModuleScope, current_line, raising_line
 from qonnx_torch._support.notices import collected_notices
-from qonnx_torch._support.plain_calls import plain_call
+from qonnx_torch._support.plain_calls import HeldWeights, plain_call
 from qonnx_torch._support.torch_internals import forget_the_trace, unwrapped
 
 Exportable = nn.Module | ExportedProgram
-
-# With a cache, export calls the model some twenty times on a few tokens, where rounding the
-# weights is nearly all the work. Keeping them takes their size once more, so not above this.
-_MOST_KEPT_BYTES = 2**30
 
 
 @contextlib.contextmanager
@@ -84,11 +80,12 @@ class Reference:
         on_the_example = partial(self.run, self.inputs.tensors)
         context = Context(self.model, self.scope, self.inputs.given, on_the_example)
         self.warnings, self.notes, self.declared = context.warnings, context.notes, context.declared
-        self._keeps_weights = False
+        self._held: HeldWeights | None = None
         self.frontends = Frontends(context)
         self.frontends.prepare()
         if self._steps:
-            self._keeps_weights = sum(x.nbytes for x in self.model.parameters()) <= _MOST_KEPT_BYTES
+            # Some twenty short calls follow, where rounding weights is nearly all the work.
+            self._held = HeldWeights()
             self.inputs = self._steps.example(self._run_on)
         elif args is None and not kwargs:
             self._leave_out_labels()
@@ -112,6 +109,10 @@ class Reference:
         names = Inputs(self.model, None, None).names if has_varied else []
         return default_axes(self.inputs, dict(zip(names, varied, strict=False)))
 
+    def share_weights(self, constants: Iterable[Tensor]) -> None:
+        """Those of a captured graph."""
+        self._held = self._held and HeldWeights(constants)
+
     def inputs_of(self, args: Any, kwargs: Mapping[str, Any] | None) -> Inputs:
         """Those of another call."""
         if self._steps:
@@ -131,7 +132,7 @@ class Reference:
         self, tensors: Sequence[Tensor], check: bool = False, inputs: Inputs | None = None
     ) -> dict[str, Tensor]:
         try:
-            with self.scope.watching(), plain_call(self._keeps_weights):
+            with self.scope.watching(), plain_call(self._held):
                 return {k: v.clone() for k, v in self.call(tensors, check, inputs).items()}
         except QonnxError:
             raise

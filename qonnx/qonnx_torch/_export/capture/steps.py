@@ -8,29 +8,32 @@ import torch
 from torch import Tensor, nn
 
 from qonnx_core.errors import QonnxError
-from qonnx_torch._export.capture.axes import BATCH, PAST_AXIS, SEQUENCE, Axis, stretched
-from qonnx_torch._export.capture.decoder import SOURCE_MASK, Call, Decoder, Tensors
+from qonnx_torch._export.capture.axes import CACHE_BATCH, PAST_AXIS, SEQUENCE, Axis, stretched
+from qonnx_torch._export.capture.decoder import POSITIONS, SOURCE_MASK, Call, Decoder, Tensors
 from qonnx_torch._export.capture.kv_cache import CROSS, PAST, PRESENT
 from qonnx_torch._export.capture.signature import Inputs
 
 _SOURCE_AXIS = "encoder_sequence"
-# A shorter prompt is repeated, to have two tokens or more on each side of its split.
-_SHORTEST_PROMPT = 5
+# A shorter prompt is repeated, to have two tokens or more on each side of its split. A longer one
+# is cut, since the check's time and memory grow with it.
+_SHORTEST_PROMPT, _LONGEST_PROMPT = 5, 32
 # Rounding alone moves no output by this share of its largest value.
 _GROSS_ERROR = 0.1
 
 
-class Part(enum.Enum):
+class Part(enum.Flag):
     """Which file of a model that generates."""
 
     DECODER = enum.auto()
     ENCODER = enum.auto()
+    # For other libraries: a decoder takes its positions, and an encoder gives its hidden states.
+    SERVED = enum.auto()
 
 
 def part_of(inputs: Sequence[str], outputs: Sequence[str]) -> Part | None:
     """By the names in a file."""
     if any(name.startswith(PAST) for name in inputs):
-        return Part.DECODER
+        return Part.DECODER | Part.SERVED if POSITIONS in inputs else Part.DECODER
     return Part.ENCODER if f"{PRESENT}0.{CROSS}key" in outputs else None
 
 
@@ -57,7 +60,7 @@ class Steps:
     """Turns a user's call, with a cache or without, into the inputs of one `Part`."""
 
     def __init__(self, model: nn.Module, arguments: Mapping[str, Any], part: Part) -> None:
-        self._decoder, self._part = Decoder(model, arguments), part
+        self._decoder, self._part = Decoder(model, arguments, Part.SERVED in part), part
         self._example = self._decoder.read(arguments)
         # For each tensor of self-attention's cache, its axis of tokens and its form without any.
         self._token_axes: dict[str, int] = {}
@@ -73,7 +76,7 @@ class Steps:
     def example(self, run: Run) -> NamedInputs:
         """A step with a past. Without a cache among the inputs, the prompt's second half."""
         call = self._example
-        if self._part is Part.ENCODER:
+        if Part.ENCODER in self._part:
             return self._encoder_inputs(call.source)
         cross = self._cross(call, run)
         before: Tensors = {}
@@ -96,14 +99,14 @@ class Steps:
         return self._inputs_of(self._decoder.read(arguments), run)
 
     def _inputs_of(self, call: Call, run: Run) -> NamedInputs:
-        if self._part is Part.ENCODER:
+        if Part.ENCODER in self._part:
             return self._encoder_inputs(call.source)
         batch = len(next(iter(call.step.values())))
         past = {
             k: call.past.get(k, x.new_zeros(batch, *x.shape[1:])) for k, x in self._empty.items()
         }
         name, axis = next(iter(self._token_axes.items()))
-        step = self._decoder.with_mask(call.step, past[name].shape[axis])
+        step = self._decoder.completed(call.step, past[name].shape[axis])
         return self._step_inputs(step, past | self._cross(call, run))
 
     def _prefill(self, model: nn.Module, step: Tensors) -> tuple[Tensors, Any]:
@@ -126,11 +129,11 @@ class Steps:
         length = next(iter(step.values())).shape[1]
         if call.past and mask in step:
             step[mask] = step[mask][..., -length:]
-        step = self._decoder.with_mask(step, 0)
-        total = max(length, _SHORTEST_PROMPT)
+        step = self._decoder.completed(step, 0)
+        total = min(max(length, _SHORTEST_PROMPT), _LONGEST_PROMPT)
         head, tail, cut = dict(step), dict(step), (total - 1) // 2
         for name in _per_token(step):
-            x = stretched(step[name], 1, total)
+            x = stretched(step[name][:, -total:], 1, total)
             head[name], tail[name] = x[:, :cut], x if name == mask else x[:, cut:]
         return head, tail
 
@@ -152,7 +155,7 @@ class Steps:
     def _encoder_inputs(self, source: Tensors) -> NamedInputs:
         source = {k: source[k] for k in sorted(source, key=lambda k: (k.endswith("mask"), k))}
         tensors = list(source.values())
-        axes = [Axis(BATCH, [(index, 0) for index in range(len(tensors))])]
+        axes = [Axis(CACHE_BATCH, [(index, 0) for index in range(len(tensors))])]
         tokens = source.get("input_ids", source.get("inputs_embeds"))
         if tokens is not None:
             along = [i for i, x in enumerate(tensors) if x.shape[:2] == tokens.shape[:2]]
@@ -165,7 +168,9 @@ class Steps:
         tensors = {name: step[name] for name in (first, *sorted(others))} | past
         place = {name: index for index, name in enumerate(tensors)}
         rows = next(iter(step.values())).shape[:1]
-        batch = Axis(BATCH, [(place[k], 0) for k, x in tensors.items() if x.shape[:1] == rows])
+        batch = Axis(
+            CACHE_BATCH, [(place[k], 0) for k, x in tensors.items() if x.shape[:1] == rows]
+        )
         totals = [Axis("total", [(place[mask], 1)])] if mask in step else []
         new = [(place[name], 1) for name in _per_token(step) if name != mask]
         old = [(place[name], axis) for name, axis in self._token_axes.items()]

@@ -12,7 +12,7 @@ from qonnx_torch._export.recognize.findings import Findings
 from qonnx_torch._export.recognize.symbolic.dataflow import beside_rounding
 from qonnx_torch._export.recognize.symbolic.formulas import Formulas
 from qonnx_torch._export.recognize.weights.search import find_weights
-from qonnx_torch._layers.dynamic import QUANTIZE_DYNAMICALLY, RECUR
+from qonnx_torch._layers.dynamic import DYNAMIC_OPERATORS, QUANTIZE_DYNAMICALLY, RECUR
 
 
 def recognize(capture: Capture, exact: bool) -> Findings:
@@ -46,8 +46,8 @@ def recognize(capture: Capture, exact: bool) -> Findings:
             findings.steps[node] = RoundingStep(name)
     findings.suspects += [f"the step {place_of(node)}" for node in nodes if may_quantize(node)]
     for node in graph.nodes:
-        if node.target in (QUANTIZE_DYNAMICALLY, RECUR):
-            is_input = node.args[0] is node.args[1]
+        if node.target in DYNAMIC_OPERATORS:
+            is_input = node.target is not QUANTIZE_DYNAMICALLY or node.args[0] is node.args[1]
             role = "state" if node.target is RECUR else "input" if is_input else "output"
             node.args = *node.args[:-1], capture.names.unique(module_of(node), role)
     return findings

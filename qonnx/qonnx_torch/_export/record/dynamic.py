@@ -8,10 +8,12 @@ from torch import Tensor
 
 from qonnx_core.formats.record import FLOAT_NOISE, RecordedActivation
 from qonnx_core.scheme.quantizers import PACKED
-from qonnx_torch._layers.dynamic import RECUR, dynamic_steps
+from qonnx_torch._layers.dynamic import QUANTIZE_IN_BLOCKS, RECUR, block_steps, dynamic_steps
 
 
 def record_dynamic(target: Any, args: Any, result: Tensor) -> RecordedActivation | None:
+    if target is QUANTIZE_IN_BLOCKS:
+        return RecordedActivation.of_blocks(block_steps(args[0], args[-1])[0].numpy())
     if not (max_code := args[-1]):
         return None
     if target is not RECUR:

@@ -32,7 +32,7 @@ from qonnx_torch._export.record.dynamic import record_dynamic
 from qonnx_torch._export.record.float8 import record_float8
 from qonnx_torch._export.record.recognized import record_recognized
 from qonnx_torch._export.record.wide_sums import WideSums
-from qonnx_torch._layers.dynamic import QUANTIZE_DYNAMICALLY, RECUR
+from qonnx_torch._layers.dynamic import DYNAMIC_OPERATORS
 from qonnx_torch._support.symbolic import without_values
 
 aten = torch.ops.aten
@@ -111,16 +111,12 @@ def record(
             raise
         # The outputs have to be those that follow from the recorded codes.
         outputs = [y.numpy() for y in recorder.results]
-    weights = {
-        q.name: WeightCodes.of(q.grid, q.codes)
-        for q in capture.quantizers
-        if isinstance(q, WeightQuantizer)
-    }
-    weights |= {
-        q.name: WeightCodes.of_values(evaluate(q.decoding))
-        for q in capture.quantizers
-        if isinstance(q, EncodedWeight)
-    }
+    weights = capture.weight_codes
+    for each in capture.quantizers:
+        if isinstance(each, WeightQuantizer) and each.name not in weights:
+            weights[each.name] = WeightCodes.of(each.grid, each.codes)
+        elif isinstance(each, EncodedWeight) and each.name not in weights:
+            weights[each.name] = WeightCodes.of_values(evaluate(each.decoding))
     arrays = [_to_numpy(f"input {index}", x) for index, x in enumerate(inputs)]
     return Record(arrays, recorder.activations, weights, outputs)
 
@@ -203,7 +199,7 @@ class Recorder(fx.Interpreter):
         if step := self._findings.steps.get(node):
             operands = list(self.fetch_args_kwargs_from_env(node)[0])
             self.activations[step.name] = record_rounding(node, operands, result)
-        if node.target in (QUANTIZE_DYNAMICALLY, RECUR):
+        if node.target in DYNAMIC_OPERATORS:
             *args, name = self.fetch_args_kwargs_from_env(node)[0]
             if recorded := record_dynamic(node.target, args, result):
                 self.activations[name] = recorded

@@ -13,7 +13,7 @@ from qonnx_core.errors import QonnxError
 from qonnx_core.formats.external_data import LARGE
 from qonnx_core.formats.record import Record
 from qonnx_torch._export.capture.axes import (
-    BATCH,
+    CACHE_BATCH,
     PAST_AXIS,
     SEQUENCE,
     Axis,
@@ -149,7 +149,7 @@ class _Audit:
     def try_generating(self) -> None:
         """A prompt has no past, though all other sizes start at 1. A step has one token."""
         axes = {axis.name: axis for axis in self._axes}
-        single = {SEQUENCE: 1} | ({BATCH: 1} if BATCH in axes else {})
+        single = {SEQUENCE: 1} | ({CACHE_BATCH: 1} if CACHE_BATCH in axes else {})
         calls = {
             "the prompt": (PAST_AXIS, self._traced_at | {PAST_AXIS: 0}),
             "a prompt of one token": (PAST_AXIS, self._example | single | {PAST_AXIS: 0}),

@@ -2,11 +2,34 @@
 
 from collections.abc import Hashable
 
+import numpy as np
 import onnx_ir as ir
+
+from qonnx_core.graph.edits import Builder, first_input, is_op, replace
 
 # Lowering looks for none of these between a quantizer and its layer.
 _ON_MASKS = ("Where", "ReduceMax", "Greater", "Cast", "Unsqueeze")
 _ON_SIZES = ("Shape", "Reshape", "Concat", "Squeeze", "Slice", "Gather", "Add", "Mul", "Range")
+
+
+def settle_reshapes(graph: ir.Graph) -> None:
+    """Give a constant to each Reshape that only splits or merges axes of fixed sizes."""
+    for node in graph:
+        x, y = first_input(node) if is_op(node, "Reshape") else None, node.outputs[0]
+        if x is None or x.shape is None or y.shape is None or y.shape.has_unknown_dim():
+            continue
+        if x.shape == y.shape and not y.is_graph_output():
+            replace(y, x)
+            continue
+        # A 0 keeps the input's size.
+        sizes = [n if isinstance(n, int) else 0 for n in y.shape]
+        if all(
+            n or x.shape[axis : axis + 1] == y.shape[axis : axis + 1]
+            for axis, n in enumerate(sizes)
+        ):
+            shape = Builder(node, str(node.name)).constant("shape", np.array(sizes, np.int64))
+            node.replace_input_with(1, shape)
+            node.attributes.pop("allowzero", None)
 
 
 def merge_repeats(graph: ir.Graph) -> None:

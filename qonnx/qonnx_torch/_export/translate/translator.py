@@ -38,8 +38,8 @@ from qonnx_torch._export.translate.naming import (
     name_nodes,
 )
 from qonnx_torch._export.translate.pooling import settle_ceil_modes
-from qonnx_torch._export.translate.repeats import merge_repeats
-from qonnx_torch._layers.dynamic import QUANTIZE_DYNAMICALLY, RECUR
+from qonnx_torch._export.translate.repeats import merge_repeats, settle_reshapes
+from qonnx_torch._layers.dynamic import QUANTIZE_DYNAMICALLY, QUANTIZE_IN_BLOCKS, RECUR
 from qonnx_torch._support.torch_internals import OnnxTranslator
 
 aten = torch.ops.aten
@@ -48,7 +48,7 @@ _PENDING = "qonnx_pending"
 _OLDEST_TRANSLATED = 18
 
 # The index of a quantizer, the name of a function, or the placeholder itself.
-_Pending = int | str | placeholders.Dynamic | placeholders.Recurrence
+_Pending = int | str | placeholders.Placeholder
 
 
 def plan_decompositions(capture: Capture, opset: int) -> None:
@@ -94,6 +94,7 @@ def translate(capture: Capture, findings: Findings, axes: Sequence[Axis], opset:
     optimizer.fold_constants(model, onnx_shape_inference=True, should_fold=_keeps_ties)
     common.IdentityEliminationPass()(model)
     if has_cache:
+        settle_reshapes(model.graph)
         merge_repeats(model.graph)
     common.RemoveUnusedNodesPass()(model)
     name_nodes(model.graph, capture.names)
@@ -121,7 +122,7 @@ def _keeps_ties(node: ir.Node) -> bool | None:
 def _placeholder_for(
     node: ir.Node, pending: _Pending, capture: Capture
 ) -> placeholders.Placeholder:
-    if isinstance(pending, placeholders.Dynamic | placeholders.Recurrence):
+    if not isinstance(pending, int | str):
         return pending
     if isinstance(pending, str):
         source = node.meta["node"]
@@ -164,6 +165,9 @@ def _translator(opset: int, libraries: frozenset[str]) -> OnnxTranslator:
     def quantize_dynamically(x: Any, ranged: Any, max_code: int, name: str) -> Any:
         return pending_op(x, placeholders.Dynamic(name, max_code), ranged)
 
+    def quantize_in_blocks(x: Any, width: int, block: int, name: str) -> Any:
+        return pending_op(x, placeholders.BlockInput(name, width, block))
+
     def recur(
         from_x: Any, state: Any, weight: Any, bias: Any, cell: str, max_code: int, name: str
     ) -> Any:
@@ -177,6 +181,7 @@ def _translator(opset: int, libraries: frozenset[str]) -> OnnxTranslator:
     ours: dict[Any, Callable[..., Any]] = {
         PLACEHOLDER: placeholder,
         QUANTIZE_DYNAMICALLY: quantize_dynamically,
+        QUANTIZE_IN_BLOCKS: quantize_in_blocks,
         RECUR: recur,
         **attention.TRANSLATIONS,
         **recurrent.TRANSLATIONS,

@@ -22,8 +22,8 @@ from qonnx_torch._quantize.wrapper import float_copy, wrap_method
 def placed_copy(
     model: nn.Module,
     batches: Batches,
-    options: Options,
     learn_ranges: bool | None,
+    options: Options,
     raised: Mapping[str, Rule],
 ) -> tuple[Placement, ModelRunner]:
     qmodel, own = float_copy(model), options.rules

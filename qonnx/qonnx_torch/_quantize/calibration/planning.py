@@ -125,6 +125,7 @@ class _RecipeWriter:
             results=[self._addresses[result] for result in layer.results],
             group_size=layer.group_size,
             rounding=layer.rounding,
+            is_blockwise=layer.is_blockwise,
         )
         self.places[layer] = module, name
         if layer in self._groups:

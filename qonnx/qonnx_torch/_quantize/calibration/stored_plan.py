@@ -119,6 +119,7 @@ class _PlanReader:
             entry["weight_bits"],
             entry.get("group_size", 0),
             entry["dynamic_top"],
+            entry.get("is_blockwise", False),
             [*(s for s in entry["sources"] if isinstance(s, int)), *self._at(entry["sources"])],
             self._at(entry["results"]),
             entry.get("rounding", "nearest"),

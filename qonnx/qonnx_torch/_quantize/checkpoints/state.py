@@ -15,7 +15,7 @@ from qonnx_core.placement.plan import WeightRounding
 from qonnx_torch._support.conventions import IS_ROOT as IS_ROOT
 from qonnx_torch._support.torch_internals import unwrapped
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RECIPE = "_qonnx_recipe"
 # Set on the root too: the address of each quantizer, from before any module could be replaced.
 _PLACED = "_qonnx_placed"
@@ -82,6 +82,8 @@ class LayerEntry(TypedDict):
     tied_to: NotRequired[list[str]]
     # Whether training has gone on from the rounding that GPTQ chose.
     is_trained: NotRequired[bool]
+    # From version 4 on.
+    is_blockwise: NotRequired[bool]
 
 
 class Recipe(TypedDict):

@@ -31,7 +31,11 @@ def _problems(path: str, recipe: state.Recipe, recipes: dict[str, state.Recipe])
         named += [("layers", layer["tied_to"])] if "tied_to" in layer else []
         if layer["weight_bits"] not in (0, *range(2, _MOST_BITS + 1)):
             problems.append(f"{name} has {layer['weight_bits']} bits")
-        if layer.get("group_size", 0) < 0 or not 0 <= layer["dynamic_top"] < 2**_MOST_BITS:
+        least_group = int(layer.get("is_blockwise", False))
+        if (
+            layer.get("group_size", 0) < least_group
+            or not 0 <= layer["dynamic_top"] < 2**_MOST_BITS
+        ):
             problems.append(f"a size or a code of {name} is out of range")
     for name, activation in recipe["activations"].items():
         named += [("activations", activation["addend"])] if "addend" in activation else []

@@ -16,6 +16,7 @@ from qonnx_torch._quantize.interception.sites import Handler, Site, current_site
 from qonnx_torch._quantize.training.activations import (
     quantize_activation,
     quantize_input_dynamically,
+    quantize_input_in_blocks,
 )
 from qonnx_torch._quantize.training.weight_cache import reused
 from qonnx_torch._quantize.training.weights import FittedRounding, quantize_weight
@@ -112,7 +113,10 @@ class Quantizers(Handler):
         return call.scaled_result(result, factors)
 
     def layer_input(self, module: nn.Module, steps: state.Steps, x: Tensor) -> Tensor:
-        if max_code := state.layer_entry(module, steps["layer"])["dynamic_top"]:
+        entry = state.layer_entry(module, steps["layer"])
+        if entry.get("is_blockwise"):
+            return quantize_input_in_blocks(x, entry["group_size"])
+        if max_code := entry["dynamic_top"]:
             return quantize_input_dynamically(x, max_code)
         return self.activation(module, steps["input"], x) if "input" in steps else x
 

@@ -1,12 +1,13 @@
 """Round an activation, with gradients. The core's `grids.py` has the grid."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from qonnx_core.placement.grids import SMALLEST_STEP
-from qonnx_torch._layers.dynamic import quantize_dynamically
+from qonnx_torch._layers.dynamic import quantize_dynamically, quantize_in_blocks
 from qonnx_torch._layers.functional import fake_quantize, round_and_clip, where_between
 from qonnx_torch._support.devices import beside
 
@@ -54,14 +55,17 @@ class _Learned(torch.autograd.Function):
 
 
 def quantize_input_dynamically(x: Tensor, max_code: int) -> Tensor:
-    return _Dynamic.apply(x, max_code)
+    return _Dynamic.apply(x, lambda wide: quantize_dynamically(wide, wide, max_code, ""))
+
+
+def quantize_input_in_blocks(x: Tensor, block: int) -> Tensor:
+    return _Dynamic.apply(x, lambda wide: quantize_in_blocks(wide, int(x.shape[-1]), block, ""))
 
 
 class _Dynamic(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, max_code: int) -> Tensor:
-        wide = x.float()
-        return quantize_dynamically(wide, wide, max_code, "").to(x.dtype)
+    def forward(ctx: Any, x: Tensor, rounded: Callable[[Tensor], Tensor]) -> Tensor:
+        return rounded(x.float()).to(x.dtype)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.overrides import has_torch_function
 from torch.utils.weak import WeakIdKeyDictionary
 
-from qonnx_torch._support.plain_calls import is_plain_call
+from qonnx_torch._support.plain_calls import held_weights
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,8 @@ def reused(
         sources = [*sources, private]
     tensors = [tensor for tensor in sources if tensor is not None]
     # Export has to see the rounding happen.
-    is_watched = has_torch_function(tensors) and not is_plain_call()
+    held = held_weights()
+    is_watched = has_torch_function(tensors) and held is None
     if torch.is_grad_enabled() or is_watched or torch.jit.is_tracing():
         forget(module)
         return compute()
@@ -53,7 +54,8 @@ def reused(
         or entry.stamps != stamps
         or not all(map(torch.equal, entry.fingerprints, fingerprints))
     ):
-        own[key] = entry = _Entry(stamps, fingerprints, compute())
+        rounded = compute()
+        own[key] = entry = _Entry(stamps, fingerprints, held.shared(rounded) if held else rounded)
     return entry.rounded
 
 
@@ -64,7 +66,8 @@ def forget(module: nn.Module) -> None:
 def _stamp(tensor: Tensor) -> object:
     """A weight that is computed anew on each call has a new address, but no count of writes."""
     count = 0 if tensor.is_inference() else tensor._version
-    return count, tensor.data_ptr() if count else None
+    # Asking for the address itself would end the sharing of a weight that export has borrowed.
+    return count, id(tensor.untyped_storage()) if count else None
 
 
 def _fingerprint(tensor: Tensor) -> Tensor:

@@ -86,7 +86,8 @@ def _rows(weight: Tensor, axis: int) -> Tensor:
 
 
 def _groups(rows: Tensor, size: int) -> Tensor:
-    return F.pad(rows, (0, -rows.shape[1] % size)).unflatten(1, (-1, size))
+    missing = -rows.shape[1] % size
+    return (F.pad(rows, (0, missing)) if missing else rows).unflatten(1, (-1, size))
 
 
 def _spread(numbers: Tensor, group_size: int, columns: int) -> Tensor:
@@ -101,7 +102,8 @@ def _mean_size(rows: Tensor, group_size: int) -> Tensor:
 
 def _nearest_step(rows: Tensor, half: int, pair: Tensor | None, group_size: int) -> Tensor:
     if group_size:
-        low, high = _groups(rows, group_size).aminmax(dim=2)
+        groups = _groups(rows, group_size)
+        low, high = groups.amin(2), groups.amax(2)
         return torch.maximum(high / beside(high, half - 1), -low / half)
     step = rows.abs().amax(1) / beside(rows, half - 1)
     if pair is None:

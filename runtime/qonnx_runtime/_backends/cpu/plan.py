@@ -17,6 +17,7 @@ from qonnx_runtime._backends.cpu.images.float_pixels import keep_channels_last
 from qonnx_runtime._backends.cpu.images.float_steps import float_steps
 from qonnx_runtime._backends.cpu.images.volumes import volumes
 from qonnx_runtime._backends.cpu.rows.attention import attention, nan_to_zero
+from qonnx_runtime._backends.cpu.rows.block_products import block_products
 from qonnx_runtime._backends.cpu.rows.dequantized import dequantize_once
 from qonnx_runtime._backends.cpu.rows.grouped_products import grouped_products
 from qonnx_runtime._backends.cpu.rows.integer_products import (
@@ -43,6 +44,7 @@ from qonnx_runtime._stock import optimize
 # On Arm, instructions were only counted, and only those of integer layers.
 _UNMEASURED_ON_ARM = {
     "Attention",
+    "BlockLinear",
     "GroupedLinear",
     "NanToZero",
     "Normalize",
@@ -54,7 +56,7 @@ _rows = in_order(
     # These bring transformers to the forms that the next ones read.
     in_order(shorten_layouts, split_dynamic_products, split_skips),
     # A product takes the steps after it, so a norm or a quantizer gets only what is left.
-    in_order(attention, grouped_products, integer_products),
+    in_order(attention, block_products, grouped_products, integer_products),
     in_order(normalizations, rotary, scaled_codes, nan_to_zero),
 )
 # For a loop or a branch, where layers round their inputs as they run.

@@ -37,7 +37,7 @@ class _Form:
 _PLAIN_PRODUCT = dict.fromkeys(("transA", "transBatchA", "transBatchB"), (0,))
 _PLAIN_GEMM: dict[str, tuple[object, ...]] = {"transA": (0,), "alpha": (1.0,), "beta": (1.0,)}
 _TABLE = {
-    "Add Sub Mul Div Neg Pow Sqrt Reciprocal Floor Relu Clip Sum Where IsNaN": _Form(),
+    "Add Sub Mul Div Neg Pow Sqrt Reciprocal Floor Relu Sigmoid Clip Sum Where IsNaN": _Form(),
     "Expand Slice GlobalAveragePool": _Form(),
     "Shape": _Form(attributes="start end"),
     "Cast": _Form(attributes="to saturate round_mode"),
@@ -82,6 +82,10 @@ _TABLE = {
     "ReorderInput ReorderOutput": _Form((_BLOCKED,), "channels channels_last"),
     "nchwc.Conv": _Form((_BLOCKED,), f"{_WINDOWS} group"),
     "Gelu": _Form(_BOTH, "approximate"),
+    "QuickGelu": _Form(_PRIVATE, "alpha"),
+    "MatMulNBits": _Form(
+        _PRIVATE, "K N bits block_size accuracy_level", {"weight_prepacked": (0,)}, {0: _FLOAT}
+    ),
     "BiasGelu FastGelu": _Form(_PRIVATE),
     "BatchNormalization": _Form(
         attributes="epsilon momentum", only={"training_mode": (0,), "spatial": (1,)}

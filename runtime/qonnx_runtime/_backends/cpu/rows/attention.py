@@ -11,7 +11,8 @@ from qonnx_runtime._backends.backend import Backend
 from qonnx_runtime._backends.cpu.rows.layouts import untransposed
 from qonnx_runtime._backends.inference.contents import numbers_in
 from qonnx_runtime._backends.inference.sizes import sizes_of
-from qonnx_runtime._backends.matching.forms import made_by, matches, next_step
+from qonnx_runtime._backends.matching.chain import Chain
+from qonnx_runtime._backends.matching.forms import made_by, maker, matches, next_step
 from qonnx_runtime._backends.matching.patterns import Const, Match, Op, fusion
 from qonnx_runtime._backends.matching.reasons import IN_FLOAT, present, require
 from qonnx_runtime._backends.matching.substitute import substitute
@@ -70,7 +71,10 @@ def attention(found: Match, backend: Backend) -> None:
         y = y if after is None else after.outputs[0]
         counts = [(sizes_of(x) or (0, 0))[1:2] for x in (q, k, v)]
         fits = shared and count == shared and _before_regrouping(y)[1] == heads
-        fits = fits and heads % shared == 0 and counts == [(heads,), (shared,), (shared,)]
+        # The kernel checks a count of queries' heads that is not known before.
+        is_open = heads != shared and isinstance(counts[0][0], str)
+        fits = fits and heads % shared == 0 and counts[1:] == [(shared,), (shared,)]
+        fits = fits and (is_open or counts[0] == (heads,))
         require(fits, "its heads are grouped in another way")
         repeats = heads // shared
     require(all(map(_has_heads, (q, k, v))), "it has no heads")
@@ -78,17 +82,28 @@ def attention(found: Match, backend: Backend) -> None:
     (q, q_scale), (k, k_scale) = _unscaled(q), _unscaled(k)
     scale = scores.scale * q_scale * k_scale * first.attributes.get_float("alpha", 1.0)
     require(math.isfinite(scale), "its scale is not finite")
+    y, gain = _with_gain(y)
     y_axes, after = _IN_ORDER, next_step(y)
     order = list(after.attributes.get_ints("perm") or ()) if after else []
     if after is not None and matches(after, "Transpose") and order[3:] == [3]:
         y, y_axes = after.outputs[0], np.argsort(order).tolist()
-    builder = Builder(last, str(last.name or y.name))
+    builder = Builder(maker(y), str(last.name or y.name))
     k_order = _IN_ORDER if first.attributes.get_int("transB") else _SWAPPED
     views = _view(builder, q, _IN_ORDER), _view(builder, k, k_order), _view(builder, v, _IN_ORDER)
     attributes = {f"{role}_axes": axes for role, (_, axes) in zip("qkv", views, strict=True)}
     others = {"repeats": repeats, "scale": float(scale), "nan_to_zero": int(p is not grouped)}
-    inputs = [*(x for x, _ in views), *_masks(builder, scores.masks)]
+    masks = [*_masks(builder, scores.masks), None, None][:2]
+    inputs = [*(x for x, _ in views), *masks, gain]
     substitute(y, "Attention", inputs, attributes | {"y_axes": y_axes} | others)
+
+
+def _with_gain(y: ir.Value) -> tuple[ir.Value, ir.Value | None]:
+    """After a factor for each query, such as the 0 of one that sees no key, and that factor."""
+    chain = Chain(y)
+    if not chain.is_at("Mul") or (sizes_of(gain := chain.other_operand()) or ())[3:] != (1,):
+        return y, None
+    chain.advance()
+    return chain.value, gain
 
 
 def _has_heads(x: ir.Value) -> bool:

@@ -59,7 +59,7 @@ class Product:
 
     @property
     def gives_floats(self) -> bool:
-        return self.kernel in ("Linear", "GroupedLinear")
+        return self.kernel in ("Linear", "GroupedLinear", "BlockLinear")
 
     def can_share_a_node(self, other: "Product") -> bool:
         kinds = [(p.kernel, p.x, p.operands, p.attributes, p.activation) for p in (self, other)]
