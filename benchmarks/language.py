@@ -11,6 +11,7 @@ import ctypes
 import dataclasses
 import functools
 import gc
+import logging
 import tempfile
 import time
 import warnings
@@ -158,6 +159,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="*", default=[1, 2])
     parser.add_argument("--seconds", type=float, default=6, help="for each comparison")
     parser.add_argument("--speed-only", action="store_true")
+    logging.disable(logging.INFO)  # onnxruntime's quantizer switches it on.
     options, targets, (batches, scored) = parser.parse_args(), Targets(), texts()
     model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).eval()
     with tempfile.TemporaryDirectory() as temporary:

@@ -9,7 +9,7 @@ import numpy as np
 
 SOURCE = Path(__file__).parents[1] / "custom_ops"
 NVCC = ["nvcc", "-std=c++17", "-O3", f"-I{SOURCE}", f"--options-file={SOURCE}/cuda/exact.flags"]
-_TYPES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 6: "i4", 10: "f2"}
+_TYPES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 6: "i4", 7: "i8", 10: "f2"}
 
 
 def build(folder, *settings):

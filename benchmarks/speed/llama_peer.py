@@ -1,6 +1,7 @@
 """llama.cpp, through llama-cpp-python, which pip builds for the CPU at hand. It also needs gguf."""
 
 import ctypes
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,7 @@ def write_gguf(model, path: Path, kind: str) -> None:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+    logging.getLogger("llama-cpp-python").setLevel(logging.CRITICAL)
     options = llama_cpp.llama_model_quantize_default_params()
     options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}")
     assert not llama_cpp.llama_model_quantize(bytes(floats), bytes(path), ctypes.byref(options))

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from qonnx_runtime import Session
-from qonnx_torch import Rule, export_quantized, quantize
+from qonnx_runtime import Decoder, Session
+from qonnx_torch import export_quantized, quantize
 
 TEXTS = [
     "The ferry leaves at seven, and if the wind holds we shall reach the island before noon.",
@@ -26,7 +26,7 @@ def greedy(session: Session, ids: np.ndarray, **inputs: np.ndarray) -> Iterator[
     """The next token of each row, without end. Pad a batch on the left, and pass its mask."""
     for info in session.inputs:
         if info.shape and "past" in info.shape:
-            shape = [{"batch": len(ids), "past": 0}.get(str(size), size) for size in info.shape]
+            shape = [len(ids), *(0 if size == "past" else size for size in info.shape[1:])]
             inputs[info.name] = np.zeros(np.array(shape), np.float32)
     while True:
         logits, *present = session.run(inputs, input_ids=ids)
@@ -49,12 +49,14 @@ def main(name: str = "distilbert/distilgpt2", count: int = 20) -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     batches = [tokenizer(text, return_tensors="pt") for text in TEXTS]
-    qmodel = quantize(model, batches, rules={"*": Rule(group_size=32)})
-    session = Session(export_quantized(qmodel, use_cache=True).model)
+    decoder = Decoder(export_quantized(quantize(model, batches), use_cache=True).model)
 
     prompt = tokenizer("The best way to learn a language is", return_tensors="pt")
-    tokens = greedy(session, prompt.input_ids.numpy(), attention_mask=prompt.attention_mask.numpy())
-    print("file: ", tokenizer.decode([next(tokens)[0] for _ in range(count)]))
+    cache, ids, tokens = decoder.new_cache(), prompt.input_ids.numpy(), []
+    for _ in range(count):
+        ids = decoder.step(cache, ids).argmax(-1)
+        tokens.append(ids.item())
+    print("file: ", tokenizer.decode(tokens))
     plain = model.generate(**prompt, max_new_tokens=count, do_sample=False)
     print("float:", tokenizer.decode(plain[0, prompt.input_ids.shape[1] :]))
 

@@ -42,4 +42,5 @@ assert is_right_in_plain("compiled", np.load(folder / "depthwise-int8.npy"))
 for name in ("for-onnxruntime", "for-arm"):
     assert is_right_in_plain(name, np.load(folder / f"{name}.npy")), name
 # This also compares Session, which stores weights as int8 where it may.
-judge(folder / "for-arm.onnx", from_arrays(read_arrays(folder / "for-arm.npz"), "")).assert_ok()
+for name in ("for-arm", "blocks-4", "blocks-8"):
+    judge(folder / f"{name}.onnx", from_arrays(read_arrays(folder / f"{name}.npz"), "")).assert_ok()

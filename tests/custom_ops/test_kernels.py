@@ -104,6 +104,9 @@ def test_kernels_equal_the_reference(family):
         ("Normalize", {0: np.zeros(36, np.float32)}, "one gain for each place"),
         ("Attention", {"k_axes": [0, 1, 3, 2]}, "and then 3"),
         ("Attention", {"repeats": 5}, "do not broadcast"),
+        ("BlockLinear", {"block": 17}, "power of two"),
+        ("CachedAttention", {4: np.int64([999])}, "no room"),
+        ("CachedAttention", {"slot": 2}, "a slot of whole chunks"),
     ],
 )
 def test_a_malformed_node_is_an_error_and_no_crash(op, change, message):

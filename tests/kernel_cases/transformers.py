@@ -93,6 +93,11 @@ def linear_cases(random):
         yield Near("Linear", inputs, f32(y * (1 + sign) / 2), _one_result(90, activation), 1e-6)
 
 
+def _nibbles(stored):
+    halves = stored.reshape(-1, 2, 4, stored.shape[1])
+    return (halves[:, 0] + 16 * halves[:, 1]).reshape(-1, stored.shape[1])
+
+
 def grouped_cases(random):
     layouts = [(1, 8, 3), (37, 8, 5), (36, 16, 70), (256, 32, 64), (300, 304, 17), (264, 24, 130)]
     for (depth, group, width), bits, rows, in_order in itertools.product(
@@ -104,8 +109,7 @@ def grouped_cases(random):
         each = np.arange(depth) // group
         weights = (f32(stored) - zero[each]) * scale[each]
         if bits == 4:
-            halves = np.pad(stored, ((0, -depth % 8), (0, 0))).reshape(-1, 2, 4, width)
-            stored = (halves[:, 0] + 16 * halves[:, 1]).reshape(-1, width)
+            stored = _nibbles(np.pad(stored, ((0, -depth % 8), (0, 0))))
         bias, start = random.standard_normal((2, width), f32)
         residual = random.standard_normal((rows, width), f32)
         inputs = [x, stored, bias, np.ones(width, f32), scale, zero, start, residual]
@@ -114,6 +118,35 @@ def grouped_cases(random):
             continue
         y = f32(f64(x) @ weights + start + bias + residual)
         yield Near("GroupedLinear", inputs, y, attributes | _one_result(width), 5e-6)
+
+
+def block_product_cases(random):
+    layouts = [(1, 16, 3), (37, 16, 70), (96, 32, 64), (300, 64, 17), (256, 256, 130)]
+    kinds = itertools.product(layouts, (4, 8), ((0,), (1,), (2, 1), (1, 29)))
+    for index, ((depth, block, width), bits, rows) in enumerate(kinds):
+        has_zeros, is_gated, blocks = index % 3 == 0, index % 5 == 0, -(-depth // block)
+        # Each value lies on a level, so no rounding error can move its code.
+        levels = random.integers(-127, 128, (*rows, blocks, block)) | 127 * (index % 7 == 0)
+        levels[..., 0] = 127
+        x = f32(levels.clip(-127) * random.uniform(0, 0.02, (*rows, blocks, 1)))
+        x = x.reshape(*rows, blocks * block)[..., :depth].copy()
+        stored = codes(random, blocks * block, width) >> 8 - bits
+        # The worst channel for a 16-bit sum.
+        stored[:, 0] = 2**bits - 1
+        zero = codes(random, blocks, width) >> 8 - bits if has_zeros else np.zeros((1, width), u8)
+        scale = f32(random.uniform(1, 2, (blocks, width)) / 2**bits / np.sqrt(depth))
+        each = np.arange(depth) // block
+        middle = zero[each] if has_zeros else 2 ** (bits - 1)
+        weights = (f64(stored[:depth]) - middle) * scale[each]
+        bias, residual = (random.standard_normal(s, f32) for s in (width, (*rows, width)))
+        y = f32(x @ weights + bias + residual)
+        gate = f32(random.uniform(0.5, 6, x.shape) * random.choice([-1, 1], x.shape))
+        first, gated = (gate, f32(x * (1 + np.exp(-f64(gate))) / gate)) if is_gated else (x, x)
+        packed = _nibbles(stored) if bits == 4 else stored
+        inputs = [first, packed, bias, np.ones(width, f32), scale, zero, gated, residual]
+        attributes = {"depth": depth, "block": block, "bits": bits}
+        attributes |= {"has_zeros": int(has_zeros), "is_gated": int(is_gated)}
+        yield Near("BlockLinear", inputs, y, attributes | _one_result(width), 2e-5)
 
 
 def normalize_cases(random):
@@ -165,6 +198,44 @@ def attention_cases(random):
         yield Near("Attention", inputs + masks, y, attributes, 5e-6)
 
 
+def _turned(x, cos, sin):
+    first, second = np.split(x, 2, -1)
+    return x * cos + np.concatenate([-second, first], -1) * sin
+
+
+def cached_attention_cases(random):
+    """A cache of zeros holds keys and values of zeros."""
+    sizes = [(0, 1, 2, 1), (63, 2, 64, 64), (5, 29, 6, 70), (100, 70, 32, 3), (0, 0, 8, 8)]
+    for (past, new, depth, width), repeats, kind in itertools.product(sizes, (1, 3), range(3)):
+        q = random.standard_normal((2, 2 * repeats, new, depth), f32)
+        k, v = (random.standard_normal((2, 2, new, last), f32) for last in (depth, width))
+        angles = random.uniform(0, 7, (2, 1, new, depth // 2))
+        cos, sin = (f32(np.tile(f(angles), 2)) for f in (np.cos, np.sin))
+        turns = (new + kind) % 2
+        turned_q, turned_k = (_turned(x, cos, sin) if turns else x for x in (q, k))
+        keys, values = (
+            np.pad(_as_cached(x, kind), ((0, 0), (0, 0), (past, 0), (0, 0))).repeat(repeats, 1)
+            for x in (turned_k, v)
+        )
+        is_later = np.arange(past + new) > np.arange(past, past + new)[:, None]
+        mask = np.where(is_later, f32(-np.inf), random.standard_normal(is_later.shape, f32))
+        gain = random.standard_normal((2, 1, new, 1), f32)
+        p = np.exp(f64(turned_q) @ keys.swapaxes(2, 3) * 0.25 + mask)
+        y = f32(p / p.sum(-1, keepdims=True) @ values * gain)
+        *inputs, y = (x.swapaxes(1, 2).reshape(2, new, x.shape[1] * x.shape[3]) for x in (q, k, v, y))
+        chunk = 64 * ((depth + width + -width % 16) * (4 >> kind) + 8)
+        inputs += [np.zeros((2, 3, (past + new + 63) // 64, chunk), u8), np.int64([past])]
+        inputs += [mask, np.zeros(1, f32), gain, *[cos, sin] * turns]
+        attributes = {"heads": 2, "repeats": repeats, "depth": depth, "value_depth": width}
+        attributes |= {"slot": 1, "cache_type": kind, "scale": 0.25}
+        yield Near("CachedAttention", inputs, y, attributes, 1e-5)
+
+
+def _as_cached(x, kind):
+    scale = np.abs(x).max(-1, keepdims=True) / f32(127)
+    return (x, f32(np.float16(x)), np.rint(x / scale) * scale)[kind]
+
+
 def rotary_cases(random):
     for shapes in (
         ((2,), (), (1,)),
@@ -174,8 +245,10 @@ def rotary_cases(random):
         ((0, 4), (4,), (4,)),
     ):
         x, cos, sin = (random.standard_normal(shape, f32) for shape in shapes)
-        first, second = np.split(x, 2, -1)
-        yield Case("Rotary", [x, cos, sin], x * cos + np.concatenate([-second, first], -1) * sin)
+        yield Case("Rotary", [x, cos, sin], _turned(x, cos, sin))
 
 
-TRANSFORMER = (linear_cases, grouped_cases, normalize_cases, attention_cases, rotary_cases)
+TRANSFORMER = (
+    *(linear_cases, grouped_cases, block_product_cases, normalize_cases),
+    *(attention_cases, cached_attention_cases, rotary_cases),
+)

@@ -23,6 +23,7 @@ struct Value {
   char* data = nullptr;
 
   size_t ElementBytes() const {
+    if (type == kInt64) return 8;
     return type == kUint8 || type == kInt8 ? 1 : type == kFloat16 || type == kUint16 ? 2 : 4;
   }
   size_t Bytes() const {

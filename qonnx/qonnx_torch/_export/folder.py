@@ -86,8 +86,8 @@ def export_pretrained(
         configs[Path("genai_config.json")] = _as_json(_for_genai(inner, models[0]))
     paths = [root / name for name in names]
     summaries = [
-        draft.summary.text(draft.model, report, path)
-        for draft, report, path in zip(drafts, reports, paths, strict=True)
+        draft.summary.text(draft.model, report, path, saved)
+        for draft, report, path, saved in zip(drafts, reports, paths, models, strict=True)
     ]
 
     contents: dict[Path, ir.Model | bytes] = {root / name: data for name, data in configs.items()}
@@ -131,7 +131,10 @@ def _configs(model: Any, processor: Any) -> dict[Path, bytes]:
     if processor is not None and not hasattr(processor, "save_pretrained"):
         raise QonnxError(f"Expected a tokenizer or a processor, not a {type(processor).__name__}.")
     with scratch_file() as path:
-        for each in [model.config, model.generation_config] + [processor] * (processor is not None):
+        # A processor saves these in a file of its own, where transformers.js does not look.
+        parts = (getattr(processor, name, None) for name in ("feature_extractor", "image_processor"))
+        savers = model.config, model.generation_config, processor, *parts
+        for each in (each for each in savers if each is not None):
             try:
                 each.save_pretrained(path.parent)
             except ValueError as error:

@@ -12,7 +12,7 @@ from onnx_ir.passes import common
 
 from qonnx_core.errors import QonnxError
 from qonnx_core.formats import manifest
-from qonnx_core.graph.edits import first_input, is_op
+from qonnx_core.graph.edits import Builder, first_input, is_op, producer
 from qonnx_torch._export.capture.decoder import HIDDEN_STATES
 from qonnx_torch._export.capture.kv_cache import CROSS, PAST, PRESENT
 
@@ -50,7 +50,8 @@ def merged_decoder(encoder: ir.Model, decoder: ir.Model) -> ir.Model:
     later_results = _moved(later, afterwards, inputs, graph)
     for name in cross:
         # Both libraries keep those of the first step, so none is copied.
-        empty = ir.tensor(np.zeros((0, 1, 1, 1), np.float32))
+        sizes = [n if isinstance(n, int) else 0 for n in cross[name].shape or ()]
+        empty = ir.tensor(np.zeros([0, *sizes[1:]], np.float32))
         afterwards.append(node := ir.node("Constant", [], {"value": empty}))
         later_results[name] = node.outputs[0]
     names = sorted(results, key=_place_in_cache)
@@ -94,8 +95,13 @@ def _projections(encoder: ir.Model) -> ir.Model:
     graph = (model := encoder.clone()).graph
     (states,) = (y for y in graph.outputs if y.name == HIDDEN_STATES)
     given = _like(states, HIDDEN_STATES)
-    for reader, place in list(states.uses()):
-        reader.replace_input_with(place, given)
+    old, new = states, given
+    if (levels := producer(states, "DequantizeLinear")) is not None:
+        # They lie on a grid, and the layers that read them need the codes.
+        old = first_input(levels)
+        new = Builder(graph[0], HIDDEN_STATES).op("QuantizeLinear", given, *levels.inputs[1:])
+    for reader, place in list(old.uses()):
+        reader.replace_input_with(place, new)
     for node in (node for node in graph if is_op(node, "Shape")):
         # The batch and the length are those of the states too.
         span, shape = (

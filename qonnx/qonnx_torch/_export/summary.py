@@ -43,9 +43,6 @@ class Summary:
         self._name = type(reference.model).__name__
         self._target = target_named(manifest.target)
         self._head = [
-            ("target", "" if self._target is DEFAULT else self._target.name),
-            ("inputs", _ends(describe_inputs(lowered.model))),
-            ("outputs", _ends([describe(value) for value in graph.outputs])),
             ("quantized", quantizers),
             ("functions", ", ".join(f"{count} {name}" for name, count in functions.items())),
         ]
@@ -82,7 +79,9 @@ class Summary:
             warn(message, stacklevel=4)
         self._issued = len(self.warnings)
 
-    def text(self, model: ir.Model, parity: ParityReport, path: Path | None) -> str:
+    def text(self, model: ir.Model, parity: ParityReport, path: Path | None, recut: ir.Model | None = None) -> str:
+        """`recut` is what is saved in place of `model`, with the same layers."""
+        saved = recut or model
         kernels: Counter[str] = Counter()
         layers = len(listed_layers(model.graph))
         if self._target.is_checked_on_its_own_kernels():
@@ -94,6 +93,9 @@ class Summary:
         is_listed = has_floats and kernels and self._is_quantized
         floats = list_float_layers(model, self._exact) if is_listed else []
         rows = [
+            ("target", "" if self._target is DEFAULT else self._target.name),
+            ("inputs", _ends(describe_inputs(saved))),
+            ("outputs", _ends([describe(value) for value in saved.graph.outputs])),
             *self._head,
             (
                 "layers",
@@ -111,7 +113,7 @@ class Summary:
                 for note in (*self.notes, *self._kernel_notes(kernels), parity.on_target)
             ),
         ]
-        title = f"Exported {self._name}{f' to {path}' if path else ''} ({_size(model)})"
+        title = f"Exported {self._name}{f' to {path}' if path else ''} ({_size(saved)})"
         lines = [title, *(f"  {label:10} {text}" for label, text in first_rows(rows))]
         return printable("\n".join(lines), keep_lines=True)
 

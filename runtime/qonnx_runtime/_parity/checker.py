@@ -14,7 +14,7 @@ from qonnx_core.parity.compare import compare_codes, compare_output, largest_err
 from qonnx_core.parity.report import Cause, LayerParity, Mismatch, ParityReport, Verdict
 from qonnx_core.targets.saturation import saturation_warnings
 from qonnx_runtime._backends.cpu.signed_weights import cpu_hazards
-from qonnx_runtime._parity.block_inputs import expose_block_codes
+from qonnx_runtime._parity.block_inputs import OTHER_ROUNDING, expose_block_codes, rounds_otherwise
 from qonnx_runtime._parity.consequences import Rows, with_consequences
 from qonnx_runtime._parity.cuts import CutGraph
 from qonnx_runtime._parity.layer_rows import LayerRows
@@ -40,6 +40,9 @@ class Checker:
         if len(whole.graph.outputs) != len(record.outputs):
             counts = len(whole.graph.outputs), len(record.outputs)
             raise Mismatch("the file has {} outputs, and the model {}".format(*counts))
+        is_spelled_out = manifest is not None and rounds_otherwise(whole)
+        if manifest and is_spelled_out:
+            expose_block_codes(whole := whole.clone(), manifest, in_float=True)
         self._plain = runners.judged(whole)
         self._latest: tuple[Arrays, list[np.ndarray]] | None = None
         self._outputs_on(inputs)
@@ -54,6 +57,7 @@ class Checker:
         self._order = _execution_order(model.graph)
         self._findings = (*links.findings, *training_findings(model.graph))
         self._warnings = (*links.warnings, *runners.target.saturation_warnings(model.graph))
+        self._warnings += (OTHER_ROUNDING,) * is_spelled_out
         # Where plain onnxruntime saturates, Session is right to differ.
         saturates = saturation_warnings(model.graph, cpu_hazards())
         is_compared = runners.judges_plain_onnxruntime and not saturates

@@ -111,8 +111,9 @@ class QuantizedFile:
         record = simulation.record(feeds | _pin_unsteady(simulation.model, model, feeds))
         is_large = weight_bytes(model) > LARGE
         if not (report := export_judge(model, self.target, is_large)(record)).ok:
+            headline = report.headline().replace("PyTorch", "the simulation")
             raise QonnxError(
                 f"The result does not compute what was calibrated, so nothing was saved (parity: "
-                f'{report.headline()}). Give that node the rule "float".'
+                f'{headline}). Give that node the rule "float".'
             )
         return report

@@ -170,10 +170,10 @@ def test_each_check_runs_the_file_there(name, message, unknown_faults, tmp_path,
 
 
 def test_a_float_layer_is_the_remedy_for_a_wrong_result(unknown_faults):
-    model, x = FORMS["grouped 3-d"]()
+    model, x = FORMS["padded average"]()
     with pytest.raises(QonnxError, match='the rule "float"'):
         export(calibrated(model, x, target="openvino"), x, target="openvino", dynamic_shapes={})
-    qmodel = calibrated(model, x, target="openvino", rules={"0": "float", "2": "float"})
+    qmodel = calibrated(model, x, target="openvino", rules={"3": "float"})
     proto = export(qmodel, x, target="openvino", dynamic_shapes={}).model
     assert_right_in_openvino(proto, model, qmodel, x)
 

@@ -15,7 +15,7 @@ from qonnx_core.graph.edits import (
     remove_if_unused,
     replace,
 )
-from qonnx_core.graph.layers import INTEGER_LEVEL, match_layer
+from qonnx_core.graph.layers import BLOCK_PRODUCT, INTEGER_LEVEL, match_layer
 from qonnx_core.graph.traits import MICROSOFT
 from qonnx_core.lowering.block_rounding import from_blocks, write_block_rounding
 from qonnx_core.lowering.passes.base import LoweringPass
@@ -81,10 +81,16 @@ class LowerBlockProducts(LoweringPass):
             return None
         packed = self._store.add_blocks(Builder(node, weight.name), weight)
         builder = Builder(node, str(node.name))
+        inputs = [first_input(rounding), packed.codes, packed.scales]
+        if packed.bits == 4:
+            # Without them, onnxruntime on Arm rounds the input with one scale for each row.
+            channels, blocks = weight.grid.scale.shape[:: 1 - 2 * layer.channel_axis]
+            middles = np.full((channels, -(-blocks // 2)), 0x88, np.uint8)
+            inputs.append(builder.constant("zero_point", middles))
         result = builder.node(
-            "MatMulNBits",
-            "MatMulNBits",
-            [first_input(rounding), packed.codes, packed.scales],
+            BLOCK_PRODUCT,
+            BLOCK_PRODUCT,
+            inputs,
             MICROSOFT,
             K=packed.width,
             N=weight.codes.shape[layer.channel_axis],
