@@ -63,6 +63,20 @@ def _loading() -> Iterator[None]:
         ) from error
 
 
+def _own_options() -> ort.SessionOptions:
+    """Our own sessions take turns with NumPy, from which spinning threads would take the cores."""
+    options = ort.SessionOptions()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
+def thrifty() -> ort.SessionOptions:
+    """For sessions that are open side by side: each would keep the memory of its largest run."""
+    options = _own_options()
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    return options
+
+
 def open_session(
     model: ModelSource,
     options: ort.SessionOptions | None = None,
@@ -74,10 +88,7 @@ def open_session(
         with scratch_file() as path:
             write_with_data(model, path)
             return open_session(path, options, providers, **settings)
-    if options is None:
-        # Our own sessions take turns with NumPy, from which spinning threads would take the cores.
-        options = ort.SessionOptions()
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options = options or _own_options()
     with _loading(), _overridden(options, settings):
         session = StockSession(_serialized(model), options, list(providers), enable_fallback=False)
     session._model_bytes = None  # It would keep them only to fall back.

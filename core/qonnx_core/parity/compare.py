@@ -13,7 +13,7 @@ from qonnx_core.formats.record import (
     largest_unmasked,
 )
 from qonnx_core.parity.report import Cause, LayerParity, Verdict
-from qonnx_core.parity.tolerance import TOLERANCE, loose_tolerance, own_tolerance
+from qonnx_core.parity.tolerance import TOLERANCE, loose_tolerance, own_tolerance, wide_enough
 
 # Shares of a tensor's codes. Chance puts far fewer than the first next to a threshold. Even where
 # half of all values are exact ties, rounding errors alone move fewer than the second.
@@ -147,8 +147,7 @@ def compare_output(
             allowed = loose_tolerance(expected)
         else:
             allowed = np.maximum(own_tolerance(expected), _NOISE_MARGIN * spread)
-        with np.errstate(invalid="ignore", over="ignore"):
-            errors = np.abs(actual.astype(np.float64) - expected)
+        errors = distances(actual, expected)
         is_visible = differs & (errors > np.maximum(loose_tolerance(expected), TOLERANCE))
         differs &= errors > allowed
         if is_visible.any() and not differs.any():
@@ -168,12 +167,17 @@ def largest_error(actual: list[np.ndarray], expected: list[np.ndarray]) -> float
     for a, b in zip(actual, expected, strict=True):
         if a.shape != b.shape or b.dtype.kind not in "fiub":
             continue
-        a, b = a.astype(np.float64), b.astype(np.float64)
+        b = b.astype(wide_enough(b), copy=False)
         is_ordinary = np.abs(b) <= largest_unmasked(b)
-        a, b = a[is_ordinary], b[is_ordinary]
-        if b.size and b.min() < b.max():
-            errors.append(float(np.abs(a - b).max() / np.ptp(b)))
+        low = float(b.min(where=is_ordinary, initial=np.inf))
+        if low < (high := float(b.max(where=is_ordinary, initial=-np.inf))):
+            errors.append(float(distances(a, b).max(where=is_ordinary, initial=0)) / (high - low))
     return max(filter(np.isfinite, errors), default=None)
+
+
+def distances(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.abs(np.subtract(actual, expected, dtype=wide_enough(expected)))
 
 
 def _other_shape(

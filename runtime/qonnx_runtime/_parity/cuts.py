@@ -12,7 +12,7 @@ from qonnx_core.graph.layers import layer_before
 from qonnx_core.parity.jitter import add_jitter
 from qonnx_core.parity.rankings import Ranking
 from qonnx_runtime._parity.runners import Arrays, Runner, Runners
-from qonnx_runtime._stock import NO_OPTIMIZATION, open_session, run_by_name, run_once
+from qonnx_runtime._stock import NO_OPTIMIZATION, open_session, run_by_name, run_once, thrifty
 
 # The sizes of their results depend on the values.
 _SEARCHES = ("NonZero", "NonMaxSuppression", "Compress", "Unique")
@@ -100,7 +100,7 @@ class CutGraph:
         model, feeds = self._part(outputs), self._feeds(inputs, codes)
         ShapeInferencePass(check_type=False, strict_mode=False)(model)
         add_jitter(model.graph)
-        session = open_session(model, graph_optimization_level=NO_OPTIMIZATION)
+        session = open_session(model, thrifty(), graph_optimization_level=NO_OPTIMIZATION)
         return lambda: run_by_name(session, feeds)
 
     def _part(self, outputs: Sequence[str]) -> ir.Model:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from qonnx_core.formats.record import Record
 from qonnx_core.graph.layers import layer_before
-from qonnx_core.parity.compare import compare_codes, compare_output
+from qonnx_core.parity.compare import compare_codes, compare_output, distances
 from qonnx_core.parity.jitter import spread_of_one_step
 from qonnx_core.parity.rankings import Ranking
 from qonnx_core.parity.report import Cause, LayerParity, Verdict
@@ -85,11 +85,7 @@ class LayerRows:
         if not suspects:
             return
         indices = {self._in_the_cut[index]: index for index in suspects}
-        with np.errstate(invalid="ignore"):
-            errors = {
-                name: np.abs(actual[index].astype(np.float64) - self._expected[index])
-                for name, index in indices.items()
-            }
+        errors = {name: distances(actual[i], self._expected[i]) for name, i in indices.items()}
         run = self._cut.with_jitter(list(indices), self._inputs, self._fed)
         for name, measured in measure_spreads(run, errors):
             if not rows[index := indices[name]].ok:

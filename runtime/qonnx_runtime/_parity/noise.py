@@ -26,13 +26,13 @@ def measure_spreads(
             return
         results = run_with_jitter()
         for name, counts in list(left.items()):
-            if (x := results[name].astype(np.float64)).shape != errors[name].shape:
+            if (x := results[name].astype(errors[name].dtype, copy=False)).shape != errors[name].shape:
                 yield name, None
                 continue
             low, high = bounds.get(name, (x, x))
             low, high = bounds[name] = np.fmin(low, x), np.fmax(high, x)
-            with np.errstate(invalid="ignore"):
-                spread = np.nan_to_num(high - low, nan=0, posinf=0)
+            with np.errstate(invalid="ignore", over="ignore"):
+                spread = np.nan_to_num(high - low, copy=False, nan=0, posinf=0)
             yield name, spread
             counts.append(int((errors[name] > spread).sum()))
             if len(counts) > _PATIENCE + 1 and _MANY < counts[-1] == counts[-1 - _PATIENCE]:

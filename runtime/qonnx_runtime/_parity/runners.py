@@ -11,7 +11,7 @@ from qonnx_core.targets.registry import DEFAULT
 from qonnx_core.targets.target import Target
 from qonnx_runtime._backends.cuda.provider import gpu_of
 from qonnx_runtime._session.opening import open_model
-from qonnx_runtime._stock import NO_OPTIMIZATION, open_session, run_by_name
+from qonnx_runtime._stock import NO_OPTIMIZATION, open_session, run_by_name, thrifty
 
 Arrays = dict[str, np.ndarray]
 Runner = Callable[[Arrays], Arrays]
@@ -39,21 +39,21 @@ class Runners:
 
     def judged(self, model: ir.Model) -> Runner:
         if self.judges_plain_onnxruntime:
-            return self._kept(lambda: partial(run_by_name, open_session(model)))
+            return self._kept(lambda: partial(run_by_name, open_session(model, thrifty())))
         is_foreign = not self.target.is_optimized_by_onnxruntime() and gpu_of(self.device) is None
         return self.as_written(model) if is_foreign and self.same_bits else self.ours(model)
 
     def as_written(self, model: ir.Model) -> Runner:
         return self._kept(
             lambda: partial(
-                run_by_name, open_session(model, graph_optimization_level=NO_OPTIMIZATION)
+                run_by_name, open_session(model, thrifty(), graph_optimization_level=NO_OPTIMIZATION)
             )
         )
 
     def ours(self, model: ir.Model) -> Runner:
         # The report has its own word on what Session warns of.
         opened = partial(open_model, model, self.device, same_bits=self.same_bits)
-        return self._kept(lambda: partial(run_by_name, opened().session))
+        return self._kept(lambda: partial(run_by_name, opened(options=thrifty()).session))
 
     def _kept(self, opened: Callable[[], Runner]) -> Runner:
         return opened() if self.keeps_sessions else lambda feeds: opened()(feeds)
