@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from qonnx_core.formats.external_data import file_bytes
 from qonnx_core.graph.interface import describe_inputs
+from qonnx_core.targets.qonnx_reading import as_standard
 from qonnx_core.targets.target import Target
 from qonnx_core.timing import Run, least_cpu_times
 from qonnx_runtime._session.session import Session
@@ -51,7 +52,7 @@ class Gains:
 
     def warnings(self, target: Target) -> Iterator[str]:
         """None for another runtime's file, whose speed here says nothing."""
-        is_telling = target.is_checked_on_its_own_kernels() and self.seconds > _TELLING_SECONDS
+        is_telling = target.is_checked_on_its_own_kernels and self.seconds > _TELLING_SECONDS
         if is_telling and self.speedup < 1:
             yield (
                 f"On this machine the file is slower than float, at {self.speedup:.2f}x even in "
@@ -71,6 +72,7 @@ def measure_gains(
         session = open_session(model, intra_op_num_threads=1)
         return functools.partial(session.run, None, dict(zip(names, inputs, strict=True)))
 
+    quantized = as_standard(quantized)
     ours = functools.partial(Session(quantized, threads=1).run, *inputs)
     runs = in_plain_session(original), ours, in_plain_session(quantized)
     times = least_cpu_times(runs, _TIMING_SECONDS)

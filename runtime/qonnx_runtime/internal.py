@@ -36,7 +36,7 @@ __all__ = [
 
 def export_judge(model: ir.Model, target: Target, is_large: bool) -> Judge:
     """It judges the file as it will run on its target, which need not be a CPU like this one."""
-    assume_vnni = target.assumes_exact_sums() and bool(signed_weights.cpu_hazards())
+    assume_vnni = target.assumes_exact_sums and bool(signed_weights.cpu_hazards())
     # Weights in blocks stay packed in a session, and take long to open.
     is_packed = 2 * _bytes_in_blocks(model) > weight_bytes(model)
     return Judge(model, Runners(assume_vnni=assume_vnni, keeps_sessions=is_packed or not is_large))

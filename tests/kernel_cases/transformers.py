@@ -222,7 +222,9 @@ def cached_attention_cases(random):
         gain = random.standard_normal((2, 1, new, 1), f32)
         p = np.exp(f64(turned_q) @ keys.swapaxes(2, 3) * 0.25 + mask)
         y = f32(p / p.sum(-1, keepdims=True) @ values * gain)
-        *inputs, y = (x.swapaxes(1, 2).reshape(2, new, x.shape[1] * x.shape[3]) for x in (q, k, v, y))
+        *inputs, y = (
+            x.swapaxes(1, 2).reshape(2, new, x.shape[1] * x.shape[3]) for x in (q, k, v, y)
+        )
         chunk = 64 * ((depth + width + -width % 16) * (4 >> kind) + 8)
         inputs += [np.zeros((2, 3, (past + new + 63) // 64, chunk), u8), np.int64([past])]
         inputs += [mask, np.zeros(1, f32), gain, *[cos, sin] * turns]

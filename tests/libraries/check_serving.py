@@ -19,7 +19,12 @@ def example(name):
 @pytest.mark.parametrize("use_io_binding", [False, True])
 @pytest.mark.parametrize(
     ("name", "task"),
-    [("llama", "CausalLM"), ("gpt2", "CausalLM"), ("whisper", "SpeechSeq2Seq"), ("t5", "Seq2SeqLM")],
+    [
+        ("llama", "CausalLM"),
+        ("gpt2", "CausalLM"),
+        ("whisper", "SpeechSeq2Seq"),
+        ("t5", "Seq2SeqLM"),
+    ],
 )
 def test_optimum(name, task, use_io_binding):
     import optimum.onnxruntime

@@ -31,7 +31,10 @@ def test_a_decoder_leaves_its_cache_out():
 def test_a_decoder_with_other_bits(tmp_path, monkeypatch):
     """Its attention has 8-bit codes around it, and the rest has weights in groups."""
     monkeypatch.chdir(tmp_path)
-    grouped, prompt = Rule(group_size=16, weight_bits=4, mode="weight_only"), tokenized(2, 9, "left")
+    grouped, prompt = (
+        Rule(group_size=16, weight_bits=4, mode="weight_only"),
+        tokenized(2, 9, "left"),
+    )
     rules = {"*.mlp.*": grouped, "lm_head": grouped}
     model = quantize(mistral(), [prompt], rules=rules, min_sqnr=0, verbose=False)
     files = {"f": "model.onnx", "reference": "reference.npz"}

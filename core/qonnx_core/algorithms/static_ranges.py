@@ -20,7 +20,7 @@ _FOR_LANGUAGE_MODELS, _FOR_OTHERS = 25, 0
 def needs_blocks(placement: Placement, seen: Statistics) -> bool:
     options = placement.options
     fits = options.activation_bits == 8 and options.weight_bits <= 8
-    if not (fits and options.target.multiplies_in_blocks()):
+    if not (fits and options.target.multiplies_in_blocks):
         return False
     static = {
         placement.layers[node.key].name

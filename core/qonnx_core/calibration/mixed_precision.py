@@ -70,7 +70,8 @@ def _choose(
     for node, rule in attempt.placement.rules.items():
         if (layer := attempt.placement.layers.get(node.key)) and node.scope not in fixed:
             bits, target = layer.weight_bits, attempt.placement.options.target
-            step = step_up(node, rule, bits, target)
+            if (step := step_up(node, rule, bits, target)) == Rule():
+                continue
             if least_share and step.mode == "precise" and node.kind is Kind.LINEAR:
                 # That gains a single bit, which is too little for a layer that stands out.
                 step = merged(step, step_up(node, merged(rule, step), bits, target))

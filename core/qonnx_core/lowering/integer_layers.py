@@ -28,8 +28,10 @@ from qonnx_core.lowering.sub_pixel import SubPixelForm
 from qonnx_core.lowering.weight_store import Form, WeightStore, squeezed
 
 
-def write_integer_layer(layer: FoldedLayer, weight: IntegerWeight, store: WeightStore) -> bool:
-    """Return whether the layer has such a form."""
+def write_integer_layer(
+    layer: FoldedLayer, weight: IntegerWeight, store: WeightStore, rounds_bias: bool = True
+) -> bool:
+    """Return whether the layer has such a form. The fastest needs an int32 bias."""
     node, x = layer.node, first_input(layer.node)
     summed = with_channel_zero_points(layer, weight)
     if (dynamic := x.meta.get(DYNAMIC_CODES)) is not None and suits_integer_sums(layer, summed):
@@ -43,7 +45,7 @@ def write_integer_layer(layer: FoldedLayer, weight: IntegerWeight, store: Weight
     if not source.has_zero_point:
         has_offset = source.grid.zero_point is None
         return has_offset and write_offset_layer(layer, summed, source.grid, store)
-    if _fuse(layer, weight, source, store):
+    if rounds_bias and _fuse(layer, weight, source, store):
         return True
     is_conv = "Conv" in node.op_type
     # Where sizes are fixed, onnxruntime would turn DQ, MatMul and Add into a float Gemm.

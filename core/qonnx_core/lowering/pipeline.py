@@ -13,7 +13,6 @@ from qonnx_core.graph.functions import CODES, inline_functions
 from qonnx_core.lowering.interface import name_interface, strip_notes
 from qonnx_core.lowering.opsets import FIRST_OPSET_WITH_4_BITS
 from qonnx_core.lowering.passes.absorb_clamps import AbsorbClamps
-from qonnx_core.lowering.passes.adapt_to_target import AdaptToTarget
 from qonnx_core.lowering.passes.attach_functions import AttachFunctions, Bodies
 from qonnx_core.lowering.passes.choose_level_forms import ChooseLevelForms
 from qonnx_core.lowering.passes.drop_idle_quantizers import DropIdleQuantizers
@@ -58,7 +57,7 @@ class LoweringOptions:
 
     @property
     def packs(self) -> bool | None:
-        is_free = self.writer.unpacks_at_load() and self.opset >= FIRST_OPSET_WITH_4_BITS
+        is_free = self.writer.unpacks_at_load and self.opset >= FIRST_OPSET_WITH_4_BITS
         return False if self.pack_weights is None and not is_free else self.pack_weights
 
 
@@ -88,7 +87,7 @@ def lower(
     weights = [weight for _, weight in placeholders(graph, WeightQuantizer)]
     calls = [call for _, call in placeholders(graph, FunctionCall)]
     store, dynamic = WeightStore(writer, options.packs), LowerDynamic()
-    has_products = writer.multiplies_in_blocks() and not exact
+    has_products = writer.multiplies_in_blocks and not exact
     blocks = LowerBlockProducts(store if has_products else None, options.opset)
     activations, steps = LowerActivations(writer, exact), LowerRoundingSteps()
     encoded_weights = [weight for _, weight in placeholders(graph, EncodedWeight)]
@@ -101,6 +100,10 @@ def lower(
         LowerRecurrences(),
         dynamic,
         blocks,
+    )
+    writer.prepare(graph, store, exact)
+    _run(
+        model,
         *(() if exact else [SplitChannelScales()]),
         FoldChannelFactors(exact),
         SimplifyPooling(),
@@ -115,11 +118,13 @@ def lower(
         activations,
         float8,
         steps,
-        AdaptToTarget(writer),
         SetOpset(options.opset),
         AttachFunctions(bodies),
     )
     del model.opset_imports[DOMAIN]
+    if not writer.reads_functions:
+        inline_functions(model)
+    writer.finish(model)
     _run(model, common.RemoveUnusedNodesPass(), common.RemoveUnusedOpsetsPass())
     name_interface(graph, inputs, outputs)
     _run(model, common.NameFixPass())
@@ -129,7 +134,7 @@ def lower(
     for quantizer, (codes, _, shift) in activations.written:
         grid = quantizer.own_grid or quantizer.grid
         manifest.activations.append(ActivationEntry(quantizer.name, _name_of(codes), grid, shift))
-    if options.inline_functions or not writer.reads_functions():
+    if options.inline_functions:
         inline_functions(model)
         _run(model, common.RemoveUnusedOpsetsPass())
     in_float8 = [(quantizer.name, y) for quantizer, y in float8.written]

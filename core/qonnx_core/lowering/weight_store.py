@@ -26,6 +26,8 @@ class Form(enum.Enum):
     DEQUANTIZE = enum.auto()
     # The same on unsigned codes, whose kernels are slower but cannot saturate.
     DEQUANTIZE_UNSIGNED = enum.auto()
+    # The same on int4, if the values fit.
+    DEQUANTIZE_NIBBLES = enum.auto()
     # Cast and Mul, which onnxruntime computes once at load and matches with no integer kernel.
     ARITHMETIC = enum.auto()
     # The integers themselves: signed if they fit, or unsigned.
@@ -76,6 +78,8 @@ class WeightStore:
         dtype, zero_point = weight.container(
             unsigned=form in (Form.DEQUANTIZE_UNSIGNED, Form.UNSIGNED)
         )
+        if form is Form.DEQUANTIZE_NIBBLES and -8 <= weight.values.min() <= weight.values.max() < 8:
+            dtype = ir.DataType.INT4.numpy().type
         stored = (weight.stored_values + zero_point).astype(dtype)
         stored = stored if quantizer.codes.ndim else stored.reshape(())
         stored = np.asarray(stored.T if transposed else stored, order="C")
@@ -99,7 +103,7 @@ class WeightStore:
             operand = builder.constant(role, array.T if transposed else array)
             return builder.node(op_type, op_type, [result, operand])
 
-        if form is Form.ARITHMETIC and self.writer.folds_weights():
+        if form is Form.ARITHMETIC and self.writer.folds_weights:
             result = builder.node("Cast", "Cast", [result], to=ir.DataType.FLOAT)
             if zero_point:
                 result = apply("Sub", "zero_point", np.array([zero_point]))
@@ -191,7 +195,7 @@ class WeightStore:
             stored.ndim == 2
             and stored.dtype != _NIBBLE
             and not entry.packed_bits
-            and self.writer.folds_weights()
+            and self.writer.folds_weights
         )
         if (
             key not in self._stored

@@ -26,6 +26,21 @@ class WrittenQuantizer(NamedTuple):
 class Writer:
     name: str
     default_opset = 21
+    # Whether a weight may reach its layer through Cast, Mul or Transpose, and not a DQ.
+    folds_weights = True
+    # Whether the runtime makes any Q after a layer that layer's last step by itself.
+    fuses_standard_qdq = False
+    reads_functions = True
+    reads_packed_weights = True
+    # Whether packed weights are known to run as fast as others, and so are the default.
+    unpacks_at_load = False
+    # Whether a weight's DQ may have blocks, 4 bits or FP8. Otherwise it is Cast and Mul.
+    dequantizes_any_weight = False
+    # Whether MatMulNBits runs in integers, on inputs that it rounds in blocks.
+    multiplies_in_blocks = False
+
+    def prepare(self, graph: ir.Graph, store: "WeightStore", exact: bool) -> None:
+        """Edit or write the placeholders, before any pass shapes them for integer kernels."""
 
     def write_layer(self, layer: FoldedLayer, weight: IntegerWeight, store: "WeightStore") -> bool:
         """Write the layer for an integer kernel, or return False to leave it in float."""
@@ -49,39 +64,13 @@ class Writer:
         """Whether the weight has to be stored as uint8, since int8 could saturate."""
         return False
 
-    def folds_weights(self) -> bool:
-        """Whether a weight may reach its layer through Cast, Mul or Transpose, and not a DQ."""
-        return True
-
-    def fuses_standard_qdq(self) -> bool:
-        """Whether the runtime makes any Q after a layer that layer's last step by itself."""
-        return False
-
-    def reads_functions(self) -> bool:
-        return True
-
-    def reads_packed_weights(self) -> bool:
-        return True
-
-    def unpacks_at_load(self) -> bool:
-        """Whether packed weights are known to run as fast as others, and so are the default."""
-        return False
-
     def decodes(self, weight: Decoding) -> bool:
         """Whether the file may hold this stored form. Otherwise it holds floats."""
         return True
-
-    def dequantizes_any_weight(self) -> bool:
-        """Whether a weight's DQ may have blocks, 4 bits or FP8. Otherwise it is Cast and Mul."""
-        return False
 
     def dequantizes_blocks(self, bits: int, has_short_block: bool) -> bool:
         """Whether a DQ in blocks may have such codes. Otherwise it is Cast, Sub and Mul."""
         return True
 
-    def multiplies_in_blocks(self) -> bool:
-        """Whether MatMulNBits runs in integers, on inputs that it rounds in blocks."""
-        return False
-
-    def adapt(self, node: ir.Node) -> None:
-        """Rewrite a node of the lowered graph, if the runtime would refuse it or get it wrong."""
+    def finish(self, model: ir.Model) -> None:
+        """Rewrite what the runtime would refuse or get wrong in the lowered graph."""

@@ -37,18 +37,24 @@ def time_in(node: Node, rule: Rule) -> float:
 
 
 def step_up(node: Node, rule: Rule, weight_bits: int, target: Target) -> Rule:
-    """To 8 bits, to "precise", to two-byte inputs where those run in integers, then to float."""
+    """To 8 bits, to "precise", to two-byte inputs where those run in integers, then to float.
+
+    The rule is empty if there is no further step.
+    """
     assert node.weight is not None
     low_input = rule.mode != "weight_only" and (rule.activation_bits or 8) < 8
     low_weight = 0 < weight_bits < 8
     if low_input or low_weight:
         return Rule(weight_bits=8 if low_weight else None, activation_bits=8 if low_input else None)
+    if target.rounds_every_result:
+        can_widen = rule.mode != "weight_only" and (rule.activation_bits or 8) < 16
+        return Rule(activation_bits=16 if can_widen else None)
     # A "precise" grouped convolution would run in float too, and gain little.
     if rule.mode == "static" and node.weight.groups == 1:
         return Rule(mode="precise")
     is_narrow = rule.mode == "precise" and (rule.activation_bits or 8) == 8 and not rule.input_range
     # As many bits as keep every sum within int32, whatever the weights.
     bits = min(24 - (node.weight.size // node.weight.output_channels).bit_length(), 16)
-    if is_narrow and node.weight.groups == 1 and target.takes_two_bytes() and bits > 8:
+    if is_narrow and node.weight.groups == 1 and target.takes_two_bytes and bits > 8:
         return Rule(activation_bits=bits)
     return Rule(mode="float" if rule.mode == "weight_only" else "weight_only")

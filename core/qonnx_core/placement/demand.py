@@ -16,11 +16,17 @@ class Demand:
     """The activation quantizers of a model, by the key of a node.
 
     `rules` has a complete rule for each layer. Those in `apart` round their inputs by themselves.
+    With `every_result`, each layer goes from codes to codes, of up to 16 bits.
     """
 
     def __init__(
-        self, nodes: list[Node], rules: dict[Node, Rule], apart: Collection[Node] = ()
+        self,
+        nodes: list[Node],
+        rules: dict[Node, Rule],
+        apart: Collection[Node],
+        every_result: bool,
     ) -> None:
+        self._every_result, self._most_bits = every_result, 16 if every_result else 8
         # Those that one layer has to itself, and those on a node's result.
         self.inputs: dict[Hashable, PlannedActivation] = {}
         self.outputs: dict[Hashable, PlannedActivation] = {}
@@ -28,7 +34,7 @@ class Demand:
         self.sources: dict[Hashable, list[Source]] = defaultdict(list)
         self._rules, self._apart = rules, apart
         self._before_layers = before_a_layer(nodes)
-        self._demanded: set[Node] = set()
+        self._demanded: dict[Node, int] = {}
         self._tails = {tail_of(node) for node in rules if self._has_codes(node)}
         # The nodes whose inputs can all be codes, so that they can run on them.
         self._on_codes: set[Node] = set()
@@ -58,7 +64,7 @@ class Demand:
         """Whether an integer kernel can run it, from codes to codes."""
         rule = self._rules.get(layer, Rule())
         bits = max(rule.weight_bits or 0, rule.activation_bits or 0)
-        is_narrow = bits <= 8 and not rule.group_size
+        is_narrow = bits <= self._most_bits and not rule.group_size
         return layer.kind in LAYERS and rule.mode == "static" and is_narrow
 
     def _can_give_codes(self, node: Node) -> bool:
@@ -95,7 +101,7 @@ class Demand:
         bits, origin = rule.activation_bits or 8, self._origin(layer.inputs[0])
         source = None
         if origin.kind is Kind.QUANTIZER or (
-            bits <= 8
+            bits <= self._most_bits
             and rule.input_range is None
             and rule.mode == "static"
             and layer not in self._apart
@@ -104,14 +110,18 @@ class Demand:
             alike = (self._rules.get(r, Rule()) for r in _readers(origin))
             is_alone = all((r.mode, r.activation_bits) == ("static", bits) for r in alike)
             is_alone &= not any(move.is_output for move in _moves(origin))
-            source = self._demand(origin, bits if is_alone else 8)
+            source = self._demand(origin, bits if is_alone else max(bits, 8))
         if source is None or (isinstance(source, PlannedActivation) and source.bits > bits):
             own = PlannedActivation.for_input(bits, rule.input_range)
             source = self.inputs.setdefault(layer.key, own)
         self.sources[layer.key].append(source)
 
     def _place_output(self, layer: Node) -> None:
-        if layer.kind is not Kind.CONV or (tail := tail_of(layer)) not in self._tails:
+        if (tail := tail_of(layer)) in self._tails and self._every_result:
+            # What leaves the last layers is often decoded, as a detector's boxes are.
+            is_inner = layer in self._before_layers
+            self._demand(tail, max(self._rules[layer].activation_bits or 8, 8) if is_inner else 16)
+        if self._every_result or layer.kind is not Kind.CONV or tail not in self._tails:
             return
         assert layer.weight is not None
         readers = _readers(tail)
@@ -129,17 +139,19 @@ class Demand:
     def _demand(self, node: Node, bits: int) -> Source | None:
         """Have the result of `node` quantized if that is of use, and return by what."""
         source = self._source(node, bits)
+        bits = min(bits, self._most_bits)
         # A loop, since a chain of residual sums can be deeper than Python's stack.
-        pending = [node]
+        pending, bits = [node], max(bits, 8)
         while pending:
             node = self._origin(pending.pop())
-            if node in self._demanded or node in self._tails or node not in self._on_codes:
+            is_done = self._demanded.get(node, 0) >= bits
+            if is_done or node in self._tails or node not in self._on_codes:
                 continue
-            self._demanded.add(node)
+            self._demanded[node] = bits
             makers = self._normalized.get(node, node.inputs)
             for maker in makers:
                 if not self._runs_as_one(maker, node):
-                    self._source(maker, 8)
+                    self._source(maker, bits)
             pending += makers
         return source
 

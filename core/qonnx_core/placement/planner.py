@@ -40,7 +40,9 @@ class Placement:
         }
 
     def _place(self, apart: Collection[Node]) -> None:
-        self._demand = Demand(self.nodes, self.rules, apart)
+        self._demand = Demand(
+            self.nodes, self.rules, apart, self.options.target.rounds_every_result
+        )
         self.inputs, self.outputs = self._demand.inputs, self._demand.outputs
         self.layers: dict[Hashable, PlannedLayer] = {}
         self.plan = Plan([*self.inputs.values(), *self.outputs.values()], [], [])
@@ -69,7 +71,7 @@ class Placement:
                 "the range to calibration."
             )
         target = self.options.target
-        activation.is_symmetric = target.needs_symmetric_codes()
+        activation.is_symmetric = target.needs_symmetric_codes
         if activation.bits == 8 and not activation.is_pinned and target.needs_reduced_range():
             activation.reduced_code = 255
 

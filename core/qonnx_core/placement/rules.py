@@ -103,7 +103,7 @@ def complete_rules(
                 continue
             rule = replace(rule, mode="weight_only")
         elif asked.group_size and asked.mode is None:
-            has_kernel = asked.group_size in BLOCK_SIZES and target.multiplies_in_blocks()
+            has_kernel = asked.group_size in BLOCK_SIZES and target.multiplies_in_blocks
             rule = (
                 _in_blocks(node, rule, target) if has_kernel else replace(rule, mode="weight_only")
             )
@@ -132,7 +132,7 @@ def _in_blocks(node: Node, rule: Rule, target: Target) -> Rule:
     if node.kind is not Kind.LINEAR or node.weight.is_rounded or not node.weight.is_matrix:
         return replace(rule, mode="weight_only" if rule.group_size else "static")
     size = rule.group_size or DEFAULT_BLOCK
-    if not target.multiplies_in_blocks():
+    if not target.multiplies_in_blocks:
         raise QonnxError(f'{target.name} has no "blockwise" layers. Use the mode "weight_only".')
     if size not in BLOCK_SIZES:
         raise QonnxError(f'A "blockwise" layer needs a group_size among {BLOCK_SIZES}, not {size}.')
@@ -143,7 +143,7 @@ def _mode_without_data(node: Node, rule: Rule, target: Target) -> Mode:
     """One range for all channels would ruin many depthwise layers."""
     assert node.weight is not None
     fits = node.weight.groups == 1 and (rule.activation_bits or 8) <= 8
-    return "dynamic" if fits and target.rounds_as_it_runs() else "weight_only"
+    return "dynamic" if fits and target.rounds_as_it_runs else "weight_only"
 
 
 def why_ineffective(

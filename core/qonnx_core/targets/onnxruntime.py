@@ -15,26 +15,15 @@ from qonnx_core.targets.target import Target
 
 
 class _OnnxRuntime(Target):
+    takes_two_bytes = True
+    rounds_as_it_runs = True
+    multiplies_in_blocks = True
+    unpacks_at_load = True
+    dequantizes_any_weight = True
+    is_checked_on_its_own_kernels = True
+
     def write_layer(self, layer: FoldedLayer, weight: IntegerWeight, store: WeightStore) -> bool:
         return write_integer_layer(layer, weight, store)
-
-    def takes_two_bytes(self) -> bool:
-        return True
-
-    def rounds_as_it_runs(self) -> bool:
-        return True
-
-    def multiplies_in_blocks(self) -> bool:
-        return True
-
-    def unpacks_at_load(self) -> bool:
-        return True
-
-    def dequantizes_any_weight(self) -> bool:
-        return True
-
-    def is_checked_on_its_own_kernels(self) -> bool:
-        return True
 
 
 class AnyCpu(_OnnxRuntime):
@@ -55,9 +44,7 @@ class Vnni(_OnnxRuntime):
     """x86 CPUs that add their products in int32."""
 
     name = "vnni"
-
-    def assumes_exact_sums(self) -> bool:
-        return True
+    assumes_exact_sums = True
 
 
 class Arm(Vnni):

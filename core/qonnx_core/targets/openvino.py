@@ -27,8 +27,10 @@ class OpenVinoVnni(StandardQdq):
     def dequantizes_blocks(self, bits: int, has_short_block: bool) -> bool:
         return not has_short_block
 
-    def adapt(self, node: ir.Node) -> None:
-        openvino_forms.adapt(node)
+    def finish(self, model: ir.Model) -> None:
+        for node in list(model.graph.all_nodes()):
+            if node.graph is not None:
+                openvino_forms.adapt(node)
 
     def installed_runtime(self) -> Runtime | None:
         return openvino_runtime.installed()

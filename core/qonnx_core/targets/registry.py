@@ -6,13 +6,25 @@ from qonnx_core.errors import QonnxError
 from qonnx_core.targets.cuda import Cuda
 from qonnx_core.targets.onnxruntime import AnyCpu, Arm, Vnni
 from qonnx_core.targets.openvino import OpenVino, OpenVinoVnni
+from qonnx_core.targets.qnn import Qnn
+from qonnx_core.targets.qonnx import Qonnx
 from qonnx_core.targets.target import Target
 from qonnx_core.targets.tensorrt import TensorRt
 
 DEFAULT: Target = AnyCpu()
 TARGETS = {
     target.name: target
-    for target in (DEFAULT, Vnni(), Arm(), Cuda(), OpenVino(), OpenVinoVnni(), TensorRt())
+    for target in (
+        DEFAULT,
+        Vnni(),
+        Arm(),
+        Cuda(),
+        OpenVino(),
+        OpenVinoVnni(),
+        TensorRt(),
+        Qnn(),
+        Qonnx(),
+    )
 }
 
 
@@ -42,21 +54,13 @@ class _AllOf(Target):
     def __init__(self, targets: list[Target]) -> None:
         self._targets = targets
         self.name = " and ".join(target.name for target in targets)
+        for need in ("needs_symmetric_codes", "rounds_every_result"):
+            setattr(self, need, any(getattr(target, need) for target in targets))
+        for skill in ("takes_two_bytes", "rounds_as_it_runs", "multiplies_in_blocks"):
+            setattr(self, skill, all(getattr(target, skill) for target in targets))
 
     def needs_reduced_range(self, is_precise: bool = False) -> bool:
         return any(target.needs_reduced_range(is_precise) for target in self._targets)
-
-    def needs_symmetric_codes(self) -> bool:
-        return any(target.needs_symmetric_codes() for target in self._targets)
-
-    def takes_two_bytes(self) -> bool:
-        return all(target.takes_two_bytes() for target in self._targets)
-
-    def rounds_as_it_runs(self) -> bool:
-        return all(target.rounds_as_it_runs() for target in self._targets)
-
-    def multiplies_in_blocks(self) -> bool:
-        return all(target.multiplies_in_blocks() for target in self._targets)
 
     def require_layer(
         self, weight_bits: int, input_bits: int, is_dynamic: bool, has_fixed_range: bool

@@ -20,6 +20,11 @@ from qonnx_core.targets.target import Target
 
 
 class StandardQdq(Target):
+    folds_weights = False
+    fuses_standard_qdq = True
+    reads_functions = False
+    is_optimized_by_onnxruntime = False
+
     def write_layer(self, layer: FoldedLayer, weight: IntegerWeight, store: WeightStore) -> bool:
         """The runtime finds its own way from a DQ on each side to an integer kernel."""
         source = activation_before(first_input(layer.node))
@@ -89,18 +94,6 @@ class StandardQdq(Target):
         has_offset = not placeholder.has_zero_point and exit.level_offset
         levels = step("Add", exit.level_offset) if has_offset else x
         return WrittenQuantizer(quantized, levels, int(zero_point) - zero)
-
-    def folds_weights(self) -> bool:
-        return False
-
-    def fuses_standard_qdq(self) -> bool:
-        return True
-
-    def reads_functions(self) -> bool:
-        return False
-
-    def is_optimized_by_onnxruntime(self) -> bool:
-        return False
 
     def _zero_point(self, zero_code: int) -> np.integer:
         """What the file stores for the code whose level is zero. Its type is that of the codes."""

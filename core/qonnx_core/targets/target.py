@@ -19,21 +19,28 @@ class Target(Writer):
     remedy = "constant scales and at most 8 bits"
     # The provider through which onnxruntime can run its files, other than the CPU's.
     provider: str | None = None
+    # The Python package that brings that provider, if onnxruntime does not.
+    provider_package: str | None = None
+    # The share of an output's norm by which the runtime's own arithmetic may move it.
+    arithmetic_error = 0.0
+    needs_fixed_shapes = False
+    # Whether it has no floats. Each layer's result is then rounded, and 16 bits are the most.
+    rounds_every_result = False
+    # Whether an activation's codes have to fit int8 when they are counted from zero's.
+    needs_symmetric_codes = False
+    # Whether a dense convolution with 16-bit inputs runs in integers, a byte at a time.
+    takes_two_bytes = False
+    # Whether a layer runs in integers on inputs whose range is found on each call.
+    rounds_as_it_runs = False
+    # Whether the check runs the very kernels that will run the file, and so can name them.
+    is_checked_on_its_own_kernels = False
+    # Otherwise that optimizer has no say in what the file means: it is checked as written.
+    is_optimized_by_onnxruntime = True
+    # Whether export judges the file as on a CPU that never saturates, on any CPU.
+    assumes_exact_sums = False
 
     def needs_reduced_range(self, is_precise: bool = False) -> bool:
         """Whether `quantize` has to keep an 8-bit layer from saturating, by giving up a bit."""
-        return False
-
-    def needs_symmetric_codes(self) -> bool:
-        """Whether an activation's codes have to fit int8 when they are counted from zero's."""
-        return False
-
-    def takes_two_bytes(self) -> bool:
-        """Whether a dense convolution with 16-bit inputs runs in integers, a byte at a time."""
-        return False
-
-    def rounds_as_it_runs(self) -> bool:
-        """Whether a layer runs in integers on inputs whose range is found on each call."""
         return False
 
     def require_layer(
@@ -44,21 +51,13 @@ class Target(Writer):
     def require_activation(self, description: str, bits: int, signed: bool) -> None:
         """Refuse a quantizer that the model brings along to `quantize`."""
 
-    def is_checked_on_its_own_kernels(self) -> bool:
-        """Whether the check runs the very kernels that will run the file, and so can name them."""
-        return False
-
     def installed_runtime(self) -> Runtime | None:
         """Its own, if that is here and is no provider of onnxruntime."""
         return None
 
-    def is_optimized_by_onnxruntime(self) -> bool:
-        """Otherwise that optimizer has no say in what the file means: it is checked as written."""
-        return True
-
-    def assumes_exact_sums(self) -> bool:
-        """Whether export judges the file as on a CPU that never saturates, on any CPU."""
-        return False
+    def as_simulated(self, model: ir.Model) -> ir.Model:
+        """The file without any quantizer that `finish` added, and the model does not have."""
+        return model
 
     def saturation_warnings(self, graph: ir.Graph) -> tuple[str, ...]:
         return ()

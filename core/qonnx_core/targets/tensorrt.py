@@ -25,9 +25,9 @@ class TensorRt(StandardQdq):
     provider = "TensorrtExecutionProvider"
     default_opset = 20
     remedy = "constant scales and at most 8 bits, signed and symmetric"
-
-    def needs_symmetric_codes(self) -> bool:
-        return True
+    needs_symmetric_codes = True
+    reads_packed_weights = False
+    dequantizes_any_weight = True
 
     def require_layer(
         self, weight_bits: int, input_bits: int, is_dynamic: bool, has_fixed_range: bool
@@ -65,12 +65,6 @@ class TensorRt(StandardQdq):
         if (written := super().write_quantizer(builder, x, placeholder, entry, exit)) is None:
             raise self._cannot_express(placeholder, "has more than 8 bits, or more than one scale")
         return written
-
-    def reads_packed_weights(self) -> bool:
-        return False
-
-    def dequantizes_any_weight(self) -> bool:
-        return True
 
     def decodes(self, weight: Decoding) -> bool:
         """Only a DQ of FP8, with a scale for the tensor or for each channel."""

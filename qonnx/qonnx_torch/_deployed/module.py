@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from qonnx_core.formats.loading import load_model
 from qonnx_core.graph.edits import constant, first_input, is_op, only_consumer, producer, scalar
 from qonnx_core.graph.functions import inline_functions
+from qonnx_core.targets.qonnx_reading import as_standard
 from qonnx_runtime.internal import kernels_of
 from qonnx_torch._deployed.integer_kernels import TO_CODES, Operand, layer_to_floats
 from qonnx_torch._deployed.operators import EXACT, OPERATORS, is_float8
@@ -29,7 +30,7 @@ _AS_WRITTEN = ("QLinearConcat", "QLinearLeakyRelu")
 class Graph(nn.Module):
     def __init__(self, exported: ir.Model) -> None:
         super().__init__()
-        model = load_model(exported)
+        model = as_standard(load_model(exported))
         inline_functions(model)
         self._graph, self._opsets = model.graph, dict(model.opset_imports)
         self._kernels = kernels_of(model)

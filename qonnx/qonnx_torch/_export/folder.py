@@ -132,7 +132,9 @@ def _configs(model: Any, processor: Any) -> dict[Path, bytes]:
         raise QonnxError(f"Expected a tokenizer or a processor, not a {type(processor).__name__}.")
     with scratch_file() as path:
         # A processor saves these in a file of its own, where transformers.js does not look.
-        parts = (getattr(processor, name, None) for name in ("feature_extractor", "image_processor"))
+        parts = (
+            getattr(processor, name, None) for name in ("feature_extractor", "image_processor")
+        )
         savers = model.config, model.generation_config, processor, *parts
         for each in (each for each in savers if each is not None):
             try:

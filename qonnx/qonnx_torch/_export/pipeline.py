@@ -124,7 +124,7 @@ def translate_and_lower(
         return Draft(model, settings.target, axes, example, sizes, summary, is_large, in_float)
 
     with plain_settings():
-        wanted = reference.axes(settings.dynamic_shapes)
+        wanted = settings.allowed_axes(reference.axes(settings.dynamic_shapes))
         draft, fixed = best_attempt(reference, attempt, wanted)
     draft.summary.notes += fixed
     draft.summary.issue_warnings()
@@ -134,7 +134,7 @@ def translate_and_lower(
 def _is_timed(reference: Reference, settings: Settings) -> bool:
     is_small = sum(each.nbytes for each in reference.model.parameters()) <= _MOST_TIMED_BYTES
     is_ours = IS_ROOT in vars(reference.model)
-    return is_ours and is_small and settings.target.is_checked_on_its_own_kernels()
+    return is_ours and is_small and settings.target.is_checked_on_its_own_kernels
 
 
 def check(draft: Draft, progress: Progress = SILENT, files: tuple[Path, ...] = ()) -> ParityReport:

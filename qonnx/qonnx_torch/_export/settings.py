@@ -10,6 +10,7 @@ from qonnx_core.lowering.opsets import FIRST_OPSET_WITH_4_BITS
 from qonnx_core.lowering.pipeline import LoweringOptions
 from qonnx_core.targets.registry import DEFAULT
 from qonnx_core.targets.target import Target
+from qonnx_torch._export.capture.axes import Axis
 
 _OLDEST_OPSET, _NEWEST_OPSET = 17, 23
 _OWN_METADATA = "qonnx_"
@@ -36,11 +37,11 @@ class Settings:
     exact: bool = False
 
     def __post_init__(self) -> None:
-        can_pack = self.opset >= FIRST_OPSET_WITH_4_BITS and self.target.reads_packed_weights()
+        can_pack = self.opset >= FIRST_OPSET_WITH_4_BITS and self.target.reads_packed_weights
         if self.pack_weights and not can_pack:
             raise QonnxError(
-                f"pack_weights needs opset {FIRST_OPSET_WITH_4_BITS} or newer, and a target other "
-                "than TensorRT. Leave it out."
+                f"pack_weights needs opset {FIRST_OPSET_WITH_4_BITS} or newer, and a target that "
+                "reads packed weights. Leave it out."
             )
 
     @property
@@ -58,6 +59,16 @@ class Settings:
             pack_weights=self.pack_weights,
             inline_functions=self.inline_functions,
         )
+
+    def allowed_axes(self, axes: list[Axis]) -> list[Axis]:
+        if not self.target.needs_fixed_shapes:
+            return axes
+        if any(axis.required or axis.is_for_cache for axis in axes):
+            raise QonnxError(
+                f"{self.target.name} needs fixed shapes. Leave dynamic_shapes and the cache out, "
+                "and export a file for each size."
+            )
+        return []
 
     def require_recognized(self, kept_in_float: Sequence[object]) -> None:
         if self.strict and kept_in_float:

@@ -79,12 +79,18 @@ class Summary:
             warn(message, stacklevel=4)
         self._issued = len(self.warnings)
 
-    def text(self, model: ir.Model, parity: ParityReport, path: Path | None, recut: ir.Model | None = None) -> str:
+    def text(
+        self,
+        model: ir.Model,
+        parity: ParityReport,
+        path: Path | None,
+        recut: ir.Model | None = None,
+    ) -> str:
         """`recut` is what is saved in place of `model`, with the same layers."""
         saved = recut or model
         kernels: Counter[str] = Counter()
         layers = len(listed_layers(model.graph))
-        if self._target.is_checked_on_its_own_kernels():
+        if self._target.is_checked_on_its_own_kernels:
             kernels = count_kernels(model)
         second_products = sum(map(gives_high_sums, model.graph.all_nodes()))
         integer = sum(kernels[name] for name in INTEGER_LAYERS) - second_products

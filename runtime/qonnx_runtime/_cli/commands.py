@@ -19,6 +19,7 @@ from qonnx_core.formats.soundness import check_numbers
 from qonnx_core.graph.functions import inline_functions
 from qonnx_core.graph.interface import describe_inputs
 from qonnx_core.graph.randomness import seed_random_nodes
+from qonnx_core.targets.qonnx_reading import as_standard
 from qonnx_core.targets.registry import target_named
 from qonnx_core.text import as_table, percent
 from qonnx_core.timing import Run, median_times
@@ -49,14 +50,14 @@ def verify(args: Namespace) -> Result:
     check_outputs([args.html] if args.html else [], read)
     model, arrays = require_source(load_model(args.model)), read_arrays(args.reference)
     # A file that has meaningless numbers, or does not load, is bad input.
-    inline_functions(flat := load_model(model))
+    inline_functions(flat := load_model(standard := as_standard(model)))
     check_numbers(flat)
-    open_session(model)
+    open_session(standard)
     runners = Runners(args.device, same_bits=args.same_bits)
     if reference_file.HEADER in arrays:
         report = judge(model, reference_file.from_arrays(arrays, args.reference), runners)
     else:
-        report = judge_against_itself(model, as_inputs(describe_inputs(model), arrays), runners)
+        report = judge_against_itself(model, as_inputs(describe_inputs(standard), arrays), runners)
     if args.html is not None:
         replace(report, _files=read).save_html(args.html)
     return Result(report.to_dict(), str(report), report.ok)
@@ -82,7 +83,7 @@ def inspect(args: Namespace) -> Result:
     layers, broken = data["layers"], [(row["node"], row["reason"]) for row in data["violations"]]
     warnings = [f"warning: {text}" for text in data["warnings"]]
     violations = [as_table(("node", "why"), broken)] if broken else []
-    if not target.is_checked_on_its_own_kernels():
+    if not target.is_checked_on_its_own_kernels:
         count = len(broken) or "No"
         verdict = f"{count} nodes break the known rules of {target.name}."
         faults = [f"{data['fault']}."] if data["fault"] else []
@@ -101,7 +102,7 @@ def inspect(args: Namespace) -> Result:
 
 
 def bench(args: Namespace) -> Result:
-    model, gpu = require_source(load_model(args.model)), gpu_of(args.device)
+    model, gpu = as_standard(require_source(load_model(args.model))), gpu_of(args.device)
     seed_random_nodes(model)
     ours = Session(model, device=args.device, threads=args.threads, same_bits=args.same_bits)
     providers = [CPU] if gpu is None else cuda_providers(gpu, None)
@@ -178,7 +179,7 @@ def _float_run(args: Namespace, given: dict[str, np.ndarray], providers: Provide
 
 def compile(args: Namespace) -> Result:
     check_outputs([args.output], read := files_read(args.model, args.inputs))
-    source = load_model(args.model)
+    source = as_standard(load_model(args.model))
     compiled = checked = compile_model(load_model(source), args.same_bits)
     if seed_random_nodes(source):
         # The saved file draws fresh noise. For the check, both sides have to draw the same.

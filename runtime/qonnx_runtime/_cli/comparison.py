@@ -11,6 +11,7 @@ from qonnx_core.graph.edits import constant, is_op, only_consumer
 from qonnx_core.graph.functions import inline_functions
 from qonnx_core.graph.interface import describe_inputs
 from qonnx_core.graph.layers import listed_layers
+from qonnx_core.targets.qonnx_reading import as_standard
 from qonnx_runtime._session.inputs import bind
 from qonnx_runtime._stock import run_exposing
 
@@ -27,7 +28,7 @@ def compare_models(
     plain: ModelSource, quantized: ModelSource, inputs: Sequence[np.ndarray]
 ) -> list[dict[str, str | float | None]]:
     """Each layer's result is paired with the float tensor of its shape that is most like it."""
-    models = load_model(plain), load_model(quantized)
+    models = load_model(plain), as_standard(load_model(quantized))
     for model in models:
         inline_functions(model)
     graph = models[1].graph

@@ -14,6 +14,7 @@ from qonnx_core.graph.float_reasons import why_float
 from qonnx_core.graph.functions import inline_functions
 from qonnx_core.graph.interface import describe_inputs
 from qonnx_core.graph.layers import INTEGER_LAYERS, listed_layers, rounds_in_blocks
+from qonnx_core.targets.qonnx_reading import as_standard
 from qonnx_core.targets.registry import DEFAULT
 from qonnx_core.targets.target import Target
 from qonnx_runtime._cli.arrays import PROBE_SIZE, inputs_from
@@ -25,7 +26,8 @@ from qonnx_runtime._stock import kernels_of, run_once
 
 def inspect_model(source: ModelSource, target: Target = DEFAULT) -> dict[str, Any]:
     stored = require_source(load_model(source))
-    inline_functions(model := stored.clone())
+    standard = as_standard(stored)
+    inline_functions(model := standard.clone())
     check_numbers(model)
     ShapeInferencePass(check_type=False, strict_mode=False)(model)
     kernels, rows = kernels_of(model), []
@@ -39,8 +41,8 @@ def inspect_model(source: ModelSource, target: Target = DEFAULT) -> dict[str, An
     broken = target.violations_in_file(stored)
     return {
         **(
-            {"missed": _missed(stored)}
-            if target.is_checked_on_its_own_kernels()
+            {"missed": _missed(standard)}
+            if target.is_checked_on_its_own_kernels
             else _on_target(stored, target)
         ),
         "layers": rows,
@@ -62,7 +64,7 @@ def _missed(model: ir.Model) -> list[dict[str, Any]]:
 
 def _on_target(model: ir.Model, target: Target) -> dict[str, Any]:
     check = TargetCheck(model, target)
-    inputs = _noise_for(model) if check.runtime else None
+    inputs = _noise_for(as_standard(model)) if check.runtime else None
     only_loaded = " It was only loaded, since it does not take noise as its input."
     return {
         "runtime": check.runtime and check.runtime.name,

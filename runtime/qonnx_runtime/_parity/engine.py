@@ -13,6 +13,7 @@ from qonnx_core.formats.record import Record
 from qonnx_core.graph.interface import describe_inputs
 from qonnx_core.graph.randomness import seed_random_nodes
 from qonnx_core.parity.report import Mismatch, ParityReport, Verdict, merged
+from qonnx_core.targets.qonnx_reading import as_standard
 from qonnx_core.targets.registry import target_of_file
 from qonnx_runtime._backends.cuda.provider import require_device
 from qonnx_runtime._parity.checker import Checker, Linker
@@ -31,16 +32,18 @@ class Judge:
         self, source: ModelSource, runners: Runners = ON_THE_CPU, link: Linker | None = None
     ) -> None:
         require_device(runners.device)
-        self._model = model = require_source(load_model(source))
+        self._stored = stored = require_source(load_model(source))
+        model = as_standard(stored)
         self._declared, self._manifest = describe_inputs(model), Manifest.read(model)
         if self._manifest is not None:
             runners = replace(runners, target=target_of_file(self._manifest.target))
+        self._model = model = runners.target.as_simulated(model)
         if seed_random_nodes(model):
             runners = replace(runners, keeps_sessions=False)
         self._runners, self._link = runners, link
         self._checker: Checker | None = None
-        is_foreign = not runners.target.is_checked_on_its_own_kernels()
-        self._on_target = TargetCheck(model, runners.target) if is_foreign else None
+        is_foreign = not runners.target.is_checked_on_its_own_kernels
+        self._on_target = TargetCheck(stored, runners.target) if is_foreign else None
 
     def __call__(self, record: Record) -> ParityReport:
         inputs = bind(self._declared, record.inputs, {})
@@ -71,9 +74,9 @@ class Judge:
     def broken_rules(self) -> list[tuple[Verdict, str]]:
         """Those of a target whose own kernels the check cannot run."""
         target = self._runners.target
-        if target.is_checked_on_its_own_kernels():
+        if target.is_checked_on_its_own_kernels:
             return []
-        broken = target.violations_in_file(self._model)[:5]
+        broken = target.violations_in_file(self._stored)[:5]
         return [(Verdict.FAIL, f"{target.name} cannot run {node}: {why}") for node, why in broken]
 
 

@@ -11,6 +11,8 @@ from qonnx_core.graph.edits import constant, is_op
 from qonnx_core.parity.compare import compare_decoded, compare_weight
 from qonnx_core.parity.report import Cause, LayerParity, Mismatch, Verdict
 from qonnx_core.scheme.decoding import Stored, evaluate, parts
+from qonnx_core.targets.quant_nodes import NAME as QONNX
+from qonnx_runtime._parity.quant_names import in_terms_of
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Links:
 def by_manifest(model: ir.Model, manifest: Manifest, record: Record) -> Links | None:
     """None if another tool has rewritten the file, so that the metadata no longer holds."""
     values = ir.convenience.create_value_mapping(model.graph)
+    if manifest.target == QONNX:
+        manifest = in_terms_of(record, manifest)
     # The reverse is no fault: export drops a quantizer on which no output depends.
     weights: list[WeightEntry | EncodedEntry] = [*manifest.weights, *manifest.encoded]
     foreign = [entry.name for entry in manifest.activations if entry.name not in record.activations]

@@ -26,7 +26,9 @@ def measure_spreads(
             return
         results = run_with_jitter()
         for name, counts in list(left.items()):
-            if (x := results[name].astype(errors[name].dtype, copy=False)).shape != errors[name].shape:
+            if (x := results[name].astype(errors[name].dtype, copy=False)).shape != errors[
+                name
+            ].shape:
                 yield name, None
                 continue
             low, high = bounds.get(name, (x, x))

@@ -5,18 +5,21 @@ lie about as far from the file as the file does from itself when its quantizers 
 """
 
 import bisect
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass
 
-from qonnx_core.graph.edits import first_input, is_op, producer
+from qonnx_core.graph.edits import constant, first_input, is_op, producer
 from qonnx_core.graph.functions import inline_functions
 from qonnx_core.graph.randomness import seed_random_nodes
 from qonnx_core.parity.jitter import add_dither
 from qonnx_core.parity.tolerance import loose_tolerance
-from qonnx_core.targets.runtime import Run, Runtime, RuntimeFailure
+from qonnx_core.targets.qonnx_reading import as_standard
+from qonnx_core.targets.quant_nodes import DOMAINS as QONNX_DOMAINS
+from qonnx_core.targets.runtime import Run, RuntimeFailure
 from qonnx_core.targets.target import Target
 from qonnx_runtime._parity.providers import working_provider
 from qonnx_runtime._parity.runners import Arrays
@@ -34,7 +37,11 @@ class TargetCheck:
     def __init__(self, model: ir.Model, target: Target) -> None:
         self._model, self._target = model, target
         provider = target.provider
-        self.runtime = working_provider(provider) if provider else target.installed_runtime()
+        self.runtime = (
+            working_provider(provider, target.provider_package)
+            if provider
+            else target.installed_runtime()
+        )
 
     @property
     def note(self) -> str:
@@ -45,12 +52,14 @@ class TargetCheck:
 
     def fault(self, inputs: Arrays | None) -> str | None:
         """Without inputs, the file is only loaded."""
+        if inputs is not None and (fault := self._too_coarse(inputs)):
+            return fault
         if (runtime := self.runtime) is None:
             return None
         action = "load"
         try:
             run, action = self._run, "run"
-            if inputs is None or _agrees(self._model, inputs, run(inputs)):
+            if inputs is None or self._agrees(self._model, inputs, run(inputs)):
                 return None
         except RuntimeFailure as error:
             return (
@@ -59,9 +68,46 @@ class TargetCheck:
             )
         return (
             f"{runtime.name} gives other results than the file means, first in "
-            f'{_first_wrong(runtime, self._model, inputs)}. Export it for "{self._target.name}". '
+            f'{self._first_wrong(runtime.load, inputs)}. Export it for "{self._target.name}". '
             'If it was, give the layers there the rule "float"'
         )
+
+    def _too_coarse(self, inputs: Arrays) -> str | None:
+        """The quantizers that only the file has must not show in its results."""
+
+        def load(model: ir.Model) -> Run:
+            settings = {"graph_optimization_level": NO_OPTIMIZATION}
+            return lambda feeds: list(run_once(model, feeds, **settings).values())
+
+        if not self._target.rounds_every_result:
+            return None
+        if self._agrees(self._model, inputs, load(self._model)(inputs)):
+            return None
+        return (
+            f"16 bits are too few for the range that {self._first_wrong(load, inputs)} may have. "
+            "Put a quantizer there, or leave that step out of the model"
+        )
+
+    def _agrees(self, model: ir.Model, inputs: Arrays, outputs: list[np.ndarray]) -> bool:
+        simulated = self._target.as_simulated(as_standard(model))
+        return _agrees(simulated, inputs, outputs, self._target.arithmetic_error)
+
+    def _first_wrong(self, load: Callable[[ir.Model], Run], inputs: Arrays) -> str:
+        """By bisection over the quantized tensors, with the graph cut off after each."""
+        _with_types(model := self._model.clone())
+        names = [str(node.outputs[0].name) for node in model.graph if _gives_levels(node)]
+
+        def is_wrong(name: str) -> bool:
+            start = model.clone()
+            start.graph.outputs[:] = [ir.convenience.create_value_mapping(start.graph)[name]]
+            RemoveUnusedNodesPass()(start)
+            try:
+                return not self._agrees(start, inputs, load(start)(inputs))
+            except RuntimeFailure:
+                return True
+
+        index = bisect.bisect_left(names, True, key=is_wrong)
+        return f"'{names[index]}'" if index < len(names) else "the steps after the last quantizer"
 
     @cached_property
     def _run(self) -> Run:
@@ -69,13 +115,16 @@ class TargetCheck:
         return self.runtime.load(self._model)
 
 
-def _agrees(model: ir.Model, inputs: Arrays, outputs: list[np.ndarray]) -> bool:
+def _agrees(model: ir.Model, inputs: Arrays, outputs: list[np.ndarray], share: float) -> bool:
+    """`share` of an output's norm is allowed in any case."""
     if seed_random_nodes(model := model.clone()):
         return True  # Each runtime draws other numbers.
     expected = list(run_once(model, inputs, graph_optimization_level=NO_OPTIMIZATION).values())
     if len(outputs) != len(expected):
         return False
     errors = np.array(list(map(_distance, outputs, expected)))
+    if share:
+        errors[errors <= share * np.array([_distance(0 * y, y) for y in expected])] = 0
     if not errors.any():
         return True
     _with_types(model)
@@ -111,23 +160,9 @@ def _with_types(model: ir.Model) -> None:
     ShapeInferencePass(check_type=False, strict_mode=False)(model)
 
 
-def _first_wrong(runtime: Runtime, model: ir.Model, inputs: Arrays) -> str:
-    """By bisection over the quantized tensors, with the graph cut off after each."""
-    _with_types(model := model.clone())
-    names = [
-        str(node.outputs[0].name)
-        for node in model.graph
-        if is_op(node, "DequantizeLinear") and producer(first_input(node), "QuantizeLinear")
-    ]
-
-    def is_wrong(name: str) -> bool:
-        start = model.clone()
-        start.graph.outputs[:] = [ir.convenience.create_value_mapping(start.graph)[name]]
-        RemoveUnusedNodesPass()(start)
-        try:
-            return not _agrees(start, inputs, runtime.load(start)(inputs))
-        except RuntimeFailure:
-            return True
-
-    index = bisect.bisect_left(names, True, key=is_wrong)
-    return f"'{names[index]}'" if index < len(names) else "the steps after the last quantizer"
+def _gives_levels(node: ir.Node) -> bool:
+    """Those of an activation."""
+    if node.domain in QONNX_DOMAINS:
+        return constant(node.inputs[0]) is None
+    quantize = is_op(node, "DequantizeLinear") and producer(first_input(node), "QuantizeLinear")
+    return isinstance(quantize, ir.Node) and constant(quantize.inputs[0]) is None

@@ -32,7 +32,7 @@ class Runners:
     def judges_plain_onnxruntime(self) -> bool:
         return (
             gpu_of(self.device) is None
-            and self.target.is_optimized_by_onnxruntime()
+            and self.target.is_optimized_by_onnxruntime
             and not self.assume_vnni
             and self.same_bits
         )
@@ -40,13 +40,14 @@ class Runners:
     def judged(self, model: ir.Model) -> Runner:
         if self.judges_plain_onnxruntime:
             return self._kept(lambda: partial(run_by_name, open_session(model, thrifty())))
-        is_foreign = not self.target.is_optimized_by_onnxruntime() and gpu_of(self.device) is None
+        is_foreign = not self.target.is_optimized_by_onnxruntime and gpu_of(self.device) is None
         return self.as_written(model) if is_foreign and self.same_bits else self.ours(model)
 
     def as_written(self, model: ir.Model) -> Runner:
         return self._kept(
             lambda: partial(
-                run_by_name, open_session(model, thrifty(), graph_optimization_level=NO_OPTIMIZATION)
+                run_by_name,
+                open_session(model, thrifty(), graph_optimization_level=NO_OPTIMIZATION),
             )
         )
 

@@ -13,6 +13,7 @@ from qonnx_core.graph.interface import describe_inputs
 from qonnx_core.graph.randomness import seed_random_nodes
 from qonnx_core.parity.report import ParityReport
 from qonnx_core.scheme.grid import Grid
+from qonnx_core.targets.qonnx_reading import as_standard
 from qonnx_runtime._parity.engine import ON_THE_CPU, judge_all
 from qonnx_runtime._parity.links import Link, Links
 from qonnx_runtime._parity.matching import find_quantizers
@@ -24,7 +25,7 @@ from qonnx_runtime._stock import run_exposing
 def judge_against_itself(
     source: ModelSource, inputs: Sequence[np.ndarray], runners: Runners = ON_THE_CPU
 ) -> ParityReport:
-    model = load_model(source)
+    model = as_standard(load_model(source))
     seed_random_nodes(model)
     source = model.clone()
     feeds = bind(describe_inputs(model), inputs, {})

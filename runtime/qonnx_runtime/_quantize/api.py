@@ -29,6 +29,7 @@ from qonnx_runtime._gains import measure_gains
 from qonnx_runtime._quantize.batches import (
     Batches,
     Feeds,
+    in_fixed_shapes,
     made_up_example,
     read_feeds,
     read_sequences,
@@ -179,13 +180,17 @@ def _read(
         feeds = read_feeds(batches, describe_inputs(model))
     first = list(itertools.islice(feeds, 1))
     example = first[0] if first and first[0] else None
+    if example and options.target.needs_fixed_shapes:
+        feeds = in_fixed_shapes(model, itertools.chain(first, feeds), example, batches is None)
+        (example,) = first = [next(feeds)]
     # What rounds as it runs needs no newer opset, and then a conversion could go unchecked.
-    can_stay = example is None and options.target.rounds_as_it_runs()
+    can_stay = example is None and options.target.rounds_as_it_runs
     prepared, obstacle = prepare(
         model, FIRST_OPSET if can_stay else options.target.default_opset, example
     )
     pins = Pins(prepared)
-    total = len(batches) if isinstance(batches, list | tuple) and not links else 0
+    is_counted = not links and not options.target.needs_fixed_shapes
+    total = len(batches) if isinstance(batches, list | tuple) and is_counted else 0
     feeds = itertools.chain(first, feeds)
     data = Batches(pins.fed(feeds) if example else feeds, verbose, total)
     is_calibrated = batches is not None and not obstacle

@@ -57,6 +57,30 @@ def read_sequences(source: Any, expected: Sequence[TensorInfo]) -> Iterator[Iter
         yield _checked(steps, expected)
 
 
+def in_fixed_shapes(
+    model: ir.Model, batches: Iterator[Feeds], example: Feeds, is_guessed: bool
+) -> Iterator[Feeds]:
+    """Fix an open batch at 1 and other sizes at the example's, and give the samples one by one."""
+    opened = [x for x in model.graph.inputs if x.shape is None or not x.shape.is_static()]
+    if opened and is_guessed:
+        raise QonnxError("The target needs fixed shapes. Pass calibration data, which gives them.")
+    batched = {str(x.name) for x in opened if x.shape and not isinstance(x.shape[0], int)}
+    shapes = {n: (1, *x.shape[1:]) if n in batched else x.shape for n, x in example.items()}
+    for value in opened:
+        value.shape = ir.Shape(shapes[str(value.name)])
+    for value in model.graph.outputs if opened else ():
+        value.shape = None
+    for batch in batches:
+        for row in range(min((len(batch[name]) for name in batched), default=1)):
+            sample = {n: x[row : row + 1] if n in batched else x for n, x in batch.items()}
+            if name := next((n for n, x in sample.items() if x.shape != shapes[n]), None):
+                raise QonnxError(
+                    f"The target needs fixed shapes, but '{name}' is {list(shapes[name])} in one "
+                    f"sample and {list(sample[name].shape)} in another. Pad them to one size."
+                )
+            yield sample
+
+
 def made_up_example(model: ir.Model) -> Feeds | None:
     """Inputs that it takes, if guessing finds any. They serve to check a file, never to fit it."""
     session, random = open_session(model, log_severity_level=_SILENT), np.random.default_rng(0)

@@ -59,7 +59,7 @@ def _is_integer_lstm(key: Hashable, site: LayerSite, placement: Placement) -> bo
     return (
         is_lstm
         and is_free
-        and options.target.rounds_as_it_runs()
+        and options.target.rounds_as_it_runs
         and len([*sites_at(site.node)]) == 2
     )
 

@@ -24,6 +24,7 @@ _QUANTIZED = (
     *INTEGER_LAYERS,
     *("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeLSTM"),
     *("MatMulNBits", "MatMulBnb4", "GatherBlockQuantized", "QAttention"),
+    *("Quant", "IntQuant", "BipolarQuant"),
 )
 # They rename layers, and wrap products over more than two axes in Reshapes.
 _LEFT_TO_US = ("MatMulAddFusion", "MatMul_BatchNormalization_Fusion")

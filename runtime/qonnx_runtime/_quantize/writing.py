@@ -14,6 +14,7 @@ from qonnx_core.graph.edits import nodes_within
 from qonnx_core.lowering.pipeline import LoweringOptions, lower
 from qonnx_core.parity.report import ParityReport, Verdict
 from qonnx_core.placement.planner import Placement
+from qonnx_core.targets.qonnx_reading import as_standard
 from qonnx_core.targets.target import Target
 from qonnx_runtime._quantize.batches import Feeds
 from qonnx_runtime._quantize.insertion import insert_quantizers
@@ -103,7 +104,7 @@ class QuantizedFile:
             )
         self.target.require_rules(self.released)
         if feeds is None:
-            open_session(self.released)
+            open_session(as_standard(self.released))
             return ParityReport(
                 (), ((Verdict.INCONCLUSIVE, "there were no inputs to check it on"),)
             )

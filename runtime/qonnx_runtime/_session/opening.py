@@ -27,6 +27,7 @@ from qonnx_core.graph.functions import inline_functions
 from qonnx_core.graph.interface import TensorInfo, describe, describe_inputs
 from qonnx_core.graph.layers import INTEGER_LAYERS
 from qonnx_core.memory import collected_at_the_end
+from qonnx_core.targets.qonnx_reading import as_standard
 from qonnx_core.targets.saturation import saturation_warnings
 from qonnx_core.text import listed
 from qonnx_runtime._backends.cpu import signed_weights
@@ -145,6 +146,8 @@ class _Opener:
             model = load_model(self._source, proto)
         except UnreadableModel as error:
             return self._unreadable(error)
+        if (standard := as_standard(model)) is not model:
+            self._source, model = standard, standard.clone()
         inputs, outputs = describe_inputs(model), tuple(map(describe, model.graph.outputs))
         if self._gpu is not None:
             require_source(model)

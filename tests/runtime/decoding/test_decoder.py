@@ -38,7 +38,10 @@ def whole_text(proto, ids, mask, **inputs):
 
 
 def in_pieces(decoder, ids, mask, cuts=(3, 4, 5, 75, 76, 140), **inputs):
-    cache, pieces = decoder.new_cache(), zip(np.split(ids, cuts, 1), np.split(mask, cuts, 1), strict=True)
+    cache, pieces = (
+        decoder.new_cache(),
+        zip(np.split(ids, cuts, 1), np.split(mask, cuts, 1), strict=True),
+    )
     return np.concatenate([decoder.step(cache, *piece, keep=0, **inputs) for piece in pieces], 1)
 
 
@@ -57,7 +60,9 @@ def test_steps_give_the_logits_of_the_whole_text(name):
 
 
 @needs_tuned_kernels
-@pytest.mark.parametrize(("cache", "least", "most"), [("float16", 1e-5, 3e-3), ("int8", 3e-3, 0.04)])
+@pytest.mark.parametrize(
+    ("cache", "least", "most"), [("float16", 1e-5, 3e-3), ("int8", 3e-3, 0.04)]
+)
 def test_a_narrow_cache(cache, least, most):
     (ids, mask), proto = text(), exported("llama")
     actual = in_pieces(Decoder(proto, cache=cache), ids, mask)
@@ -69,7 +74,11 @@ def test_a_quantized_layer_takes_seven_nodes():
     qmodel, (ids, mask) = quantize(llama(), prompts(), verbose=False), text()
     proto = export_quantized(qmodel, use_cache=True, verbose=False).model
     decoder = Decoder(proto, cache="float32")
-    assert Counter(decoder.kernels.values()) == {"BlockLinear": 9, "Normalize": 5, "CachedAttention": 2}
+    assert Counter(decoder.kernels.values()) == {
+        "BlockLinear": 9,
+        "Normalize": 5,
+        "CachedAttention": 2,
+    }
     assert "Attention" in Session(proto, same_bits=False).kernels.values()
     assert error(in_pieces(decoder, ids, mask), whole_text(proto, ids, mask), mask) < 0.01
 

@@ -18,7 +18,11 @@ def test_a_decoder(tmp_path):
     names = [info.name for info in Session(result.path).inputs]
     assert names[:3] == ["input_ids", "attention_mask", "position_ids"]
     sizes = json.loads((folder / "genai_config.json").read_text())["model"]["decoder"]
-    assert (sizes["num_key_value_heads"], sizes["head_size"], sizes["num_hidden_layers"]) == (2, 8, 2)
+    assert (sizes["num_key_value_heads"], sizes["head_size"], sizes["num_hidden_layers"]) == (
+        2,
+        8,
+        2,
+    )
     assert validate_parity(qmodel, result.path, kwargs=prompt).ok
     decoder = Decoder(result.path)
     first = decoder.step(decoder.new_cache(), **prompt).argmax(-1)
@@ -27,9 +31,17 @@ def test_a_decoder(tmp_path):
 
 def test_an_encoder_decoder(tmp_path):
     batch = {"input_features": torch.randn(2, 8, 24), "decoder_input_ids": torch.ones(2, 3).long()}
-    qmodel = quantize(whisper(), [batch], rules={torch.nn.Linear: "blockwise", torch.nn.Conv1d: "float"}, verbose=False)
+    qmodel = quantize(
+        whisper(),
+        [batch],
+        rules={torch.nn.Linear: "blockwise", torch.nn.Conv1d: "float"},
+        verbose=False,
+    )
     result = export_pretrained(qmodel, tmp_path, verbose=False)
-    (states,), merged = Session(result.encoder.path).run(batch["input_features"]), Session(result.path)
+    (states,), merged = (
+        Session(result.encoder.path).run(batch["input_features"]),
+        Session(result.path),
+    )
     empty = {x.name: np.zeros((2, 2, 0, 16), "f") for x in merged.inputs if "past_" in x.name}
     given = {"encoder_hidden_states": states, "use_cache_branch": np.array([False])}
     logits = merged.run(empty | given, input_ids=batch["decoder_input_ids"])[0]

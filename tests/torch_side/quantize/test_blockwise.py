@@ -1,5 +1,7 @@
 """Linear layers whose inputs are rounded in blocks, as the model runs."""
 
+import itertools
+
 import numpy as np
 import onnx
 import pytest
@@ -23,7 +25,7 @@ from tiny_transformers import gpt2, llama, prompts
 
 
 def mlp(*widths):
-    pairs = zip(widths, widths[1:], strict=False)
+    pairs = itertools.pairwise(widths)
     return nn.Sequential(*(m for pair in pairs for m in (nn.Linear(*pair), nn.GELU()))).eval()
 
 
@@ -75,7 +77,9 @@ def test_parity_sees_a_changed_scale_and_an_input_left_in_float():
     qmodel = calibrated(mlp(64, 64, 8), x, rules={"*": "blockwise"})
     proto = export(qmodel, x).model
     product = next(node for node in proto.graph.node if node.op_type == "MatMulNBits")
-    assert not validate_parity(qmodel, with_constant(proto, product.input[2], lambda s: s * 1.01), (x,)).ok
+    assert not validate_parity(
+        qmodel, with_constant(proto, product.input[2], lambda s: s * 1.01), (x,)
+    ).ok
     next(each for each in product.attribute if each.name == "accuracy_level").i = 1
     assert not validate_parity(qmodel, proto, (x,)).ok
 
@@ -96,7 +100,11 @@ def test_a_tied_head_is_stored_once(bits, tmp_path):
     qmodel = quantize(gpt2(n_embd=48, vocab_size=1000), batches, rules=rules, verbose=False)
     files = [str(tmp_path / name) for name in ("model.onnx", "reference.npz")]
     proto = export_quantized(qmodel, f=files[0], reference=files[1], verbose=False).model
-    tables = [list(each.dims) for each in proto.graph.initializer if each.dims[:1] == [1000] and each.dims[1:]]
+    tables = [
+        list(each.dims)
+        for each in proto.graph.initializer
+        if each.dims[:1] == [1000] and each.dims[1:]
+    ]
     assert sorted(tables)[-2:] == [[1000, 2], [1000, 2, 4 * bits]]
     assert tables.count([1000, 2]) == sum(len(dims) == 3 for dims in tables) == 1
     assert main(["verify", *files]) == 0

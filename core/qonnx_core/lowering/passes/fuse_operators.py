@@ -32,7 +32,7 @@ class FuseOperators(LoweringPass):
         self.require_level_forms(model)
 
     def apply(self, graph: ir.Graph) -> None:
-        noisy = results_of_layers(graph) if self._writer.fuses_standard_qdq() else set()
+        noisy = results_of_layers(graph) if self._writer.fuses_standard_qdq else set()
         for node, placeholder in placeholders(graph, ActivationPlaceholder):
             grid, own = placeholder.grid, placeholder.arithmetic
             if own is None or placeholder.is_fused or not placeholder.has_even_thresholds:

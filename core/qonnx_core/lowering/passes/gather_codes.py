@@ -25,7 +25,7 @@ class GatherCodes(LoweringPass):
         self.require_lowered(model, WeightQuantizer)
 
     def apply(self, graph: ir.Graph) -> None:
-        for node in list(graph.all_nodes()) if self._writer.folds_weights() else ():
+        for node in list(graph.all_nodes()) if self._writer.folds_weights else ():
             if not is_op(node, "Gather") or node.attributes.get_int("axis", 0) != 0:
                 continue
             table = first_input(node)

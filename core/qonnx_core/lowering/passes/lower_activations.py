@@ -69,6 +69,7 @@ class _Quantizer:
     def write(self, writer: Writer) -> WrittenQuantizer:
         source, placeholder = first_input(self._node), self._placeholder
         x = write_term(self._builder, self._head, {X: source}, self._inner_axes)
+        x.shape = self._shape
         writer.require_grid(placeholder.name, placeholder.grid)
         written = writer.write_quantizer(self._builder, x, placeholder, self._entry, self._exit)
         if written is None:

@@ -55,7 +55,7 @@ class LowerEncodedWeights(LoweringPass):
         needed = FIRST_OPSET_WITH_4_BITS if has_blocks else FIRST_OPSET_WITH_FLOAT8
         # onnxruntime computes a DQ on every run, and a Conv is quickest with a constant weight.
         is_convolved = any(is_op(reader, "Conv") for reader in value.consumers())
-        if self._opset < needed or is_convolved or not self._writer.dequantizes_any_weight():
+        if self._opset < needed or is_convolved or not self._writer.dequantizes_any_weight:
             decoding = without_dequantize(decoding)
         return rewritten(decoding, self._in_known_types)
 

@@ -37,7 +37,7 @@ class LowerFloat8(LoweringPass):
         dtype = grid.element.dtype if grid.element else None
         assert dtype is not None
         is_safe = x.producer() is None or producer(x, "Mul", "Div")
-        if not is_safe and not self._writer.fuses_standard_qdq():
+        if not is_safe and not self._writer.fuses_standard_qdq:
             # onnxruntime's optimizer takes any Q for an integer one: it would drop a Relu before
             # it, or fuse a layer into an integer kernel. A Sum of one tensor hides them.
             x = builder.node("Sum", "Sum", [x])

@@ -1,0 +1,144 @@
+"""Pretrained models on Qualcomm's emulated NPU: our file beside that of onnxruntime's own recipe.
+
+python -m benchmarks.npu FOLDER [MODEL ...] [--scored N]
+
+FOLDER holds ImageNet photos. It needs onnxruntime-qnn, and Debian's python3-pattern for its texts.
+"""
+
+import argparse
+import logging
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+import torch
+import transformers
+from onnxruntime import quantization
+from onnxruntime.quantization.execution_providers import qnn
+
+from benchmarks.accuracy.imagenet import load
+from benchmarks.accuracy.labelled_images import labelled_files, read
+from benchmarks.accuracy.speech_and_text import reviews
+from benchmarks.accuracy.sqnr import sqnr
+from benchmarks.targets import Targets
+from qonnx_core.targets.registry import TARGETS
+from qonnx_core.targets.runtime import RuntimeFailure
+from qonnx_models import anchor_free
+from qonnx_models.scenes import scenes
+from qonnx_runtime._parity.providers import working_provider
+from qonnx_torch import export_quantized, quantize
+
+CLASSIFIERS = {"resnet18": "resnet18.a1_in1k", "mobilenet": "mobilenetv3_large_100.ra_in1k"}
+CALIBRATION = 64
+
+
+class Tokens(torch.nn.Module):
+    """The states of the tokens that are no padding."""
+
+    def __init__(self, model) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, input_ids, attention_mask):
+        return self.model(input_ids, attention_mask)[0] * attention_mask[..., None]
+
+
+def model_and_inputs(name: str, folder: Path, count: int) -> tuple:
+    if name in CLASSIFIERS:
+        model, transform = load(CLASSIFIERS[name])
+        return model, (read(labelled_files(folder)[0][:count], transform),)
+    if name == "detector":
+        return anchor_free.trained(), (scenes(count, 1000, unseen=True)[0],)
+    source = "sentence-transformers/all-MiniLM-L6-v2"
+    texts = reviews(Path("/usr/share"), "polarity-en-pang&lee2.csv")[:count]
+    options = {"padding": "max_length", "max_length": 48, "truncation": True}
+    batch = transformers.AutoTokenizer.from_pretrained(source)(
+        texts, return_tensors="pt", **options
+    )
+    return Tokens(transformers.AutoModel.from_pretrained(source)), (
+        batch.input_ids,
+        batch.attention_mask,
+    )
+
+
+class Reader(quantization.CalibrationDataReader):
+    def __init__(self, feeds: list[dict]) -> None:
+        self._feeds = iter(feeds)
+
+    def get_next(self):
+        return next(self._feeds, None)
+
+
+def by_recipe(floats: Path, path: Path, feeds: list[dict], bits: int) -> None:
+    source = path if qnn.qnn_preprocess_model(floats, path, fuse_layernorm=True) else floats
+    kind = quantization.QuantType.QUInt16 if bits == 16 else quantization.QuantType.QUInt8
+    weights = {"weight_type": quantization.QuantType.QInt8, "per_channel": True}
+    config = qnn.get_qnn_qdq_config(source, Reader(feeds), activation_type=kind, **weights)
+    quantization.quantize(source, path, config)
+
+
+@torch.no_grad()
+def measure(targets: Targets, name: str, options: argparse.Namespace, folder: Path) -> None:
+    model, inputs = model_and_inputs(name, options.folder, CALIBRATION + options.scored)
+    samples = list(zip(*(x.split(1) for x in inputs), strict=True))
+    floats, ours, theirs = (folder / f"{name}.{kind}.onnx" for kind in ("float", "ours", "recipe"))
+    with warnings.catch_warnings(action="ignore"):
+        file = export_quantized(
+            model.eval(),
+            samples[0],
+            floats,
+            dynamic_shapes={},
+            inline_functions=True,
+            verbose=False,
+        ).model
+    names = [x.name for x in file.graph.input]
+    feeds = [dict(zip(names, (x.numpy() for x in sample), strict=True)) for sample in samples]
+    expected = np.concatenate([model(*sample) for sample in samples[CALIBRATION:]])
+    npu = working_provider(TARGETS["qnn"].provider, TARGETS["qnn"].provider_package)
+
+    def score(path: Path) -> float:
+        run = npu.load(ir.load(path))
+        return sqnr(np.concatenate([run(each)[0] for each in feeds[CALIBRATION:]]), expected)
+
+    for bits in (8, 16):
+        batches = list(zip(*(x[:CALIBRATION].split(8) for x in inputs), strict=True))
+        qmodel = quantize(model, batches, target="qnn", activation_bits=bits, verbose=False)
+        graph = ir.from_proto(
+            export_quantized(qmodel, samples[0], ours, target="qnn", verbose=False).model
+        ).graph
+        widths = [
+            n.inputs[0].producer().inputs[2].dtype.bitwidth
+            for n in graph
+            if n.op_type in ("Conv", "Gemm")
+        ]
+        label = f"{name}, {bits} bits"
+        targets.note(f"{label}: share of layers at 16 bits", np.mean(np.equal(widths, 16)))
+        simulated = np.concatenate([qmodel(*sample) for sample in samples[CALIBRATION:]])
+        targets.note(f"{label}: SQNR in PyTorch", sqnr(simulated, expected))
+        by_recipe(floats, theirs, feeds[:CALIBRATION], bits)
+        try:
+            targets.at_least(
+                f"{label}: SQNR against the recipe's", score(ours), round(score(theirs), 1)
+            )
+        except RuntimeFailure as error:
+            print(f"{label}: the recipe's file does not load ({error})")
+            targets.note(f"{label}: SQNR", score(ours))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", default=[*CLASSIFIERS, "detector", "minilm"])
+    parser.add_argument("--scored", type=int, default=32)
+    logging.disable(logging.WARNING)
+    options, targets = parser.parse_args(), Targets()
+    with tempfile.TemporaryDirectory() as folder:
+        for name in options.names:
+            measure(targets, name, options, Path(folder))
+    targets.finish()
+
+
+if __name__ == "__main__":
+    main()

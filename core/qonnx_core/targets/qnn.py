@@ -1,0 +1,148 @@
+"""Qualcomm's NPUs, through onnxruntime's QNN provider: each operator stands between quantizers."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from qonnx_core.graph.edits import Builder, constant, first_input, is_op, producer
+from qonnx_core.graph.layers import FLOAT_LAYERS
+from qonnx_core.lowering.fillers import add_fillers, remove_fillers
+from qonnx_core.lowering.folded_layer import FoldedLayer
+from qonnx_core.lowering.ideal_grids import use_ideal_grids
+from qonnx_core.lowering.integer_weight import IntegerWeight
+from qonnx_core.lowering.layer_edits import float_bias, rewire
+from qonnx_core.lowering.placeholders import (
+    ActivationPlaceholder,
+    activation_after,
+    activation_before,
+)
+from qonnx_core.lowering.weight_store import Form, WeightStore
+from qonnx_core.lowering.writer import WrittenQuantizer
+from qonnx_core.scheme.decoding import Decoding
+from qonnx_core.scheme.grid import Grid, Rounding
+from qonnx_core.targets import qnn_forms
+from qonnx_core.targets.standard_qdq import StandardQdq
+from qonnx_core.targets.target import code_type
+
+_REFUSED = ("If", "Loop", "Scan", "NonZero", "DynamicQuantizeLinear", "LSTM", "GRU", "RNN")
+
+
+class Qnn(StandardQdq):
+    name = "qnn"
+    provider, provider_package = "QNNExecutionProvider", "onnxruntime_qnn"
+    remedy = "constant scales, one for each activation, and weights of at most 8 bits"
+    # It has tables and fixed-point steps for softmax, GELU and norms.
+    arithmetic_error = 0.03
+    needs_fixed_shapes = True
+    rounds_every_result = True
+    reads_packed_weights = False
+
+    def require_layer(
+        self, weight_bits: int, input_bits: int, is_dynamic: bool, has_fixed_range: bool
+    ) -> None:
+        if is_dynamic:
+            raise self._cannot_have('a dynamic layer. Use the mode "static", and calibration data')
+        if weight_bits > 8:
+            raise self._cannot_have("weights of more than 8 bits. Use 8, with 16-bit activations")
+
+    def require_grid(self, name: str, grid: Grid) -> None:
+        if grid.block:
+            raise self._cannot_have(f"weights in groups, as {name} has. Leave group_size out")
+
+    def decodes(self, weight: Decoding) -> bool:
+        return False
+
+    def prepare(self, graph: ir.Graph, store: WeightStore, exact: bool) -> None:
+        if not exact:
+            use_ideal_grids(graph)
+
+    def write_layer(self, layer: FoldedLayer, weight: IntegerWeight, store: WeightStore) -> bool:
+        assert layer.quantized_weight is not None
+        before, after = activation_before(first_input(layer.node)), activation_after(layer.result)
+        if before is not None and layer.node.op_type != "MatMul":
+            is_narrow = after is not None and after.grid.max_code <= 255
+            finer = 1 if is_narrow or before.grid.max_code > 255 else 256
+            weight.make_room_for(layer.bias, float(before.grid.level_scale.min()) / finer)
+        form = Form.DEQUANTIZE_NIBBLES if is_op(layer.node, "Conv") else Form.DEQUANTIZE
+        stored = store.add(layer.node, layer.quantized_weight, weight, form, layer.transposed)
+        rewire(layer, stored, float_bias(layer))
+        return True
+
+    def write_quantizer(
+        self,
+        builder: Builder,
+        x: ir.Value,
+        placeholder: ActivationPlaceholder,
+        entry: Grid,
+        exit: Grid,
+    ) -> WrittenQuantizer:
+        """Q rounds to nearest, so another rounding becomes a shift, which a bias can take."""
+        if (
+            entry.axis is not None
+            or exit.axis is not None
+            or min(entry.scale, exit.level_scale) <= 0
+        ):
+            raise self._cannot_have(
+                f"the quantizer {placeholder.name}, with a scale for each channel or a negative "
+                "one. Give it a single positive scale"
+            )
+        zero = (
+            exit.zero_point
+            if exit.zero_point is not None
+            else min(max(-entry.qmin, 0), entry.max_code)
+        )
+        scale, step = float(entry.scale), float(exit.level_scale)
+        shift = float(entry.offset) + scale * (
+            entry.qmin + zero + 0.5 * (entry.rounding is Rounding.FLOOR)
+        )
+        if abs(shift) > 2.0**-21 * scale * entry.max_code:
+            x = builder.op("Sub", x, np.float32(shift))
+
+        def rounded(x: ir.Value, scale: float) -> tuple[ir.Value, ir.Value]:
+            numbers = {"scale": np.float32(scale), "zero_point": entry.code_type(zero)}
+            parameters = [builder.constant(*each) for each in numbers.items()]
+            codes = builder.op("QuantizeLinear", x, *parameters)
+            codes.type = parameters[1].type
+            return codes, builder.op("DequantizeLinear", codes, *parameters)
+
+        codes, y = rounded(x, scale)
+        bounds = placeholder.code_range or (0, entry.max_code)
+        if bounds != (0, np.iinfo(entry.code_type).max) and not placeholder.is_repeat:
+            # After a first pair, so that the operator before it keeps its width.
+            levels = (np.float32(code - zero) * np.float32(scale) for code in bounds)
+            codes, y = rounded(builder.op("Clip", y, *levels), scale)
+        if not np.isclose(step, scale, 2.0**-21, 0):
+            _, y = rounded(builder.op("Mul", y, np.float32(step / scale)), step)
+        if exit.zero_point is None:
+            y = builder.op("Add", y, np.float32(exit.level_offset + (exit.qmin + zero) * step))
+        return WrittenQuantizer(codes, y)
+
+    def finish(self, model: ir.Model) -> None:
+        for step in (qnn_forms.adapt, add_fillers):
+            common.RemoveUnusedNodesPass()(model)
+            common.NameFixPass()(model)
+            common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+            step(model)
+
+    def as_simulated(self, model: ir.Model) -> ir.Model:
+        remove_fillers((model := model.clone()).graph)
+        common.RemoveUnusedNodesPass()(model)
+        return model
+
+    def broken_rules(self, node: ir.Node) -> Iterator[str]:
+        if node.domain or is_op(node, *_REFUSED):
+            yield f"it has no {node.op_type} on codes"
+        if any(y.shape is not None and not y.shape.is_static() for y in node.outputs):
+            yield "its shape is not fixed"
+        if code_type(node) is not None:
+            if constant(node.inputs[1]) is None:
+                yield "its scale is computed"
+        elif is_op(node, *FLOAT_LAYERS):
+            if constant(node.inputs[1]) is not None:
+                yield "its weight is in float"
+            elif not all(producer(x, "DequantizeLinear") for x in node.inputs[:2]):
+                yield "an operand is in float"
+        elif is_op(node, "Clip") and producer(first_input(node), "QuantizeLinear"):
+            yield "it is a Clip on codes"

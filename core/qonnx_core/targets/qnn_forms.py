@@ -1,0 +1,123 @@
+"""Standard forms that the NPU refuses or would run badly, and what stands in their place."""
+
+import numpy as np
+import onnx_ir as ir
+
+from qonnx_core.graph.bounds import Bounds, unrounded
+from qonnx_core.graph.edits import (
+    Builder,
+    constant,
+    first_input,
+    is_op,
+    only_consumer,
+    operand,
+    producer,
+    replace,
+)
+from qonnx_core.graph.traits import Trait, has_trait
+
+# A score this far below the largest gets a weight that 16 bits round to zero.
+_OUT_OF_SIGHT = 16
+
+
+def adapt(model: ir.Model) -> None:
+    graph = model.graph
+    for node in list(graph):
+        if node.graph is None:
+            continue
+        if is_op(node, "MatMul"):
+            _as_gemm(node)
+        elif is_op(node, "Conv", "ConvTranspose", "Gemm"):
+            _take_shifts(node)
+        elif is_op(node, "Where"):
+            _drop_nan_guard(node)
+    if any(is_op(node, "Softmax") for node in graph):
+        _shrink_masks(graph, Bounds(graph, model.opset_imports[""]))
+
+
+def _shift_after(y: ir.Value, channels: int | None = None) -> tuple[np.ndarray, ir.Value] | None:
+    """A constant that is added to `y`: one number, or one for each of its last axis' channels."""
+    step = only_consumer(y)
+    if step is None or not (is_op(step, "Add") or (is_op(step, "Sub") and step.inputs[0] is y)):
+        return None
+    array = constant(step.inputs[step.inputs[0] is y])
+    if array is None or array.shape not in ((), (channels,)):
+        return None
+    return -array if is_op(step, "Sub") else array, step.outputs[0]
+
+
+def _take_shifts(layer: ir.Node) -> None:
+    """The bias takes them, so that the layer's result goes straight into its Q."""
+    y = layer.outputs[0]
+    bias = np.float32(0) if operand(layer, 2) is None else constant(layer.inputs[2])
+    if bias is None or y.shape is None or layer.attributes.get_float("beta", 1.0) != 1:
+        return
+    while shift := _shift_after(y):
+        bias = np.zeros(y.shape.numpy()[1], np.float32) + bias.ravel() + shift[0]
+        layer.resize_inputs(3)
+        layer.replace_input_with(2, Builder(layer, str(layer.name)).constant("bias", bias))
+        replace(shift[1], y)
+
+
+def _as_gemm(product: ir.Node) -> None:
+    """A Gemm takes the bias in 32 bits, where an Add would need the product in 16."""
+    x, weight, y = *product.inputs, product.outputs[0]
+    if weight is None or constant(unrounded(weight)) is None or len(weight.shape or ()) != 2:
+        return
+    if y.shape is None or not y.shape.is_static():
+        return
+    (depth, width), shape = weight.shape.numpy(), list(y.shape.numpy())  # type: ignore[union-attr]
+    bias, result = np.zeros(width, np.float32), y
+    while shift := _shift_after(result, width):
+        bias, result = bias + shift[0], shift[1]
+    if result is y:
+        return
+    builder, quantize = Builder(product, str(product.name)), only_consumer(result)
+    rows = builder.op("Gemm", builder.op("Reshape", x, [-1, depth]), weight, bias)
+    if quantize is not None and is_op(quantize, "QuantizeLinear"):
+        parameters = quantize.inputs[1:]
+        rows = builder.op("QuantizeLinear", rows, *parameters)
+        rows = builder.op("DequantizeLinear", rows, *parameters)
+    replace(result, builder.op("Reshape", rows, shape))
+
+
+def _drop_nan_guard(choice: ir.Node) -> None:
+    """PyTorch's attention zeroes a row that is all masked. With a finite mask, none is NaN."""
+    test, weights = producer(choice.inputs[0], "IsNaN"), choice.inputs[2]
+    if test is not None and test.inputs[0] is weights and producer(weights, "Softmax"):
+        replace(choice.outputs[0], weights)  # type: ignore[arg-type]
+
+
+def _shrink_masks(graph: ir.Graph, bounds: Bounds) -> None:
+    """A mask of -1e9 would leave no step for the scores. One just past their range will do."""
+    lowest: dict[tuple[ir.Node, int], float] = {}
+    for softmax in (node for node in graph if is_op(node, "Softmax")):
+        if (masking := producer(first_input(softmax), "Add", "Where")) is None:
+            continue
+        operands = masking.inputs[is_op(masking, "Where") :]
+        mask, scores = sorted(operands, key=lambda value: bounds.reached(value)[0])
+        low, high = bounds.reached(scores)
+        least = low - max(high, 0) * is_op(masking, "Add") - _OUT_OF_SIGHT
+        uses = [(masking, masking.inputs.index(mask))]
+        for node, place in uses:
+            if constant(value := node.inputs[place]) is not None:
+                lowest[node, place] = min(least, lowest.get((node, place), 0))
+            elif (maker := value and value.producer()) and _hands_on(maker, bounds):
+                uses += [
+                    (maker, i)
+                    for i, x in enumerate(maker.inputs)
+                    if x and x.dtype == ir.DataType.FLOAT
+                ]
+    for (node, place), least in lowest.items():
+        if (array := constant(node.inputs[place])) is not None and array.min() < least:
+            shrunk = Builder(node, str(node.name)).constant(
+                "mask", array.clip(min=np.float32(least))
+            )
+            node.replace_input_with(place, shrunk)
+
+
+def _hands_on(node: ir.Node, bounds: Bounds) -> bool:
+    """Whether a mask's constant passes it unchanged, if at all. A product takes zeros and ones."""
+    if is_op(node, "Mul"):
+        return (0, 1) in map(bounds.reached, node.inputs)
+    return is_op(node, "Where", "Cast") or has_trait(node, Trait.REARRANGES)
