@@ -12,7 +12,7 @@ from qonnx_core.algorithms.layer_noise import columns_of
 from qonnx_core.algorithms.linalg import solve_factored, upper_factor
 from qonnx_core.algorithms.moments import Moments, PairedMoments
 from qonnx_core.algorithms.statistics import LayerStatistics
-from qonnx_core.placement.grids import grid_with_step, rounded, two_largest, weight_grid
+from qonnx_core.placement.grids import grid_with_step, rounded, two_largest
 from qonnx_core.placement.plan import FittedWeight, PlannedLayer
 from qonnx_core.scheme.grid import Grid, Rounding
 from qonnx_core.scheme.saturation import INT16_MAX
@@ -41,7 +41,7 @@ def round_alone(layer: PlannedLayer, seen: LayerStatistics) -> FittedWeight | No
     if np.square(upper.diagonal(0, 1, 2)).sum() > WORTHWHILE * diagonal.sum():
         return None
     rows = (seen.matrix / factors).reshape(-1, factors.shape[2])
-    grid = weight_grid(rows, layer.weight_bits, layer.saturating_code, layer.group_size)
+    grid = layer.grid(rows, layer.saturating_code)
     return _fitted(layer, seen, rows, grid, order, upper)
 
 
@@ -116,7 +116,7 @@ def _round_columns(
 def _least_error_grid(layer: PlannedLayer, weight: np.ndarray, importance: np.ndarray) -> Grid:
     """Each scale with the least squared error, weighted by the size of each column's input."""
     rows, bits, size = weight.reshape(-1, weight.shape[2]), layer.weight_bits, layer.group_size
-    start = weight_grid(rows, bits, layer.saturating_code, size)
+    start = layer.grid(rows, layer.saturating_code)
     bounds, starts = (
         _CodeBounds(rows, layer.saturating_code),
         np.arange(0, rows.shape[1], size or 1),
@@ -124,7 +124,7 @@ def _least_error_grid(layer: PlannedLayer, weight: np.ndarray, importance: np.nd
     shares = _CLIPPED_STEPS if start.rounding is Rounding.HALF_UP else _UNCLIPPED_STEPS
     importance, errors = (importance / max(importance.max(), 2.0**-100)).astype(np.float32), []
     for share in shares:
-        grid = grid_with_step(start.scale * share, bits, size)
+        grid = grid_with_step(start.scale * share, bits, size, layer.needs_zero)
         positions = grid.positions(rows)
         squares = np.square(positions - np.rint(positions).clip(*bounds.on(grid)))
         if size:
@@ -134,7 +134,7 @@ def _least_error_grid(layer: PlannedLayer, weight: np.ndarray, importance: np.nd
             errors.append(
                 share**2 * (squares.reshape(weight.shape) @ importance[..., None]).ravel()
             )
-    return grid_with_step(start.scale * shares[np.argmin(errors, 0)], bits, size)
+    return grid_with_step(start.scale * shares[np.argmin(errors, 0)], bits, size, layer.needs_zero)
 
 
 class _CodeBounds:

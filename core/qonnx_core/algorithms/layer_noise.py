@@ -5,7 +5,7 @@ import numpy as np
 from qonnx_core.algorithms.balancing import Multiplier
 from qonnx_core.algorithms.layer_input import by_column
 from qonnx_core.algorithms.statistics import LayerStatistics
-from qonnx_core.placement.grids import rounded, weight_grid
+from qonnx_core.placement.grids import rounded
 from qonnx_core.placement.plan import PlannedLayer
 
 # About this many weights stand for all.
@@ -75,5 +75,4 @@ def round_to_nearest(
     layer: PlannedLayer, matrix: np.ndarray, saturating_code: int | None
 ) -> np.ndarray:
     rows = matrix.reshape(-1, matrix.shape[2])
-    grid = weight_grid(rows, layer.weight_bits, saturating_code, layer.group_size)
-    return rounded(grid, rows).reshape(matrix.shape)
+    return rounded(layer.grid(rows, saturating_code), rows).reshape(matrix.shape)

@@ -1,4 +1,4 @@
-"""Bound each float tensor of a QDQ graph by interval arithmetic. It needs no data, and never errs."""
+"""Bound each float tensor of a QDQ graph by interval arithmetic, which needs no data."""
 
 import itertools
 import math
@@ -20,7 +20,7 @@ _SAMPLES = 1025
 
 
 class Bounds:
-    """`reached` is what a tensor can hold, and `felt` the part of it that its readers tell apart."""
+    """`reached` is what a tensor can hold, and `felt` the part that its readers tell apart."""
 
     def __init__(self, graph: ir.Graph, opset: int) -> None:
         self._opset = opset
@@ -82,19 +82,13 @@ class Bounds:
         if (values := weight_values(node.outputs[0])) is not None:
             return float(values.min()), float(values.max())
         quantize = producer(first_input(node), "QuantizeLinear")
-        if quantize is None or (levels := levels_of(node)) == ANY:
-            return ANY
-        # Rounding can add half a step.
-        step = float(np.max(constant(node.inputs[1])))  # type: ignore[arg-type]
-        low, high = self.reached(quantize.inputs[0])
-        low, high = np.clip((low - step / 2, high + step / 2), *levels).tolist()
-        return low, high
+        return ANY if quantize is None else _within_a_step(node, self.reached(quantize.inputs[0]))
 
     def _pointwise(self, node: ir.Node) -> Interval:
         if node.outputs[0].dtype != ir.DataType.FLOAT or is_op(node, "QuantizeLinear"):
             return ANY
         spans = {v: self.reached(v) for v in node.inputs if v is not None}
-        if is_op(node, "Div", "Reciprocal") and np.prod(spans[node.inputs[-1]]) <= 0:  # type: ignore[index]
+        if is_op(node, "Div", "Reciprocal") and not math.prod(self.reached(node.inputs[-1])) > 0:
             return ANY
         if is_op(node, "Sin", "Cos"):
             return -1, 1
@@ -106,7 +100,8 @@ class Bounds:
             v: constant(v) if v not in spans else np.float32(spans[v][0])
             for v in filter(None, node.inputs)
         }
-        feeds |= dict(zip(open_ends, np.float32([*itertools.product(*samples)]).T, strict=False))
+        corners = np.array([*itertools.product(*samples)], np.float32)
+        feeds |= dict(zip(open_ends, corners.T, strict=False))
         evaluator = ReferenceEvaluator(ir.to_proto(node), {"": self._opset})
         types = {str(v.name): np.asarray(array) for v, array in feeds.items()}
         try:
@@ -122,7 +117,7 @@ class Bounds:
         low, high = min(self.reached(a)[0], 0), max(self.reached(a)[1], 0)
         bias = _union(self.reached(operand(node, 2)), (0, 0)) if operand(node, 2) else (0, 0)
         if (weight := weight_values(b)) is not None and weight.ndim > 1:
-            is_first = is_op(node, "Conv") or node.attributes.get_int("transB", 0)
+            is_first = is_op(node, "Conv") or bool(node.attributes.get_int("transB"))
             axis = 0 if is_first else -1 if is_op(node, "MatMul") else 1
             rows = np.moveaxis(weight, axis, 0).reshape(weight.shape[axis], -1)
             up, down = rows.clip(min=0).sum(1), rows.clip(max=0).sum(1)
@@ -159,9 +154,11 @@ class Bounds:
         return float((shift - reach).min()), float((shift + reach).max())
 
     def _backward(self, node: ir.Node, value: ir.Value) -> Interval:
-        if is_op(node, "QuantizeLinear"):
-            return levels_of(node)
         low, high = felt = self.felt(node.outputs[0])
+        if is_op(node, "DequantizeLinear"):
+            return felt
+        if is_op(node, "QuantizeLinear"):
+            return _within_a_step(node, felt)
         is_first = value is node.inputs[0]
         if (has_trait(node, Trait.SELECTS) and is_first and len(node.outputs) == 1) or is_op(
             node, "Concat"
@@ -170,8 +167,8 @@ class Bounds:
         if is_op(node, "Relu"):
             return max(low, 0), max(high, 0)
         if is_op(node, "Clip") and is_first:
-            least, most = (self.reached(operand(node, place)) for place in (1, 2))
-            low, high = np.clip(felt, least[0], most[1]).tolist()
+            floor, ceiling = (self.reached(operand(node, place)) for place in (1, 2))
+            low, high = np.clip(felt, floor[0], ceiling[1]).tolist()
             return low, high
         if len(set(node.inputs)) != 2 or len(node.inputs) != 2:
             return ANY
@@ -188,13 +185,15 @@ class Bounds:
         return ANY
 
 
-def levels_of(node: ir.Node) -> Interval:
-    """The lowest and the highest of a Q or a DQ."""
+def _within_a_step(node: ir.Node, span: Interval) -> Interval:
+    """`span` on the other side of a Q or a DQ, which rounds by up to half a step and clips."""
     scale, zero = constant(node.inputs[1]), constant(operand(node, 2))
     if scale is None or zero is None or zero.dtype.kind not in "iu":
         return ANY
-    limits, zero = np.iinfo(zero.dtype), zero.astype(np.float64)
-    return float(((limits.min - zero) * scale).min()), float(((limits.max - zero) * scale).max())
+    limits, zero, half = np.iinfo(zero.dtype), zero.astype(np.float64), float(scale.max()) / 2
+    levels = ((limits.min - zero) * scale).min(), ((limits.max - zero) * scale).max()
+    low, high = np.clip((span[0] - half, span[1] + half), *levels).tolist()
+    return low, high
 
 
 def unrounded(value: ir.Value) -> ir.Value:
@@ -221,8 +220,8 @@ def _samples(span: Interval, count: int) -> np.ndarray:
     """They crowd around zero, where activation functions bend."""
     if count == 2:
         return np.array(span)
-    ends = np.arcsinh(np.nan_to_num(np.float32(span)).astype(np.float64))
-    return np.r_[span, np.clip(0, *span), np.sinh(np.linspace(*ends, count)).clip(*span)]
+    first, last = np.arcsinh(np.nan_to_num(np.array(span, np.float32)).astype(np.float64))
+    return np.r_[span, np.clip(0, *span), np.sinh(np.linspace(first, last, count)).clip(*span)]
 
 
 def _ratio(a: ir.Value, b: ir.Value) -> int:

@@ -268,7 +268,10 @@ def layer_before(value: ir.Value) -> Layer | None:
         data = [v for v in node.inputs if v is not None and constant(v) is None]
         if len(data) != 1 or (node.op_type == "DequantizeLinear" and not is_interleaved):
             break
-        # A sub-pixel convolution rounds first, and then moves and crops its codes.
-        is_interleaved = is_op(node, "DepthToSpace", "Slice") and _ends_in_a_repeat(node)
+        # A sub-pixel convolution rounds first, and then moves and crops its codes. An NPU's layer
+        # rounds first, and then clips.
+        is_interleaved = is_op(node, "DepthToSpace", "Slice", "Max", "Min") and _ends_in_a_repeat(
+            node
+        )
         value = data[0]
     return None

@@ -44,4 +44,5 @@ def _threshold(placeholder: ActivationPlaceholder) -> Grid | None:
         return None
     first = steps.first[:, 1].astype("f").reshape(() if own.axis is None else -1)
     one = 0 * first + 1
-    return Grid(one, first, Rounding.FLOOR, -1, 0, one, one, own.axis)
+    # Any step gives these codes. With a small one, fixed-point hardware finds the threshold best.
+    return Grid(one / 64, first, Rounding.FLOOR, -1, 0, one, one, own.axis)

@@ -14,7 +14,7 @@ from qonnx_core.lowering.integer_sums import (
     write_integer_sums,
 )
 from qonnx_core.lowering.integer_weight import IntegerWeight
-from qonnx_core.lowering.layer_edits import float_bias, rewire, safe_weight
+from qonnx_core.lowering.layer_edits import add_after, float_bias, rewire, safe_weight
 from qonnx_core.lowering.offsets import with_channel_zero_points, write_offset_layer
 from qonnx_core.lowering.placeholders import (
     DYNAMIC_CODES,
@@ -58,7 +58,7 @@ def write_integer_layer(
     # Without a bias of its own it still runs in integers, with a float result.
     rewire(layer, safe_weight(layer, weight, source, store), None)
     if (bias := float_bias(layer)) is not None:
-        _add_after(node, bias)
+        add_after(node, bias)
     return True
 
 
@@ -133,13 +133,3 @@ def _integer_bias(
     zero = builder.constant("bias.zero_point", np.zeros(scale.shape, np.int32))
     inputs = [codes, builder.constant("bias.scale", scale), zero]
     return builder.node("bias.DequantizeLinear", "DequantizeLinear", inputs, axis=0)
-
-
-def _add_after(node: ir.Node, bias: ir.Value) -> None:
-    product = node.outputs[0]
-    add = ir.node("Add", [None, bias], name=f"{node.name}.Add")
-    result = add.outputs[0]
-    result.name, result.type, result.shape = f"{add.name}.output", product.type, product.shape
-    node.append(add)
-    product.replace_all_uses_with(result, replace_graph_outputs=True)
-    add.replace_input_with(0, product)

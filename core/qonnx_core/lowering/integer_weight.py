@@ -9,7 +9,7 @@ from qonnx_core.scheme.quantizers import WeightQuantizer
 from qonnx_core.scheme.saturation import INT16_MAX, largest_pairs, overflows_on_arm
 
 # Leaves the other half of int32 to the sum of products.
-_LARGEST_BIAS = 2**30
+LARGEST_BIAS = 2**30
 
 
 @dataclass
@@ -147,7 +147,7 @@ class IntegerWeight:
 
     def make_room_for(self, bias: np.ndarray, input_scale: float) -> None:
         """Coarsen each channel whose bias would overflow int32. Its weights barely count."""
-        needed = np.abs(bias) / (input_scale * _LARGEST_BIAS)
+        needed = np.abs(bias) / (input_scale * LARGEST_BIAS)
         if (overflows := needed > np.abs(self.scale)).any():
             scale = np.where(overflows, np.copysign(needed, self.scale), self.scale)
             shrunk = np.rint(self.values * self.along_axis(self.scale / scale, np.float64))

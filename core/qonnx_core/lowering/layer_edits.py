@@ -39,3 +39,13 @@ def rewire(layer: FoldedLayer, weight: ir.Value, bias: ir.Value | None) -> None:
         replace(layer.result, node.outputs[0])
     for maker in makers:
         remove_if_unused(maker)
+
+
+def add_after(node: ir.Node, bias: ir.Value) -> None:
+    product = node.outputs[0]
+    add = ir.node("Add", [None, bias], name=f"{node.name}.Add")
+    result = add.outputs[0]
+    result.name, result.type, result.shape = f"{add.name}.output", product.type, product.shape
+    node.append(add)
+    product.replace_all_uses_with(result, replace_graph_outputs=True)
+    add.replace_input_with(0, product)

@@ -32,7 +32,11 @@ def activation_grid(bounds: np.ndarray, max_code: int, symmetric: bool = False) 
 
 
 def weight_grid(
-    rows: np.ndarray, bits: int, saturating_code: int | None = None, group_size: int = 0
+    rows: np.ndarray,
+    bits: int,
+    saturating_code: int | None = None,
+    group_size: int = 0,
+    needs_zero: bool = False,
 ) -> Grid:
     """For rounding to nearest. `rows` has one for each output channel.
 
@@ -44,7 +48,7 @@ def weight_grid(
         high, low = (side.reduceat(rows, starts, 1) for side in (np.maximum, np.minimum))
         return grid_with_step(np.maximum(high / (half - 1), -low / half), bits, group_size)
     largest = np.abs(rows).max(1)
-    if bits in SAWB:
+    if bits in SAWB and not needs_zero:
         mean = np.abs(rows).mean(1, np.float64)
         rms = np.sqrt(np.square(rows, dtype=np.float64).mean(1))
         clip = np.maximum(SAWB[bits][0] * rms - SAWB[bits][1] * mean, mean).astype(np.float32)
@@ -54,15 +58,17 @@ def weight_grid(
         pairs = np.maximum(two_largest(rows).sum(1), two_largest(-rows).sum(1))
         # Rounding can add a half to each of the two.
         step = np.maximum(step, pairs / (INT16_MAX // saturating_code - 0.99))
-    return grid_with_step(step, bits)
+    return grid_with_step(step, bits, needs_zero=needs_zero)
 
 
-def grid_with_step(step: np.ndarray, bits: int, group_size: int = 0) -> Grid:
+def grid_with_step(
+    step: np.ndarray, bits: int, group_size: int = 0, needs_zero: bool = False
+) -> Grid:
     """Symmetric, so that a BatchNorm folds into the scale alone."""
     step, half = step.clip(min=SMALLEST_STEP).astype(np.float32), 2 ** (bits - 1)
     if group_size:
         return dataclasses.replace(Grid.of_scale(step, -half, half - 1, 1), block=group_size)
-    if bits in SAWB:
+    if bits in SAWB and not needs_zero:
         # Without zero among them, all of the few levels are of use.
         low = -step * (half - 0.5)
         return Grid(step, low, Rounding.HALF_UP, 0, 2**bits - 1, step, low, 0)

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from qonnx_core.placement.graph import ANY_VALUE
-from qonnx_core.placement.grids import activation_grid
+from qonnx_core.placement.grids import activation_grid, weight_grid
 from qonnx_core.scheme.grid import Grid
 
 # For a planned layer, "auto" is GPTQ on that layer alone, if its statistics promise a gain.
@@ -121,8 +121,15 @@ class PlannedLayer:
     smoothing: np.ndarray | None = None
     bias: np.ndarray | None = None
     fitted: FittedWeight | None = None
+    # Whether zero has to be among the weight's levels, even if they are few.
+    needs_zero: bool = False
     # The same in every plan for one model.
     name: Hashable = None
+
+    def grid(self, rows: np.ndarray, saturating_code: int | None) -> Grid:
+        """For rounding to nearest."""
+        bits, size = self.weight_bits, self.group_size
+        return weight_grid(rows, bits, saturating_code, size, self.needs_zero)
 
     @property
     def needs_statistics(self) -> bool:

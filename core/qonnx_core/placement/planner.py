@@ -87,6 +87,7 @@ class Placement:
         layer.group_size, layer.is_observed = rule.group_size or 0, node.is_observed
         layer.dynamic_code = 2**input_bits - 1 if rule.mode == "dynamic" else 0
         layer.is_blockwise = rule.mode == "blockwise"
+        layer.needs_zero = options.target.needs_a_zero_weight
         layer.sources = self._demand.sources[node.key]
         if layer.sources and (result := self.outputs.get(tail_of(node).key)):
             layer.results.append(result)

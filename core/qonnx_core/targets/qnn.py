@@ -11,12 +11,14 @@ from qonnx_core.graph.layers import FLOAT_LAYERS
 from qonnx_core.lowering.fillers import add_fillers, remove_fillers
 from qonnx_core.lowering.folded_layer import FoldedLayer
 from qonnx_core.lowering.ideal_grids import use_ideal_grids
-from qonnx_core.lowering.integer_weight import IntegerWeight
-from qonnx_core.lowering.layer_edits import float_bias, rewire
+from qonnx_core.lowering.integer_weight import LARGEST_BIAS, IntegerWeight
+from qonnx_core.lowering.layer_edits import add_after, float_bias, rewire
 from qonnx_core.lowering.placeholders import (
     ActivationPlaceholder,
+    FunctionCall,
     activation_after,
     activation_before,
+    placeholders,
 )
 from qonnx_core.lowering.weight_store import Form, WeightStore
 from qonnx_core.lowering.writer import WrittenQuantizer
@@ -36,6 +38,7 @@ class Qnn(StandardQdq):
     # It has tables and fixed-point steps for softmax, GELU and norms.
     arithmetic_error = 0.03
     needs_fixed_shapes = True
+    needs_a_zero_weight = True
     rounds_every_result = True
     reads_packed_weights = False
 
@@ -55,19 +58,34 @@ class Qnn(StandardQdq):
         return False
 
     def prepare(self, graph: ir.Graph, store: WeightStore, exact: bool) -> None:
+        for node, call in placeholders(graph, FunctionCall):
+            qnn_forms.as_one_operator(node, call.function)
         if not exact:
             use_ideal_grids(graph)
 
     def write_layer(self, layer: FoldedLayer, weight: IntegerWeight, store: WeightStore) -> bool:
         assert layer.quantized_weight is not None
-        before, after = activation_before(first_input(layer.node)), activation_after(layer.result)
-        if before is not None and layer.node.op_type != "MatMul":
-            is_narrow = after is not None and after.grid.max_code <= 255
-            finer = 1 if is_narrow or before.grid.max_code > 255 else 256
-            weight.make_room_for(layer.bias, float(before.grid.level_scale.min()) / finer)
-        form = Form.DEQUANTIZE_NIBBLES if is_op(layer.node, "Conv") else Form.DEQUANTIZE
-        stored = store.add(layer.node, layer.quantized_weight, weight, form, layer.transposed)
-        rewire(layer, stored, float_bias(layer))
+        node, builder = layer.node, Builder(layer.node, str(layer.node.name))
+        before, after = activation_before(first_input(node)), activation_after(layer.result)
+        most_code = 2**16 if after is None else after.grid.max_code
+        # A coarse bias would move codes of fewer bits, whose steps are large.
+        if most_code < 127:
+            weight.refine(max_code=1)
+        is_apart = False
+        if before is not None and node.op_type != "MatMul":
+            input_scale = float(before.grid.level_scale.min())
+            if most_code <= 255:
+                weight.make_room_for(layer.bias, input_scale)
+            else:
+                # At 16 bits, a coarser weight would show. An 8-bit input is then widened too.
+                step = input_scale / (1 if before.grid.max_code > 255 else 256) * weight.scale
+                is_apart = bool((np.abs(layer.bias / step) > LARGEST_BIAS).any())
+        form = Form.DEQUANTIZE_NIBBLES if is_op(node, "Conv") else Form.DEQUANTIZE
+        stored = store.add(node, layer.quantized_weight, weight, form, layer.transposed)
+        rewire(layer, stored, None if is_apart else float_bias(layer))
+        if is_apart:
+            shape = -1, *[1] * (weight.codes.ndim - 2)
+            add_after(node, builder.constant("bias", layer.bias.astype("f").reshape(shape)))
         return True
 
     def write_quantizer(
@@ -108,11 +126,14 @@ class Qnn(StandardQdq):
             return codes, builder.op("DequantizeLinear", codes, *parameters)
 
         codes, y = rounded(x, scale)
-        bounds = placeholder.code_range or (0, entry.max_code)
-        if bounds != (0, np.iinfo(entry.code_type).max) and not placeholder.is_repeat:
-            # After a first pair, so that the operator before it keeps its width.
-            levels = (np.float32(code - zero) * np.float32(scale) for code in bounds)
-            codes, y = rounded(builder.op("Clip", y, *levels), scale)
+        widest = 0, np.iinfo(entry.code_type).max
+        bounds = widest if placeholder.is_repeat else placeholder.code_range or (0, entry.max_code)
+        # After a first pair, so that the operator before them keeps its width. The NPU would drop
+        # the upper bound of a Clip there.
+        for op_type, code, limit in zip(("Max", "Min"), bounds, widest, strict=True):
+            if code != limit:
+                level = np.float32(code - zero) * np.float32(scale)
+                codes, y = rounded(builder.op(op_type, y, level), scale)
         if not np.isclose(step, scale, 2.0**-21, 0):
             _, y = rounded(builder.op("Mul", y, np.float32(step / scale)), step)
         if exit.zero_point is None:

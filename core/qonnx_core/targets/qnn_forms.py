@@ -31,8 +31,32 @@ def adapt(model: ir.Model) -> None:
             _take_shifts(node)
         elif is_op(node, "Where"):
             _drop_nan_guard(node)
+        elif is_op(node, "Gather"):
+            _scale_rows_afterwards(node)
     if any(is_op(node, "Softmax") for node in graph):
         _shrink_masks(graph, Bounds(graph, model.opset_imports[""]))
+
+
+def as_one_operator(call: ir.Node, function: str) -> None:
+    """ONNX's own HardSigmoid or HardSwish is one table there, and our function four passes."""
+    slope = {"alpha": 1 / 6} if function == "HardSigmoid" else {}
+    replace(call.outputs[0], Builder(call, str(call.name)).op(function, first_input(call), **slope))
+
+
+def _scale_rows_afterwards(lookup: ir.Node) -> None:
+    """Only a layer's weight may have a scale for each channel, so an embedding looks its own up."""
+    if (table := producer(first_input(lookup), "DequantizeLinear")) is None:
+        return
+    codes, scale, zero = (constant(operand(table, place)) for place in range(3))
+    if codes is None or scale is None or scale.size == 1 or np.any(zero):
+        return
+    if lookup.attributes.get_int("axis", 0) or table.attributes.get_int("axis", 1):
+        return
+    builder, ids = Builder(lookup, str(lookup.name)), lookup.inputs[1]
+    steps = builder.op("DequantizeLinear", first_input(table), np.float32(1), codes.dtype.type(0))
+    scales = scale.reshape(-1, *[1] * (codes.ndim - 1))
+    rows = (builder.op("Gather", each, ids) for each in (steps, scales))
+    replace(lookup.outputs[0], builder.op("Mul", *rows))
 
 
 def _shift_after(y: ir.Value, channels: int | None = None) -> tuple[np.ndarray, ir.Value] | None:

@@ -11,7 +11,8 @@ import onnx_ir as ir
 
 from qonnx_core.errors import brief
 from qonnx_core.formats.manifest import WeightEntry
-from qonnx_core.graph.edits import Builder, is_op, replace
+from qonnx_core.graph.edits import Builder, is_op, only_consumer, replace
+from qonnx_core.lowering.folded_layer import FoldedLayer, fold_layer
 from qonnx_core.lowering.ideal_grids import use_ideal_grids
 from qonnx_core.lowering.placeholders import ActivationPlaceholder, placeholders
 from qonnx_core.lowering.weight_store import WeightStore
@@ -46,16 +47,16 @@ class Qonnx(Target):
         return False
 
     def prepare(self, graph: ir.Graph, store: WeightStore, exact: bool) -> None:
-        """Each layer and its BatchNorm stay as they are, which is how those tools want them."""
         if not exact:
             use_ideal_grids(graph)
         for node, weight in placeholders(graph, WeightQuantizer):
-            levels = _write_weight(Builder(node, weight.name), weight)
+            reader = only_consumer(node.outputs[0])
+            layer = None if exact or reader is None else fold_layer(reader)
+            layer = layer if layer and layer.quantized_weight is weight else None
+            levels, values = _write_weight(Builder(node, weight.name), weight, layer)
             replace(node.outputs[0], levels)
-            one, zero = np.array([1]), np.array([0])
-            entry = WeightEntry(
-                weight.name, str(levels.name), weight.grid, one, zero, 0, False, False
-            )
+            one, zero, tensor = np.array([1]), np.array([0]), str(values.name)
+            entry = WeightEntry(weight.name, tensor, weight.grid, one, zero, 0, False, False)
             store.entries.append(entry)
 
     def write_quantizer(
@@ -97,14 +98,39 @@ def _is_bipolar(grid: Grid) -> bool:
     return grid.max_code == 1 and zero is not None and bool((zero == 0.5).all())
 
 
-def _write_weight(builder: Builder, weight: WeightQuantizer) -> ir.Value:
+def _write_weight(
+    builder: Builder, weight: WeightQuantizer, layer: FoldedLayer | None
+) -> tuple[ir.Value, ir.Value]:
+    """Its levels, and the constant that they are rounded from. A layer gets whole numbers."""
     grid, shape = weight.grid, weight.codes.shape
-    x, scale = builder.constant("values", weight.values), grid.spread(grid.level_scale, shape)
-    if _is_bipolar(grid) and (scale > 0).all():
-        return _quant(builder, weight.name, "BipolarQuant", x, scale / 2)
+    is_bipolar = _is_bipolar(grid) and bool((grid.level_scale > 0).all())
+    scale, values = grid.spread(grid.level_scale, shape) / (1 + is_bipolar), weight.values
+    if layer is not None:
+        _scale_after_sums(layer, scale.ravel(), len(shape))
+        scale, values = np.ones(()), values / scale
+    x = builder.constant("values", values.astype(np.float32))
+    if is_bipolar:
+        return _quant(builder, weight.name, "BipolarQuant", x, scale), x
     if (zero := grid.code_offset) is None and (zero := grid.zero_codes) is None:
         zero = -grid.level_offset / grid.level_scale - grid.qmin
-    return _int_quant(builder, weight.name, x, scale, grid.spread(zero, shape), grid.max_code)
+    return _int_quant(builder, weight.name, x, scale, grid.spread(zero, shape), grid.max_code), x
+
+
+def _scale_after_sums(layer: FoldedLayer, scale: np.ndarray, rank: int) -> None:
+    """hls4ml takes no weight with a scale for each channel, and the cost report counts a scaled
+    BipolarQuant as floats. So the scale follows the layer, with its bias and any BatchNorm."""
+    node, zeros = layer.node, np.zeros(len(layer.bias), np.float32)
+    builder, bias = Builder(node, str(node.name)), layer.bias.astype(np.float32)
+    gain = (zeros + scale * (1 if layer.gain is None else layer.gain)).astype(np.float32)
+    # Those tools expect a Gemm to have a bias, and a number for each channel in a BatchNorm.
+    y = builder.op(node.op_type, *node.inputs[:2], *[zeros] * is_op(node, "Gemm"))
+    y.producer().attributes.update(node.attributes)  # type: ignore[union-attr]
+    if rank > 2:
+        y = builder.op("BatchNormalization", y, gain, bias, zeros, zeros + 1, epsilon=0.0)
+    else:
+        y = builder.op("Mul", y, _compact(gain))
+        y = builder.op("Add", y, bias) if bias.any() else y
+    replace(layer.result, y)
 
 
 def _write_activation(

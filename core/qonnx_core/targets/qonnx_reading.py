@@ -22,8 +22,8 @@ from qonnx_core.scheme.quantizers import WeightQuantizer
 from qonnx_core.targets.onnxruntime import AnyCpu
 from qonnx_core.targets.quant_nodes import DOMAINS, MODES, NAME, Range, infer_shapes
 
-# The first with a DQ for each channel.
-_FIRST_OPSET = 13
+# The first with 16-bit codes.
+_FIRST_OPSET = 21
 # From a standard operator and its operands to its result, in NumPy or in the graph.
 Op = Callable[..., Any]
 _NUMPY: dict[str, Op] = {
@@ -223,7 +223,7 @@ class _SameCodes(AnyCpu):
             if whole.any():
                 steps = builder.op("Add", steps, entry.along_axis(whole, rank).astype(np.float32))
         steps = builder.op("Round" if entry.rounding is Rounding.HALF_EVEN else "Floor", steps)
-        bounds = np.float32(placeholder.code_range or (0, entry.max_code)) + entry.qmin
+        bounds = np.array(placeholder.code_range or (0, entry.max_code), np.float32) + entry.qmin
         codes = builder.op(
             "QuantizeLinear", builder.op("Clip", steps, *bounds), _ONE, entry.code_type(-entry.qmin)
         )

@@ -54,7 +54,7 @@ class _AllOf(Target):
     def __init__(self, targets: list[Target]) -> None:
         self._targets = targets
         self.name = " and ".join(target.name for target in targets)
-        for need in ("needs_symmetric_codes", "rounds_every_result"):
+        for need in ("needs_symmetric_codes", "needs_a_zero_weight", "rounds_every_result"):
             setattr(self, need, any(getattr(target, need) for target in targets))
         for skill in ("takes_two_bytes", "rounds_as_it_runs", "multiplies_in_blocks"):
             setattr(self, skill, all(getattr(target, skill) for target in targets))

@@ -28,6 +28,8 @@ class Target(Writer):
     rounds_every_result = False
     # Whether an activation's codes have to fit int8 when they are counted from zero's.
     needs_symmetric_codes = False
+    # Otherwise a weight of few bits has levels on both sides of zero, which take one more to store.
+    needs_a_zero_weight = False
     # Whether a dense convolution with 16-bit inputs runs in integers, a byte at a time.
     takes_two_bytes = False
     # Whether a layer runs in integers on inputs whose range is found on each call.

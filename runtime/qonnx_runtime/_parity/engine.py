@@ -35,10 +35,13 @@ class Judge:
         self._stored = stored = require_source(load_model(source))
         model = as_standard(stored)
         self._declared, self._manifest = describe_inputs(model), Manifest.read(model)
+        self._model = model
         if self._manifest is not None:
             runners = replace(runners, target=target_of_file(self._manifest.target))
-        self._model = model = runners.target.as_simulated(model)
-        if seed_random_nodes(model):
+            self._model = runners.target.as_simulated(model)
+            for name in model.graph.initializers.keys() - self._model.graph.initializers.keys():
+                self._manifest.digests.pop(name, None)
+        if seed_random_nodes(self._model):
             runners = replace(runners, keeps_sessions=False)
         self._runners, self._link = runners, link
         self._checker: Checker | None = None

@@ -25,9 +25,8 @@ from qonnx_runtime._stock import run_exposing
 def judge_against_itself(
     source: ModelSource, inputs: Sequence[np.ndarray], runners: Runners = ON_THE_CPU
 ) -> ParityReport:
-    model = as_standard(load_model(source))
-    seed_random_nodes(model)
-    source = model.clone()
+    seed_random_nodes(source := load_model(source))
+    model = as_standard(source.clone())
     feeds = bind(describe_inputs(model), inputs, {})
     inline_functions(model)
     quantizers = find_quantizers(model.graph)

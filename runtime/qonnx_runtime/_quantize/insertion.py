@@ -16,7 +16,7 @@ from qonnx_core.lowering.placeholders import (
     Placeholder,
     set_placeholder,
 )
-from qonnx_core.placement.grids import activation_grid, rounded, weight_grid
+from qonnx_core.placement.grids import activation_grid, rounded
 from qonnx_core.placement.plan import PlannedActivation, PlannedLayer
 from qonnx_core.placement.planner import Placement
 from qonnx_core.placement.rules import Rule
@@ -142,7 +142,7 @@ def weight_quantizer(name: str, site: LayerSite, layer: PlannedLayer) -> WeightQ
         rows, grid = layer.fitted.values, layer.fitted.grid
     else:
         rows = smoothed_weight(site, layer).reshape(shape[0], -1)
-        grid = weight_grid(rows, layer.weight_bits, layer.saturating_code, layer.group_size)
+        grid = layer.grid(rows, layer.saturating_code)
     codes = np.ascontiguousarray(np.moveaxis(grid.codes(rows).reshape(shape), 0, site.axis))
     if not grid.block:
         grid = dataclasses.replace(grid, axis=site.axis)

@@ -108,11 +108,12 @@ def test_nodes_have_their_true_bits_and_rounding_and_nothing_stands_between():
     proto = export(research_pact(3), images(1), target="qonnx").model
     layer = [(3, "ROUND"), (3, "FLOOR")]
     assert sorted(described(proto)) == sorted([(8, "FLOOR"), *layer, *layer, (3, "ROUND")])
-    others = {node.op_type for node in proto.graph.node if not node.domain}
-    assert others <= {"Conv", "BatchNormalization", "Relu", "MaxPool", "Reshape", "Flatten", "Gemm"}
+    block = ["Conv", "BatchNormalization", "Relu"]
+    others = [node.op_type for node in proto.graph.node if not node.domain]
+    assert others == [*block, "MaxPool", *block, "Flatten", "Gemm", "Mul", "Add"]
     proto = export(binary_net(), images(1), target="qonnx").model
     assert described(proto) == [("BipolarQuant",)] * 6
-    assert not {"Sub", "Where", "Mul"} & {node.op_type for node in proto.graph.node}
+    assert not {"Sub", "Where", "Add"} & {node.op_type for node in proto.graph.node}
 
 
 @pytest.mark.parametrize(("make", "bits"), [(research_pact, 4), (binary_net, 1)])
@@ -127,6 +128,9 @@ def test_the_cost_report_counts_the_true_bits(make, bits):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings(
+    "ignore:The GemmToMatMul", "ignore:Failed to propagate quantization bias"
+)
 def test_the_c_simulation_of_hls4ml_agrees(tmp_path):
     import hls4ml
     from qonnx.transformation.channels_last import ConvertToChannelsLastAndClean
@@ -136,7 +140,7 @@ def test_the_c_simulation_of_hls4ml_agrees(tmp_path):
     converted = cleanup_model(ModelWrapper(export(model, x[:1], target="qonnx").model))
     for step in (ConvertToChannelsLastAndClean(make_input_channels_last=True), GemmToMatMul()):
         converted = cleanup_model(converted.transform(step))
-    config = hls4ml.utils.config_from_onnx_model(converted, default_precision="fixed<40,14>")
+    config = hls4ml.utils.config_from_onnx_model(converted, default_precision="fixed<56,16>")
     design = hls4ml.converters.convert_from_onnx_model(
         converted, output_dir=str(tmp_path), hls_config=config, backend="Vitis"
     )

@@ -57,7 +57,7 @@ def chain():
     return nn.Sequential(*layers, nn.MaxPool2d(2), nn.Flatten(), nn.Linear(400, 20))
 
 
-ALL = list(TARGETS)
+ALL = [name for name, target in TARGETS.items() if not target.needs_fixed_shapes]
 MODELS = {
     "resnet": lambda: calibrated(SmallResNet(), images(16), target=ALL),
     "4 bits": lambda: calibrated(
@@ -84,6 +84,11 @@ def test_one_quantized_model_serves_every_target(name, target, tmp_path):
     export(model, images(), f=path, target=target)
     assert validate_parity(model, path, (images(3),)).ok
     assert main(["inspect", path, "--target", target]) == 0
+
+
+def test_so_does_one_for_hardware_with_fixed_shapes():
+    model = calibrated(SmallResNet(), images(16), target=list(TARGETS))
+    assert all(export(model, images(), target=target).parity.ok for target in TARGETS)
 
 
 @pytest.mark.parametrize("target", ["vnni", "arm"])

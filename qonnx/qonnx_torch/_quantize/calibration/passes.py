@@ -74,7 +74,13 @@ class IsolatedPass(PartialPass):
             factors, bits = state.get_factors(module, name), layer.weight_bits
             weight = call.scaled_weight(factors)
             weight = quantize_weight(
-                weight, bits, layer.saturating_code, call.axis, layer.group_size
+                weight,
+                bits,
+                layer.saturating_code,
+                call.axis,
+                layer.group_size,
+                None,
+                layer.needs_zero,
             )
             result = call.run(self.layer_input(module, steps, call.scaled_input(factors)), weight)
         else:

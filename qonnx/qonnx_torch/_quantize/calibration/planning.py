@@ -126,6 +126,7 @@ class _RecipeWriter:
             group_size=layer.group_size,
             rounding=layer.rounding,
             is_blockwise=layer.is_blockwise,
+            needs_zero=layer.needs_zero,
         )
         self.places[layer] = module, name
         if layer in self._groups:

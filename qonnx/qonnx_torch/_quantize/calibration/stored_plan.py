@@ -123,6 +123,7 @@ class _PlanReader:
             [*(s for s in entry["sources"] if isinstance(s, int)), *self._at(entry["sources"])],
             self._at(entry["results"]),
             entry.get("rounding", "nearest"),
+            needs_zero=entry.get("needs_zero", False),
             name=(path, name, "layer"),
         )
         # An embedding has only copies of these, from the head that it is tied to.

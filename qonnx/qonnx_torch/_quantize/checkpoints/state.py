@@ -84,6 +84,7 @@ class LayerEntry(TypedDict):
     is_trained: NotRequired[bool]
     # From version 4 on.
     is_blockwise: NotRequired[bool]
+    needs_zero: NotRequired[bool]
 
 
 class Recipe(TypedDict):

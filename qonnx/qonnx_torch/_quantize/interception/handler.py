@@ -159,7 +159,13 @@ def _rounded_weight(
         (name, bits, group_size),
         [call.weight, factors, headroom, scale],
         lambda: quantize_weight(
-            call.scaled_weight(factors), bits, headroom, call.axis, group_size, fitted
+            call.scaled_weight(factors),
+            bits,
+            headroom,
+            call.axis,
+            group_size,
+            fitted,
+            entry.get("needs_zero", False),
         ),
         offset,
     )

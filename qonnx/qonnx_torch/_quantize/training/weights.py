@@ -45,6 +45,7 @@ def quantize_weight(
     axis: int = 0,
     group_size: int = 0,
     fitted: FittedRounding | None = None,
+    needs_zero: bool = False,
 ) -> Tensor:
     """Round each output channel, which lie along `axis`, or each group within it, symmetrically.
 
@@ -54,6 +55,7 @@ def quantize_weight(
     pair = None if headroom is None else INT16_MAX // beside(rows, headroom).float().round()
     by_channel = (-1, *[1] * (weight.ndim - 1 - axis))
     dtype, clip = weight.dtype, None
+    lacks_zero = bits in SAWB and not group_size and not needs_zero
     if fitted is not None:
         step = (fitted.scale.float() * _mean_size(rows, group_size)).clamp(min=SMALLEST_STEP)
         steps = _spread(step, group_size, rows.shape[1])
@@ -64,7 +66,7 @@ def quantize_weight(
             positions = _rows(weight, axis) / step[:, None]
             low, high = (_code_bound(side, pair) * step for side in (-positions, positions))
             weight = weight.clamp(-low.reshape(by_channel), high.reshape(by_channel))
-    elif bits in SAWB and not group_size:
+    elif lacks_zero:
         step = clip = _sawb_clip(rows, *SAWB[bits])
     else:
         step = _nearest_step(rows, half, pair, group_size).clamp(min=SMALLEST_STEP)
@@ -72,7 +74,7 @@ def quantize_weight(
     if group_size:
         scale = step.movedim(0, axis).contiguous()
         weight = fake_quantize_blocks(weight, scale, -half, half - 1, 1 - axis, group_size)
-    elif bits in SAWB:
+    elif lacks_zero:
         clip = (step * (half - 0.5) if clip is None else clip).reshape(by_channel)
         weight = pact(weight, -clip, clip, 2**bits, True, False)
     else:
