@@ -12,6 +12,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import torch
 import transformers
@@ -45,6 +46,7 @@ class Tokens(torch.nn.Module):
         return self.model(input_ids, attention_mask)[0] * attention_mask[..., None]
 
 
+@torch.enable_grad()
 def model_and_inputs(name: str, folder: Path, count: int) -> tuple:
     if name in CLASSIFIERS:
         model, transform = load(CLASSIFIERS[name])
@@ -85,14 +87,10 @@ def measure(targets: Targets, name: str, options: argparse.Namespace, folder: Pa
     samples = list(zip(*(x.split(1) for x in inputs), strict=True))
     floats, ours, theirs = (folder / f"{name}.{kind}.onnx" for kind in ("float", "ours", "recipe"))
     with warnings.catch_warnings(action="ignore"):
-        file = export_quantized(
-            model.eval(),
-            samples[0],
-            floats,
-            dynamic_shapes={},
-            inline_functions=True,
-            verbose=False,
-        ).model
+        settings = {"dynamic_shapes": {}, "inline_functions": True, "verbose": False}
+        file = export_quantized(model.eval(), samples[0], **settings).model
+    del file.metadata_props[:]  # The recipe fails on any.
+    onnx.save(file, floats)
     names = [x.name for x in file.graph.input]
     feeds = [dict(zip(names, (x.numpy() for x in sample), strict=True)) for sample in samples]
     expected = np.concatenate([model(*sample) for sample in samples[CALIBRATION:]])

@@ -14,6 +14,8 @@ from qonnx_core.graph.bounds import Bounds, Interval, weight_values
 from qonnx_core.graph.edits import Builder, constant, first_input, is_op, operand, producer
 from qonnx_core.graph.layers import FLOAT_LAYERS
 from qonnx_core.graph.traits import Trait, has_trait
+from qonnx_core.lowering.integer_weight import LARGEST_BIAS
+from qonnx_core.lowering.layer_edits import add_after
 
 # In the name of each filler's nodes and constants.
 _MARK = ".filler"
@@ -80,7 +82,25 @@ class _Filler:
             if (after := _encoding_after(y)) is None or _is_narrow(after):
                 _round_result(y, _encoding(y, self._bounds.needed(y)))
         if is_layer:
-            _round_bias(node)
+            self._round_bias(node)
+
+    def _round_bias(self, layer: ir.Node) -> None:
+        """To int32, at the scale of the layer's sums. One that does not fit is added afterwards."""
+        x, weight = (_encoding_before(value) for value in layer.inputs[:2] if value is not None)
+        if x is None or weight is None or (bias := constant(operand(layer, 2))) is None:
+            return
+        builder, scale = Builder(layer, f"{layer.name}.bias"), x[0] * weight[0]
+        codes = np.rint(bias.ravel() / scale.astype(np.float64))
+        if np.abs(codes).max() <= 1.5 * LARGEST_BIAS:
+            operands = codes.astype(np.int32), scale, np.zeros(scale.shape, np.int32)
+            layer.replace_input_with(2, builder.op("DequantizeLinear", *operands, axis=0))
+            return
+        y = layer.outputs[0]
+        (low, high), span = self._bounds.needed(y), (float(bias.min()), float(bias.max()))
+        apart = builder.constant("apart", bias.reshape(-1, *[1] * (len(y.shape or ()) - 2)))
+        layer.resize_inputs(2)
+        add_after(layer, _rounded(layer, apart, _encoding(apart, span)))
+        _round_result(y, _encoding(y, (low - span[1], high - span[0])))
 
     def _wide(self, reader: ir.Node, x: ir.Value) -> ir.Value:
         """`x` in 16 bits. From 8 bits, that loses nothing."""
@@ -173,19 +193,3 @@ def _round_result(y: ir.Value, encoding: Encoding) -> None:
         reader.replace_input_with(place, rounded)
     outputs = maker.graph.outputs
     outputs[:] = [rounded if value is y else value for value in outputs]
-
-
-def _round_bias(layer: ir.Node) -> None:
-    """To int32, at the scale of the layer's sums."""
-    x, weight = (_encoding_before(value) for value in layer.inputs[:2] if value is not None)
-    if x is None or weight is None or (bias := constant(operand(layer, 2))) is None:
-        return
-    builder, scale = Builder(layer, f"{layer.name}.bias"), x[0] * weight[0]
-    codes = np.rint(bias.ravel() / scale.astype(np.float64))
-    if np.abs(codes).max() >= 2**31:
-        raise QonnxError(
-            f"The bias of {layer.name} does not fit 32 bits, since its inputs or its weights are "
-            "tiny beside it. Give that layer's input 8 bits, and its result a quantizer."
-        )
-    operands = codes.astype(np.int32), scale, np.zeros(scale.shape, np.int32)
-    layer.replace_input_with(2, builder.op("DequantizeLinear", *operands, axis=0))

@@ -124,6 +124,8 @@ def lower(
     del model.opset_imports[DOMAIN]
     if not writer.reads_functions:
         inline_functions(model)
+    # The target may look at the names, and may replace what has them.
+    name_interface(graph, inputs, outputs)
     writer.finish(model)
     _run(model, common.RemoveUnusedNodesPass(), common.RemoveUnusedOpsetsPass())
     name_interface(graph, inputs, outputs)

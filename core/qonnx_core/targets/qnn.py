@@ -11,8 +11,8 @@ from qonnx_core.graph.layers import FLOAT_LAYERS
 from qonnx_core.lowering.fillers import add_fillers, remove_fillers
 from qonnx_core.lowering.folded_layer import FoldedLayer
 from qonnx_core.lowering.ideal_grids import use_ideal_grids
-from qonnx_core.lowering.integer_weight import LARGEST_BIAS, IntegerWeight
-from qonnx_core.lowering.layer_edits import add_after, float_bias, rewire
+from qonnx_core.lowering.integer_weight import IntegerWeight
+from qonnx_core.lowering.layer_edits import float_bias, rewire
 from qonnx_core.lowering.placeholders import (
     ActivationPlaceholder,
     FunctionCall,
@@ -65,27 +65,16 @@ class Qnn(StandardQdq):
 
     def write_layer(self, layer: FoldedLayer, weight: IntegerWeight, store: WeightStore) -> bool:
         assert layer.quantized_weight is not None
-        node, builder = layer.node, Builder(layer.node, str(layer.node.name))
+        node = layer.node
         before, after = activation_before(first_input(node)), activation_after(layer.result)
-        most_code = 2**16 if after is None else after.grid.max_code
-        # A coarse bias would move codes of fewer bits, whose steps are large.
-        if most_code < 127:
-            weight.refine(max_code=1)
-        is_apart = False
-        if before is not None and node.op_type != "MatMul":
-            input_scale = float(before.grid.level_scale.min())
-            if most_code <= 255:
-                weight.make_room_for(layer.bias, input_scale)
-            else:
-                # At 16 bits, a coarser weight would show. An 8-bit input is then widened too.
-                step = input_scale / (1 if before.grid.max_code > 255 else 256) * weight.scale
-                is_apart = bool((np.abs(layer.bias / step) > LARGEST_BIAS).any())
+        # At 16 bits, a finer bias is not needed, and a coarser weight would show.
+        if before and after and after.grid.max_code <= 255 and node.op_type != "MatMul":
+            if after.grid.max_code < 127:
+                weight.refine(max_code=1)
+            weight.make_room_for(layer.bias, float(before.grid.level_scale.min()))
         form = Form.DEQUANTIZE_NIBBLES if is_op(node, "Conv") else Form.DEQUANTIZE
         stored = store.add(node, layer.quantized_weight, weight, form, layer.transposed)
-        rewire(layer, stored, None if is_apart else float_bias(layer))
-        if is_apart:
-            shape = -1, *[1] * (weight.codes.ndim - 2)
-            add_after(node, builder.constant("bias", layer.bias.astype("f").reshape(shape)))
+        rewire(layer, stored, float_bias(layer))
         return True
 
     def write_quantizer(

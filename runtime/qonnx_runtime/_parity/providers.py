@@ -19,7 +19,7 @@ probe (float[1, 1, 1, 1] x) => (float[1, 1, 1, 1] y) <float[1, 1, 1, 1] w = {3}>
 
 
 @functools.cache
-def working_provider(provider: str, package: str | None) -> Runtime | None:
+def working_provider(provider: str, package: str | None = None) -> Runtime | None:
     """None also where the build has it, but the GPU or a library is missing."""
     if package is not None:
         return _npu(provider, package)

@@ -135,7 +135,7 @@ def test_cuda_gets_a_dq_in_blocks_only_for_4_bits(bits, blocked):
 
 
 def test_weights_in_groups_before_opset_21_and_for_tensorrt():
-    rule, x = Rule(weight_bits=4, group_size=16), torch.randn(3, 40)
+    rule, x = Rule(mode="weight_only", weight_bits=4, group_size=16), torch.randn(3, 40)
     model = calibrated(nn.Sequential(nn.Linear(40, 8)), x, rules={"0": rule})
     proto = export(model, x, opset_version=19).model
     assert (40 * 8) in [weight.size for weight in integer_weights(proto)]
