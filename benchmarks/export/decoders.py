@@ -24,9 +24,8 @@ MODELS = {
 }
 # Accuracy is not the subject, so nothing is searched for or fitted.
 RULES = {
-    "w8a8": None,
-    "w8": {"*": Rule(group_size=32)},
-    "w4": {"*": Rule(group_size=32, weight_bits=4)},
+    "w8a8": {"*": "static"},
+    "w4": {"*": Rule(mode="weight_only", group_size=32, weight_bits=4)},
 }
 PROMPTS = ["translate English to German: The house by the river is old.", "It was late when we"]
 STEPS = 12

@@ -3,8 +3,10 @@
 python -m benchmarks.speed.encoders [--folder KEEPS_THE_FILES] [--threads N ...] [MODEL ...]
 """
 
+import argparse
 import functools
 import os
+import tempfile
 from pathlib import Path
 
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = os.environ["NNCF_CI"] = "1"
@@ -16,7 +18,6 @@ from benchmarks.accuracy.sqnr import sqnr
 from benchmarks.speed.encoder_files import ENCODERS, files
 from benchmarks.speed.openvino_peer import on_openvino
 from benchmarks.speed.options import quiet_options
-from benchmarks.speed.transformer_command import run
 from benchmarks.targets import Targets
 from qonnx_core.timing import median_times
 from qonnx_runtime import Session
@@ -56,5 +57,21 @@ def measure(targets: Targets, name: str, paths: dict[str, Path], threads: int, s
                 targets.at_least(*row, share * goal) if goal else targets.note(*row)
 
 
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", metavar="MODEL", help=", ".join(ENCODERS))
+    parser.add_argument("--folder", type=Path)
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--seconds", type=float, default=10, help="for each comparison")
+    options, targets = parser.parse_args(), Targets()
+    print("The last number before a row's colon is the count of threads.")
+    with tempfile.TemporaryDirectory() as temporary:
+        for name in options.names or ENCODERS:
+            paths = files(name, options.folder or Path(temporary))
+            for threads in options.threads:
+                measure(targets, name, paths, threads, options.seconds)
+    targets.finish()
+
+
 if __name__ == "__main__":
-    run(__doc__, ENCODERS, files, measure)
+    main()

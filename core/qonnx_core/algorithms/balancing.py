@@ -69,6 +69,10 @@ def best_factors(
         of_weights = sum(reader.noise(factors) for reader in readers)
         return of_weights + sum(_on_new_data(tensor, factors) for tensor in tensors)
 
+    # Inputs with bits to spare would get factors for the weights' sake, which seldom pay.
+    of_weights = sum(reader.noise(ones) for reader in readers)
+    if min(x.max_code for x in tensors) > 255 and of_weights > WORTHWHILE * noise(ones):
+        return ones.astype(np.float32), None
     tried = _solve(np.maximum(peaks[:, 0], floors), tensors, readers)
     noises = list(map(noise, tried))
     best = int(np.argmin(noises))

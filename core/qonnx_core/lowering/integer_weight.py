@@ -147,12 +147,15 @@ class IntegerWeight:
 
     def make_room_for(self, bias: np.ndarray, input_scale: float) -> None:
         """Coarsen each channel whose bias would overflow int32. Its weights barely count."""
-        needed = np.abs(bias) / (input_scale * LARGEST_BIAS)
-        if (overflows := needed > np.abs(self.scale)).any():
-            scale = np.where(overflows, np.copysign(needed, self.scale), self.scale)
+        self.coarsen(np.abs(bias) / (input_scale * LARGEST_BIAS))
+
+    def coarsen(self, least_scale: np.ndarray | float) -> None:
+        """Round each channel whose scale is below that again."""
+        if (is_fine := least_scale > np.abs(self.scale)).any():
+            scale = np.where(is_fine, np.copysign(least_scale, self.scale), self.scale)
             shrunk = np.rint(self.values * self.along_axis(self.scale / scale, np.float64))
             self.values, self.scale = shrunk.astype(np.int32), scale
-            self.multiplier = np.where(overflows, 0, self.multiplier)
+            self.multiplier = np.where(is_fine, 0, self.multiplier)
 
     def container(self, unsigned: bool) -> tuple[type[np.integer], int]:
         """The narrowest type that holds the values, and the zero point that they need in it."""

@@ -51,8 +51,11 @@ def add_jitter(graph: ir.Graph) -> None:
                 _add_error(node, y, f"error_{index}_{place}", 64 * index + 63 - place)
 
 
-def add_dither(graph: ir.Graph) -> None:
-    """Each quantizer then rounds up or down at random. A value that is on a level stays there."""
+def add_dither(graph: ir.Graph, wide_code_error: int = 0) -> None:
+    """Each quantizer then rounds up or down at random. A value that is on a level stays there.
+
+    16-bit codes move by up to `wide_code_error` steps more.
+    """
     data = _data_values(graph)
     for index, node in enumerate(list(graph.all_nodes())):
         if not is_op(node, "QuantizeLinear", "Round", "Floor"):
@@ -61,7 +64,9 @@ def add_dither(graph: ir.Graph) -> None:
         has_one_step = step is None or not step.shape or all(size == 1 for size in step.shape)
         if x in data and x.dtype in _JITTER and has_one_step:
             builder = Builder(node, f"dither_{index}")
-            noise = _noise_like(builder, x, 0, _UNDER_HALF_A_STEP, index)
+            is_wide = node.outputs[0].dtype in (ir.DataType.UINT16, ir.DataType.INT16)
+            steps = _UNDER_HALF_A_STEP + is_wide * wide_code_error
+            noise = _noise_like(builder, x, 0, steps, index)
             noise = noise if step is None else builder.node("Mul", "Mul", [noise, step])
             node.replace_input_with(0, builder.node("Add", "Add", [x, noise]))
 

@@ -29,14 +29,16 @@ from qonnx_core.targets.standard_qdq import StandardQdq
 from qonnx_core.targets.target import code_type
 
 _REFUSED = ("If", "Loop", "Scan", "NonZero", "DynamicQuantizeLinear", "LSTM", "GRU", "RNN")
+# The NPU gives noise for a channel whose sums it has to scale by 2**-24 or less.
+_LEAST_MULTIPLIER = 2.0**-22
 
 
 class Qnn(StandardQdq):
     name = "qnn"
     provider, provider_package = "QNNExecutionProvider", "onnxruntime_qnn"
     remedy = "constant scales, one for each activation, and weights of at most 8 bits"
-    # It has tables and fixed-point steps for softmax, GELU and norms.
-    arithmetic_error = 0.03
+    # Its layers, and its tables for softmax, GELU and norms, keep about 12 of 16 bits.
+    wide_code_error = 16
     needs_fixed_shapes = True
     needs_a_zero_weight = True
     rounds_every_result = True
@@ -72,6 +74,7 @@ class Qnn(StandardQdq):
             if after.grid.max_code < 127:
                 weight.refine(max_code=1)
             weight.make_room_for(layer.bias, float(before.grid.level_scale.min()))
+        weight.coarsen(_LEAST_MULTIPLIER * _range_ratio(before, weight, after))
         form = Form.DEQUANTIZE_NIBBLES if is_op(node, "Conv") else Form.DEQUANTIZE
         stored = store.add(node, layer.quantized_weight, weight, form, layer.transposed)
         rewire(layer, stored, float_bias(layer))
@@ -156,3 +159,16 @@ class Qnn(StandardQdq):
                 yield "an operand is in float"
         elif is_op(node, "Clip") and producer(first_input(node), "QuantizeLinear"):
             yield "it is a Clip on codes"
+
+
+def _range_ratio(
+    before: ActivationPlaceholder | None, weight: IntegerWeight, after: ActivationPlaceholder | None
+) -> float:
+    """Of a layer's result to its input. A filler's range follows from the weight."""
+    if before is None or after is None:
+        return float((np.abs(weight.rows).sum(axis=1) * np.abs(weight.scale)).max())
+    given, made = (
+        np.abs(grid.level_scale).max() * np.iinfo(grid.code_type).max
+        for grid in (before.grid, after.grid)
+    )
+    return float(made / given)

@@ -21,8 +21,8 @@ class Target(Writer):
     provider: str | None = None
     # The Python package that brings that provider, if onnxruntime does not.
     provider_package: str | None = None
-    # The share of an output's norm by which the runtime's own arithmetic may move it.
-    arithmetic_error = 0.0
+    # The steps by which the runtime's own arithmetic may move a 16-bit code.
+    wide_code_error = 0
     needs_fixed_shapes = False
     # Whether it has no floats. Each layer's result is then rounded, and 16 bits are the most.
     rounds_every_result = False

@@ -29,6 +29,8 @@ from qonnx_runtime._stock import NO_OPTIMIZATION, RunFailure, open_session, run_
 _MOST_RUNS, _MARGIN = 16, 2
 # Another runtime approximates functions in its own way, and GPUs sum with fewer bits.
 _FLOAT_SLACK = 16
+# The share of an output's norm by which quantizers that only the file has may move it.
+_FILLER_ERROR = 0.03
 
 
 class TargetCheck:
@@ -59,40 +61,40 @@ class TargetCheck:
         action = "load"
         try:
             run, action = self._run, "run"
-            if inputs is None or self._agrees(self._model, inputs, run(inputs)):
+            if inputs is None or self._means(self._model, inputs, run(inputs)):
                 return None
         except RuntimeFailure as error:
             return (
                 f"{runtime.name} cannot {action} the file ({error}). Export it for "
                 f'"{self._target.name}". If it was, write that step with other operators'
             )
+        place = self._first_wrong(
+            lambda part: self._means(part, inputs, runtime.load(part)(inputs))
+        )
+        remedy = "16-bit activations" if self._target.rounds_every_result else 'the rule "float"'
         return (
-            f"{runtime.name} gives other results than the file means, first in "
-            f'{self._first_wrong(runtime.load, inputs)}. Export it for "{self._target.name}". '
-            'If it was, give the layers there the rule "float"'
+            f"{runtime.name} gives other results than the file means, first in {place}. "
+            f'Export it for "{self._target.name}". If it was, give the layers there {remedy}'
         )
 
     def _too_coarse(self, inputs: Arrays) -> str | None:
         """The quantizers that only the file has must not show in its results."""
 
-        def load(model: ir.Model) -> Run:
-            settings = {"graph_optimization_level": NO_OPTIMIZATION}
-            return lambda feeds: list(run_once(model, feeds, **settings).values())
+        def is_fine(model: ir.Model) -> bool:
+            outputs = _as_written(model, inputs)
+            return _agrees(self._target.as_simulated(model), inputs, outputs, share=_FILLER_ERROR)
 
-        if not self._target.rounds_every_result:
-            return None
-        if self._agrees(self._model, inputs, load(self._model)(inputs)):
+        if not self._target.rounds_every_result or is_fine(self._model):
             return None
         return (
-            f"16 bits are too few for the range that {self._first_wrong(load, inputs)} may have. "
+            f"16 bits are too few for the range that {self._first_wrong(is_fine)} may have. "
             "Put a quantizer there, or leave that step out of the model"
         )
 
-    def _agrees(self, model: ir.Model, inputs: Arrays, outputs: list[np.ndarray]) -> bool:
-        simulated = self._target.as_simulated(as_standard(model))
-        return _agrees(simulated, inputs, outputs, self._target.arithmetic_error)
+    def _means(self, model: ir.Model, inputs: Arrays, outputs: list[np.ndarray]) -> bool:
+        return _agrees(as_standard(model), inputs, outputs, self._target.wide_code_error)
 
-    def _first_wrong(self, load: Callable[[ir.Model], Run], inputs: Arrays) -> str:
+    def _first_wrong(self, is_right: Callable[[ir.Model], bool]) -> str:
         """By bisection over the quantized tensors, with the graph cut off after each."""
         _with_types(model := self._model.clone())
         names = [str(node.outputs[0].name) for node in model.graph if _gives_levels(node)]
@@ -102,7 +104,7 @@ class TargetCheck:
             start.graph.outputs[:] = [ir.convenience.create_value_mapping(start.graph)[name]]
             RemoveUnusedNodesPass()(start)
             try:
-                return not self._agrees(start, inputs, load(start)(inputs))
+                return not is_right(start)
             except RuntimeFailure:
                 return True
 
@@ -115,11 +117,21 @@ class TargetCheck:
         return self.runtime.load(self._model)
 
 
-def _agrees(model: ir.Model, inputs: Arrays, outputs: list[np.ndarray], share: float) -> bool:
+def _as_written(model: ir.Model, inputs: Arrays) -> list[np.ndarray]:
+    return list(run_once(model, inputs, graph_optimization_level=NO_OPTIMIZATION).values())
+
+
+def _agrees(
+    model: ir.Model,
+    inputs: Arrays,
+    outputs: list[np.ndarray],
+    wide_code_error: int = 0,
+    share: float = 0,
+) -> bool:
     """`share` of an output's norm is allowed in any case."""
     if seed_random_nodes(model := model.clone()):
         return True  # Each runtime draws other numbers.
-    expected = list(run_once(model, inputs, graph_optimization_level=NO_OPTIMIZATION).values())
+    expected = _as_written(model, inputs)
     if len(outputs) != len(expected):
         return False
     errors = np.array(list(map(_distance, outputs, expected)))
@@ -128,7 +140,7 @@ def _agrees(model: ir.Model, inputs: Arrays, outputs: list[np.ndarray], share: f
     if not errors.any():
         return True
     _with_types(model)
-    add_dither(model.graph)
+    add_dither(model.graph, wide_code_error)
     dithered = open_session(model, graph_optimization_level=NO_OPTIMIZATION)
     for _ in range(_MOST_RUNS):
         try:

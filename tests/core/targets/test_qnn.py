@@ -114,6 +114,15 @@ def test_a_budget_raises_tensors_to_16_bits_and_never_to_float():
     assert scores[0] < 30 < scores[1]
 
 
+@pytest.mark.parametrize("bits", [8, 16])
+def test_a_dead_channel_stays_dead(bits):
+    model, x = nn.Sequential(nn.Conv2d(3, 8, 3), nn.Conv2d(8, 4, 1)).eval(), images()
+    model[0].weight.data[1] *= 1e-9
+    model[0].bias.data[1] = 0
+    qmodel = calibrated(model, x, target="qnn", activation_bits=bits)
+    assert decibels(on_npu(export(qmodel, x, target="qnn").model, x), eager(model, x)) > 30
+
+
 def with_offset():
     model = nn.Sequential(nn.Conv2d(3, 8, 3), PACT(4, 1.0, low=-0.3), nn.Conv2d(8, 4, 1))
     return calibrated(model, images(), target="qnn")
