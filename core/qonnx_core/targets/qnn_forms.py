@@ -33,6 +33,9 @@ def adapt(model: ir.Model) -> None:
             _drop_nan_guard(node)
         elif is_op(node, "Gather"):
             _scale_rows_afterwards(node)
+    for node in list(graph):
+        if is_op(node, "QuantizeLinear") and node.outputs[0].dtype == ir.DataType.UINT16:
+            _keep_apart(node)
     if any(is_op(node, "Softmax") for node in graph):
         _shrink_masks(graph, Bounds(graph, model.opset_imports[""]))
 
@@ -41,6 +44,17 @@ def as_one_operator(call: ir.Node, function: str) -> None:
     """ONNX's own HardSigmoid or HardSwish is one table there, and our function four passes."""
     slope = {"alpha": 1 / 6} if function == "HardSigmoid" else {}
     replace(call.outputs[0], Builder(call, str(call.name)).op(function, first_input(call), **slope))
+
+
+def _keep_apart(quantize: ir.Node) -> None:
+    """From a DQ, or from the filler that a tensor with other readers gets.
+
+    The NPU skips a step from 16 bits to 16, and then reads the next bias at the wrong scale.
+    """
+    x = first_input(quantize)
+    if producer(x, "DequantizeLinear") or only_consumer(x) is None:
+        builder = Builder(quantize, str(quantize.name))
+        quantize.replace_input_with(0, builder.op("Mul", x, np.float32(1)))
 
 
 def _scale_rows_afterwards(lookup: ir.Node) -> None:

@@ -71,7 +71,7 @@ class TargetCheck:
         place = self._first_wrong(
             lambda part: self._means(part, inputs, runtime.load(part)(inputs))
         )
-        remedy = "16-bit activations" if self._target.rounds_every_result else 'the rule "float"'
+        remedy = "other bits" if self._target.rounds_every_result else 'the rule "float"'
         return (
             f"{runtime.name} gives other results than the file means, first in {place}. "
             f'Export it for "{self._target.name}". If it was, give the layers there {remedy}'

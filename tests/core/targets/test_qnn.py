@@ -13,6 +13,7 @@ from helpers import Lambda, SmallResNet, calibrated, eager, export, images
 from low_bit_models import binary_net, research_pact
 from qonnx_core.graph.bounds import Bounds
 from qonnx_core.graph.edits import is_op
+from qonnx_core.targets import qnn_forms
 from qonnx_models.anchor_free import AnchorFreeDetector
 from qonnx_models.mobilenet import mobilenet
 from qonnx_models.scenes import scenes
@@ -121,6 +122,21 @@ def test_a_dead_channel_stays_dead(bits):
     model[0].bias.data[1] = 0
     qmodel = calibrated(model, x, target="qnn", activation_bits=bits)
     assert decibels(on_npu(export(qmodel, x, target="qnn").model, x), eager(model, x)) > 30
+
+
+def test_a_bias_keeps_its_scale_behind_a_tensor_with_several_readers(monkeypatch):
+    def forward(m, x):
+        y = m.norm(m.first(x))
+        return m.query(y) + m.key(y) + y.tanh()
+
+    layers = {name: nn.Linear(64, 64) for name in ("first", "query", "key")}
+    model, x = Lambda(forward, norm=nn.LayerNorm(64), **layers).eval(), torch.randn(1, 48, 64)
+    model.query.bias.data *= 10
+    qmodel = calibrated(model, x, target="qnn", activation_bits=16)
+    assert decibels(on_npu(export(qmodel, x, target="qnn").model, x), eager(model, x)) > 40
+    monkeypatch.setattr(qnn_forms, "_keep_apart", lambda _: None)
+    with pytest.raises(QonnxError, match="gives other results than the file means"):
+        export(qmodel, x, target="qnn")
 
 
 def with_offset():
