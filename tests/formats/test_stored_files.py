@@ -91,8 +91,10 @@ def test_a_declared_grid(folder, numbers):
 
 
 @pytest.mark.filterwarnings("error")
-def test_version_3_of_the_checkpoints():
-    folder = Path(__file__).parent / "checkpoint_v3"
+@pytest.mark.parametrize("version", [3, 4])
+def test_later_versions_of_the_checkpoints(version):
+    """The sample of version 4 has a blockwise layer."""
+    folder = Path(__file__).parent / f"checkpoint_v{version}"
     loaded = load_quantized(Reader().eval(), torch.load(folder / "quantized_state.pt"))
     with np.load(folder / "numbers.npz") as numbers:
         for model in (loaded, whole(folder / "quantized.pt")):

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Callable
 
 import numpy as np
 import onnx_ir as ir
@@ -141,16 +140,11 @@ class Bounds:
             gain = gain / np.sqrt(variance + node.attributes.get_float("epsilon", 1e-5))
             ends = [(end - mean) * gain + shift for end in self.reached(node.inputs[0])]
             return float(np.min(ends)), float(np.max(ends))
-        counts: dict[str, Callable[[], int]] = {
-            "LayerNormalization": lambda: math.prod(
-                shape.numpy()[node.attributes.get_int("axis", -1) :]
-            ),
-            "InstanceNormalization": lambda: math.prod(shape.numpy()[2:]),
-        }
-        if node.op_type not in counts:
+        if not is_op(node, "LayerNormalization"):
             return ANY
         # One of n values lies at most the root of n deviations from their mean.
-        reach = np.abs(gain) * math.sqrt(counts[node.op_type]())
+        count = math.prod(shape.numpy()[node.attributes.get_int("axis", -1) :])
+        reach = np.abs(gain) * math.sqrt(count)
         return float((shift - reach).min()), float((shift + reach).max())
 
     def _backward(self, node: ir.Node, value: ir.Value) -> Interval:
@@ -160,9 +154,8 @@ class Bounds:
         if is_op(node, "QuantizeLinear"):
             return _within_a_step(node, felt)
         is_first = value is node.inputs[0]
-        if (has_trait(node, Trait.SELECTS) and is_first and len(node.outputs) == 1) or is_op(
-            node, "Concat"
-        ):
+        selects = has_trait(node, Trait.SELECTS) and len(node.outputs) == 1
+        if is_op(node, "Concat") or (is_first and (selects or is_op(node, "Pad"))):
             return felt
         if is_op(node, "Relu"):
             return max(low, 0), max(high, 0)

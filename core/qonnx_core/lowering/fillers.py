@@ -76,6 +76,9 @@ class _Filler:
             if (array := constant(x)) is not None:
                 encoding = _encoding(x, self._bounds.reached(x), is_narrow and array.size > 0)
                 node.replace_input_with(place, _rounded(node, x, encoding))
+            # A product's second operand can keep 8 bits, as a weight does.
+            elif is_op(node, "MatMul") and place == 1:
+                continue
             elif not is_narrow and _is_narrow(_encoding_before(x)):
                 node.replace_input_with(place, self._wide(node, x))
         for y in () if is_narrow else results:

@@ -4,13 +4,13 @@ This is Monte Carlo arithmetic. It finds the values that no tolerance suits: whe
 cancel, or a tiny variance is divided by, the result is float noise in any runtime.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import Builder, first_input, is_op, operand, producer
-from qonnx_core.graph.layers import FLOAT_LAYERS
+from qonnx_core.graph.edits import Builder, first_input, is_op, operand
 from qonnx_core.graph.traits import Trait, has_trait
 
 # As a share of each operand. For float32 that is 32 last bits, which covers a long sum's errors.
@@ -52,10 +52,10 @@ def add_jitter(graph: ir.Graph) -> None:
                 _add_error(node, y, f"error_{index}_{place}", 64 * index + 63 - place)
 
 
-def add_dither(graph: ir.Graph, wide_code_error: int = 0) -> None:
-    """Each quantizer then rounds up or down at random. A value that is on a level stays there.
+def add_dither(graph: ir.Graph, code_error: Callable[[ir.Node], float]) -> None:
+    """Each quantizer then rounds up or down at random, and errs by up to `code_error` steps more.
 
-    A layer's 16-bit codes move by up to `wide_code_error` steps more, and others by an eighth of it.
+    Without that, a value that is on a level stays there.
     """
     data = _data_values(graph)
     for index, node in enumerate(list(graph.all_nodes())):
@@ -65,12 +65,7 @@ def add_dither(graph: ir.Graph, wide_code_error: int = 0) -> None:
         has_one_step = step is None or not step.shape or all(size == 1 for size in step.shape)
         if x in data and x.dtype in _JITTER and has_one_step:
             builder = Builder(node, f"dither_{index}")
-            steps = _UNDER_HALF_A_STEP
-            if wide_code_error and node.outputs[0].dtype == ir.DataType.UINT16:
-                layer = producer(x, *FLOAT_LAYERS)
-                has_weight = layer is not None and layer.inputs[1] not in data
-                steps += wide_code_error / (1 if has_weight else 8)
-            noise = _noise_like(builder, x, 0, steps, index)
+            noise = _noise_like(builder, x, 0, _UNDER_HALF_A_STEP + code_error(node), index)
             noise = noise if step is None else builder.node("Mul", "Mul", [noise, step])
             node.replace_input_with(0, builder.node("Add", "Add", [x, noise]))
 

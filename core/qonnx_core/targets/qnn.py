@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from qonnx_core.graph.bounds import weight_values
 from qonnx_core.graph.edits import Builder, constant, first_input, is_op, producer
 from qonnx_core.graph.layers import FLOAT_LAYERS
 from qonnx_core.lowering.fillers import add_fillers, remove_fillers
@@ -37,8 +38,6 @@ class Qnn(StandardQdq):
     name = "qnn"
     provider, provider_package = "QNNExecutionProvider", "onnxruntime_qnn"
     remedy = "constant scales, one for each activation, and weights of at most 8 bits"
-    # Its layers, and its tables for softmax, GELU and norms, keep about 12 of 16 bits.
-    wide_code_error = 16
     needs_fixed_shapes = True
     needs_a_zero_weight = True
     rounds_every_result = True
@@ -133,11 +132,20 @@ class Qnn(StandardQdq):
         return WrittenQuantizer(codes, y)
 
     def finish(self, model: ir.Model) -> None:
-        for step in (qnn_forms.adapt, add_fillers):
+        for step in (qnn_forms.adapt, qnn_forms.prepare_for_fillers, add_fillers):
             common.RemoveUnusedNodesPass()(model)
             common.NameFixPass()(model)
             common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
             step(model)
+
+    def code_error(self, quantize: ir.Node) -> float:
+        if (codes := quantize.outputs[0]).dtype != ir.DataType.UINT16:
+            return 0
+        uses = (use for node in codes.consumers() for use in node.outputs[0].uses())
+        if any(is_op(reader, "MatMul") and place == 1 for reader, place in uses):
+            return 128  # The provider cuts that operand to 8 bits.
+        layer = producer(first_input(quantize), *FLOAT_LAYERS)
+        return 16 if layer and weight_values(layer.inputs[1]) is not None else 2
 
     def as_simulated(self, model: ir.Model) -> ir.Model:
         remove_fillers((model := model.clone()).graph)

@@ -33,6 +33,12 @@ def adapt(model: ir.Model) -> None:
             _drop_nan_guard(node)
         elif is_op(node, "Gather"):
             _scale_rows_afterwards(node)
+        elif is_op(node, "InstanceNormalization", "GroupNormalization"):
+            _as_layer_norm(node)
+
+
+def prepare_for_fillers(model: ir.Model) -> None:
+    graph = model.graph
     for node in list(graph):
         if is_op(node, "QuantizeLinear") and node.outputs[0].dtype == ir.DataType.UINT16:
             _keep_apart(node)
@@ -71,6 +77,24 @@ def _scale_rows_afterwards(lookup: ir.Node) -> None:
     scales = scale.reshape(-1, *[1] * (codes.ndim - 1))
     rows = (builder.op("Gather", each, ids) for each in (steps, scales))
     replace(lookup.outputs[0], builder.op("Mul", *rows))
+
+
+def _as_layer_norm(norm: ir.Node) -> None:
+    """That is the one norm which the NPU has in 16 bits."""
+    x, gain, shift = first_input(norm), *(constant(operand(norm, place)) for place in (1, 2))
+    if x.shape is None or not x.shape.is_static() or gain is None or shift is None:
+        return
+    builder, shape = Builder(norm, str(norm.name)), list(x.shape.numpy())
+    groups = norm.attributes.get_int("num_groups", shape[1])
+    ones = np.ones(np.prod(shape[1:]) // groups, np.float32)
+    rows = builder.op("Reshape", x, [shape[0], groups, ones.size])
+    epsilon = norm.attributes.get_float("epsilon", 1e-5)
+    y = builder.op("LayerNormalization", rows, ones, 0 * ones, epsilon=epsilon)
+    y = builder.op("Reshape", y, shape)
+    for op_type, array in (("Mul", gain), ("Add", shift)):
+        by_channel = np.repeat(array, shape[1] // array.size).reshape(-1, *[1] * (len(shape) - 2))
+        y = builder.op(op_type, y, by_channel)
+    replace(norm.outputs[0], y)
 
 
 def _shift_after(y: ir.Value, channels: int | None = None) -> tuple[np.ndarray, ir.Value] | None:

@@ -21,8 +21,6 @@ class Target(Writer):
     provider: str | None = None
     # The Python package that brings that provider, if onnxruntime does not.
     provider_package: str | None = None
-    # The steps by which the runtime's own arithmetic may move a 16-bit code.
-    wide_code_error = 0
     needs_fixed_shapes = False
     # Whether it has no floats. Each layer's result is then rounded, and 16 bits are the most.
     rounds_every_result = False
@@ -56,6 +54,10 @@ class Target(Writer):
     def installed_runtime(self) -> Runtime | None:
         """Its own, if that is here and is no provider of onnxruntime."""
         return None
+
+    def code_error(self, quantize: ir.Node) -> float:
+        """The steps by which its own arithmetic may move the codes of this Q, beyond a rounding."""
+        return 0
 
     def as_simulated(self, model: ir.Model) -> ir.Model:
         """The file without any quantizer that `finish` added, and the model does not have."""

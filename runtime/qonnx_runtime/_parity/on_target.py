@@ -92,7 +92,7 @@ class TargetCheck:
         )
 
     def _means(self, model: ir.Model, inputs: Arrays, outputs: list[np.ndarray]) -> bool:
-        return _agrees(as_standard(model), inputs, outputs, self._target.wide_code_error)
+        return _agrees(as_standard(model), inputs, outputs, self._target.code_error)
 
     def _first_wrong(self, is_right: Callable[[ir.Model], bool]) -> str:
         """By bisection over the quantized tensors, with the graph cut off after each."""
@@ -125,7 +125,7 @@ def _agrees(
     model: ir.Model,
     inputs: Arrays,
     outputs: list[np.ndarray],
-    wide_code_error: int = 0,
+    code_error: Callable[[ir.Node], float] = lambda _: 0,
     share: float = 0,
 ) -> bool:
     """`share` of an output's norm is allowed in any case."""
@@ -140,7 +140,7 @@ def _agrees(
     if not errors.any():
         return True
     _with_types(model)
-    add_dither(model.graph, wide_code_error)
+    add_dither(model.graph, code_error)
     dithered = open_session(model, graph_optimization_level=NO_OPTIMIZATION)
     for _ in range(_MOST_RUNS):
         try:

@@ -139,6 +139,24 @@ def test_a_bias_keeps_its_scale_behind_a_tensor_with_several_readers(monkeypatch
         export(qmodel, x, target="qnn")
 
 
+STEPS = {
+    "instance norm": lambda: nn.InstanceNorm2d(8, affine=True),
+    "group norm": lambda: nn.GroupNorm(2, 8),
+    "attention": lambda: nn.Sequential(
+        nn.Flatten(1, 2), nn.TransformerEncoderLayer(12, 2, 16, batch_first=True)
+    ),
+}
+
+
+@pytest.mark.parametrize("bits", [8, 16])
+@pytest.mark.parametrize("name", STEPS)
+def test_a_step_between_layers(name, bits):
+    first = nn.Conv2d(3, 8, 3, padding=1, padding_mode="reflect")
+    model, x = nn.Sequential(first, STEPS[name](), nn.Linear(12, 4)).eval(), images(16)
+    qmodel, x = calibrated(model, x, target="qnn", activation_bits=bits), x[:1]
+    assert decibels(on_npu(export(qmodel, x, target="qnn").model, x), eager(model, x)) > 28
+
+
 def with_offset():
     model = nn.Sequential(nn.Conv2d(3, 8, 3), PACT(4, 1.0, low=-0.3), nn.Conv2d(8, 4, 1))
     return calibrated(model, images(), target="qnn")
