@@ -11,7 +11,7 @@ from onnx_ir.passes import common
 
 from qonnx_core.errors import QonnxError, brief
 from qonnx_core.formats.external_data import SMALLEST_EXTERNAL
-from qonnx_core.graph.edits import Builder, constant, is_op, replace
+from qonnx_core.graph.edits import Builder, constant, first_input, is_op, producer, replace
 from qonnx_core.graph.randomness import seed_random_nodes
 from qonnx_runtime._quantize.batches import Feeds
 from qonnx_runtime._stock import NO_OPTIMIZATION, run_once
@@ -43,6 +43,23 @@ def at_opset(model: ir.Model, opset: int, example: Feeds | None) -> ir.Model:
     if not is_same:
         raise QonnxError(f"ONNX's conversion from opset {own} changes its results")
     return converted
+
+
+def unwrap_softmaxes(graph: ir.Graph) -> None:
+    """From before opset 13, the converter flattens each one's input. Along the last axis, that only
+    hides attention from those that would fuse it."""
+    for reshape in [node for node in graph if is_op(node, "Reshape")]:
+        softmax = producer(reshape.inputs[0], "Softmax", "LogSoftmax")
+        flatten = softmax and producer(softmax.inputs[0], "Flatten")
+        sizes = producer(reshape.inputs[1], "Shape")
+        if softmax is None or flatten is None or sizes is None or sizes.attributes.get_int("start"):
+            continue
+        x, axis = first_input(flatten), flatten.attributes.get_int("axis", 1)
+        is_last = axis == -1 or (x.shape is not None and axis == len(x.shape) - 1)
+        is_whole = sizes.inputs[0] is x and "end" not in sizes.attributes
+        if is_last and is_whole and softmax.attributes.get_int("axis", -1) in (-1, 1):
+            y = Builder(reshape, str(softmax.name)).op(softmax.op_type, x, axis=-1)
+            replace(reshape.outputs[0], y)
 
 
 @contextmanager

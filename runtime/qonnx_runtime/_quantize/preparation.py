@@ -15,7 +15,7 @@ from qonnx_core.graph.layers import INTEGER_LAYERS
 from qonnx_runtime._quantize.batches import Feeds
 from qonnx_runtime._quantize.folding import fold_into_layers
 from qonnx_runtime._quantize.newer_forms import to_older_forms
-from qonnx_runtime._quantize.opsets import FIRST_OPSET, at_opset
+from qonnx_runtime._quantize.opsets import FIRST_OPSET, at_opset, unwrap_softmaxes
 from qonnx_runtime._quantize.unfusing import unfuse
 from qonnx_runtime._quantize.upsampling import split_into_phases
 from qonnx_runtime._stock import optimize
@@ -88,6 +88,7 @@ def prepare(model: ir.Model, opset: int, example: Feeds | None) -> tuple[ir.Mode
     split_into_phases(result.graph)
     common.NameFixPass()(result)
     common.ShapeInferencePass(check_type=False, strict_mode=False)(result)
+    unwrap_softmaxes(result.graph)
     fold_into_layers(result.graph)
     common.RemoveUnusedNodesPass()(result)
     common.NameFixPass()(result)

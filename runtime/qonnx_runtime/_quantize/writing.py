@@ -93,7 +93,13 @@ class QuantizedFile:
     @cached_property
     def released(self) -> ir.Model:
         """As it is saved: with its own noise and lengths."""
-        return self.source.pins.release(self.model)
+        model = self.source.pins.release(self.model)
+        if self.target.rounds_as_it_runs and not self.placement.plan.activations:
+            # Shapes would only make onnxruntime fuse a sum and its LayerNorm, into a slower kernel.
+            for node in (model := model.clone()).graph:
+                for y in (y for y in node.outputs if not node.domain and not y.is_graph_output()):
+                    y.type = y.shape = None
+        return model
 
     def check(self, feeds: Feeds | None) -> ParityReport:
         """Layer by layer, against the same quantizers computed in float, if there are inputs."""

@@ -183,6 +183,15 @@ def test_the_command_needs_no_data(tmp_path, capsys):
         quantized(model, min_sqnr=20)
 
 
+@pytest.mark.parametrize(("axis", "is_flattened"), [(1, True), (2, False)])
+def test_an_old_softmax_is_flattened_only_where_that_matters(axis, is_flattened):
+    text = f"""g (float[n, t, 40] x) => (float[n, t, 16] y)
+    {{ scores = MatMul (x, w) y = Softmax <axis = {axis}> (scores) }}"""
+    result = quantized(model := parsed(text, 11, w=(40, 16)))
+    assert ("Flatten" in all_operators(result.model)) == is_flattened
+    assert_close(result, model, noise(2, 3, 40))
+
+
 def test_without_data_inputs_that_cannot_be_guessed_are_no_obstacle():
     text = """g (float[n, k] x, int64[2] shape) => (float[a, b] y)
     { rows = Reshape (x, shape) y = MatMul (rows, w) }"""
