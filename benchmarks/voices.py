@@ -68,7 +68,9 @@ def words(text: str) -> list[str]:
 def measure(targets: Targets, name: str, path: Path) -> None:
     source, feeds, rate = VOICES[name]()
     texts = reviews(Path("/usr/share"), "polarity-en-pang&lee2.csv")
-    texts = [t for t in texts if re.fullmatch("[a-z ,]{50,90}[. ]*", t)][: CALIBRATION + SCORED]
+    texts = [t for t in texts if re.fullmatch("[A-Za-z ,]{50,90}[. ]*", t.strip())][
+        : CALIBRATION + SCORED
+    ]
     batches = [feeds(EspeakPhonemizer().phonemize("en-us", text)[0]) for text in texts]
     start = time.perf_counter()
     quantize_onnx(source, batches[:CALIBRATION], path)
