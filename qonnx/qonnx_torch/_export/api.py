@@ -98,7 +98,7 @@ def export_quantized(
         input_names: Names for the file's first inputs. By default those in `forward`.
         output_names: Names for its first outputs.
         target: The runtime that the file is for: "onnxruntime" (any CPU), "vnni", "arm", "cuda",
-            "openvino", "openvino-vnni" or "tensorrt".
+            "openvino", "openvino-vnni", "tensorrt", "qnn" or "qonnx".
         opset_version: From 17 to 23. By default 21, and 20 for TensorRT.
         external_data: Save the weights beside the file, as `<f>.data`. By default only if they
             exceed ONNX's limit of 2 GB; `.model` then refers to them and does not hold them.
