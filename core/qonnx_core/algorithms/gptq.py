@@ -121,7 +121,8 @@ def _least_error_grid(layer: PlannedLayer, weight: np.ndarray, importance: np.nd
         _CodeBounds(rows, layer.saturating_code),
         np.arange(0, rows.shape[1], size or 1),
     )
-    shares = _CLIPPED_STEPS if start.rounding is Rounding.HALF_UP else _UNCLIPPED_STEPS
+    is_clipped = start.rounding is Rounding.HALF_UP or start.max_code == 2
+    shares = _CLIPPED_STEPS if is_clipped else _UNCLIPPED_STEPS
     importance, errors = (importance / max(importance.max(), 2.0**-100)).astype(np.float32), []
     for share in shares:
         grid = grid_with_step(start.scale * share, bits, size, layer.needs_zero)

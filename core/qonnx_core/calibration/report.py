@@ -114,7 +114,7 @@ def _batches(count: int) -> str:
 def _levels(layer: PlannedLayer) -> int:
     if layer.saturating_code:
         return min(2**15 // layer.saturating_code, 256)
-    return int(2**layer.weight_bits)
+    return 3 if layer.weight_bits == 2 and layer.needs_zero else int(2**layer.weight_bits)
 
 
 def _bits(levels: Iterable[int]) -> str:

@@ -14,7 +14,9 @@ from qonnx_core.scheme.saturation import INT16_MAX
 SMALLEST_STEP = 2.0**-40
 # SAWB (Choi et al., arXiv 1807.06964) clips at `a * rms(w) - b * mean(|w|)`. With these a and b
 # for each bit width, that is close to the clip with the least squared error.
-SAWB = {2: (3.12, 2.064), 3: (7.509, 6.892), 4: (12.68, 12.80)}
+SAWB = {1: (0.0, 0.0), 2: (3.12, 2.064), 3: (7.509, 6.892), 4: (12.68, 12.80)}
+# The step of a ternary weight over its mean size. That errs least on a normal distribution.
+TERNARY_STEP = 1.5
 
 
 def activation_grid(bounds: np.ndarray, max_code: int, symmetric: bool = False) -> Grid:
@@ -54,6 +56,8 @@ def weight_grid(
         clip = np.maximum(SAWB[bits][0] * rms - SAWB[bits][1] * mean, mean).astype(np.float32)
         return grid_with_step(2 * np.minimum(clip, largest) / (2**bits - 1), bits)
     step = largest / (half - 1)
+    if bits == 2:
+        step = np.minimum(TERNARY_STEP * np.abs(rows).mean(1, np.float64).astype("f"), step)
     if saturating_code:
         pairs = np.maximum(two_largest(rows).sum(1), two_largest(-rows).sum(1))
         # Rounding can add a half to each of the two.

@@ -6,10 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
-from qonnx_core.arguments import check_integer
 from qonnx_core.errors import QonnxError
 from qonnx_core.placement.plan import WeightRounding
-from qonnx_core.placement.rules import Mode, Rule
+from qonnx_core.placement.rules import Mode, Rule, checked_bits
 from qonnx_core.targets.registry import DEFAULT
 from qonnx_core.targets.target import Target
 
@@ -39,7 +38,7 @@ class Options:
 
     def __post_init__(self) -> None:
         for name in ("weight_bits", "activation_bits"):
-            object.__setattr__(self, name, check_integer(name, getattr(self, name), 2, 16))
+            object.__setattr__(self, name, checked_bits(name, getattr(self, name)))
         for name, choices in (("ranges", get_args(Ranges)), ("rounding", get_args(WeightRounding))):
             if (value := getattr(self, name)) not in choices:
                 raise QonnxError(f"Expected {name} to be one of {choices}, not {value!r}.")

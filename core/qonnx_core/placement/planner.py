@@ -11,7 +11,7 @@ from qonnx_core.placement.demand import Demand, tail_of
 from qonnx_core.placement.graph import LAYERS, Kind, Node
 from qonnx_core.placement.options import Options
 from qonnx_core.placement.plan import Plan, PlannedActivation, PlannedLayer, Quantizer
-from qonnx_core.placement.rules import Rule, complete_rules
+from qonnx_core.placement.rules import Rule, complete_rules, is_ternary
 
 
 class Placement:
@@ -83,11 +83,11 @@ class Placement:
             rule.weight_bits or 8, input_bits, rule.mode == "dynamic", rule.input_range is not None
         )
         bits = 0 if weight.is_rounded else rule.weight_bits or 8
-        layer = self.layers.setdefault(node.key, PlannedLayer(node.scope, bits))
+        layer = self.layers.setdefault(node.key, PlannedLayer(node.scope, int(bits)))
         layer.group_size, layer.is_observed = rule.group_size or 0, node.is_observed
         layer.dynamic_code = 2**input_bits - 1 if rule.mode == "dynamic" else 0
         layer.is_blockwise = rule.mode == "blockwise"
-        layer.needs_zero = options.target.needs_a_zero_weight
+        layer.needs_zero = is_ternary(bits) or (options.target.needs_a_zero_weight and bits > 1)
         layer.sources = self._demand.sources[node.key]
         if layer.sources and (result := self.outputs.get(tail_of(node).key)):
             layer.results.append(result)
@@ -133,7 +133,7 @@ class Placement:
                     None,
                     leader.group_size,
                 ):
-                    layer.tied_to = leader
+                    layer.tied_to, layer.needs_zero = leader, leader.needs_zero
                     layer.weight_bits, layer.group_size = leader.weight_bits, leader.group_size
 
     def _add_channel_groups(self, nodes: list[Node]) -> None:

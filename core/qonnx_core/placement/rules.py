@@ -24,13 +24,33 @@ Mode = Literal["static", "precise", "dynamic", "blockwise", "weight_only", "floa
 _LARGE_WEIGHT = 2**14
 
 
+class _Ternary(int):
+    """It counts as 2 bits, of which three codes are used."""
+
+    def __repr__(self) -> str:
+        return "'ternary'"
+
+    def __str__(self) -> str:
+        return "ternary"
+
+
+def is_ternary(bits: object) -> bool:
+    return isinstance(bits, _Ternary)
+
+
+def checked_bits(name: str, bits: object) -> int:
+    if name == "weight_bits" and str(bits) == "ternary":
+        return _Ternary(2)
+    return check_integer(name, bits, 1, 16)
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Rule:
     """Settings for the layers in some modules. Those left as None stay as they are.
 
     Attributes:
-        weight_bits: From 2 to 16.
-        activation_bits: From 2 to 16, for the layer's input.
+        weight_bits: From 1 to 16, or "ternary" for the codes -1, 0 and 1.
+        activation_bits: From 1 to 16, for the layer's input.
         mode: "static" has a calibrated range for the input, and "dynamic" finds one on each call.
             "precise" is static, but slower and closer to float: the layer has a smoothed input of
             its own, a float result, and gives up no bit. "blockwise" rounds a Linear's input
@@ -50,9 +70,11 @@ class Rule:
     group_size: int | None = None
 
     def __post_init__(self) -> None:
-        for name, most in (("weight_bits", 16), ("activation_bits", 16), ("group_size", 2**16)):
-            if (number := getattr(self, name)) is not None:
-                object.__setattr__(self, name, check_integer(name, number, 2, most))
+        for name in ("weight_bits", "activation_bits"):
+            if (bits := getattr(self, name)) is not None:
+                object.__setattr__(self, name, checked_bits(name, bits))
+        if (size := self.group_size) is not None:
+            object.__setattr__(self, "group_size", check_integer("group_size", size, 2, 2**16))
         if self.mode not in (None, *get_args(Mode)):
             raise QonnxError(f"Expected mode to be one of {get_args(Mode)}, not {self.mode!r}.")
         if self.input_range is not None:
@@ -115,8 +137,12 @@ def complete_rules(
             rule = replace(rule, mode=_mode_without_data(node, rule, target))
         if rule.mode == "dynamic" and (rule.activation_bits or 8) > 8:
             raise QonnxError("A dynamic layer takes at most 8 activation bits. Lower them.")
-        if rule.mode != "float" and rule.group_size and (rule.weight_bits or 8) > 8:
-            raise QonnxError("Weights in groups take at most 8 bits. Lower them.")
+        bits = rule.weight_bits or 8
+        if rule.mode != "float" and rule.group_size and (is_ternary(bits) or not 2 <= bits <= 8):
+            raise QonnxError(
+                f"Weights in groups take at least 2 and at most 8 bits, not {bits}. Use other "
+                'bits, or the mode "static" without a group_size.'
+            )
         rules[node] = rule
     return rules
 

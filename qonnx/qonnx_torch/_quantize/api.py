@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,7 @@ from qonnx_core.errors import QonnxError, warn
 from qonnx_core.placement.matched_rules import MatchedRule, by_scope, ineffective_rules
 from qonnx_core.placement.options import Metric, Options, Ranges
 from qonnx_core.placement.plan import WeightRounding
+from qonnx_core.placement.rules import checked_bits
 from qonnx_core.targets.registry import strictest
 from qonnx_torch._quantize.calibration.batches import Batches, Forward, in_eval_mode
 from qonnx_torch._quantize.calibration.placing import placed_copy
@@ -32,7 +33,7 @@ def quantize(
     model: Model,
     batches: Iterable[Any] | None = None,
     *,
-    weight_bits: int = 8,
+    weight_bits: int | Literal["ternary"] = 8,
     activation_bits: int = 8,
     rules: Rules | None = None,
     target: str | Sequence[str] = "onnxruntime",
@@ -58,13 +59,14 @@ def quantize(
         batches: Typical inputs, read once. Each is a tensor, a tuple of positional arguments or
             a dict of keywords. About a quarter of them only serve to measure the result.
             Without any, layers round their inputs as they run, and nothing is measured.
-        weight_bits: From 2 to 16. The first and last layers keep at least 8, unless a rule says
-            otherwise.
+        weight_bits: From 1 to 16, or "ternary". The first and last layers keep at least 8, unless
+            a rule says otherwise.
         activation_bits: Likewise, for the layers' inputs. Other activations keep 8.
         rules: From a module's name, a glob or a type to a `Rule`, or to a mode such as "float".
             Later ones win.
         target: The runtime that the model will be exported for, or a list of them: "onnxruntime"
-            (any CPU), "vnni", "arm", "cuda", "openvino", "openvino-vnni" or "tensorrt".
+            (any CPU), "vnni", "arm", "cuda", "openvino", "openvino-vnni", "tensorrt", "qnn" or
+            "qonnx".
         ranges: "least_error" (MSE calibration), "min_max" or "percentile".
         percentile: The share of values, in percent, that each bound then keeps.
         smoothing: Move outlier channels from activations into weights, where that errs less:
@@ -85,7 +87,7 @@ def quantize(
         raise QonnxError(f"Expected a torch.nn.Module, but got a {type(model).__name__}.")
     matched = match_rules(model, rules)
     options = Options(
-        weight_bits=weight_bits,
+        weight_bits=checked_bits("weight_bits", weight_bits),
         activation_bits=activation_bits,
         rules=by_scope(matched, {}),
         target=strictest(target),

@@ -33,7 +33,7 @@ def add_options(parser: ArgumentParser) -> None:
     )
     add("-o", "--output", type=Path, required=True, help="the ONNX file to write")
     add("--min-sqnr", type=float, metavar="DB", help="raise precision until each output has this")
-    add("--weight-bits", type=int, default=8, metavar="N", help="by default 8")
+    add("--weight-bits", type=bits, default=8, metavar="N", help="by default 8; or ternary")
     add("--activation-bits", type=int, default=8, metavar="N", help="by default 8")
     add(
         "--rule",
@@ -85,6 +85,10 @@ def quantize(args: Namespace) -> Result:
     return Result(data, result.summary, result.is_accurate is not False)
 
 
+def bits(text: str) -> int | str:
+    return text if text == "ternary" else int(text)
+
+
 def _link(text: str) -> tuple[str, str]:
     source, equals, target = text.partition("=")
     if not equals:
@@ -101,7 +105,7 @@ def _rule(text: str) -> tuple[str, Rule]:
             if name == "input_range":
                 fields[name] = tuple(map(float, numbers))
             else:
-                fields.update({name: int(*numbers)} if numbers else {"mode": name})
+                fields.update({name: bits(*numbers)} if numbers else {"mode": name})
         return key, Rule(**fields)
     except (QonnxError, TypeError, ValueError) as error:
         raise ArgumentTypeError(

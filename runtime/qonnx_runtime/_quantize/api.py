@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import onnx
 import onnx_ir as ir
@@ -22,7 +22,7 @@ from qonnx_core.placement.matched_rules import as_rules, by_scope, ineffective_r
 from qonnx_core.placement.options import Options, Ranges
 from qonnx_core.placement.plan import WeightRounding
 from qonnx_core.placement.planner import Placement
-from qonnx_core.placement.rules import Rule
+from qonnx_core.placement.rules import Rule, checked_bits
 from qonnx_core.targets.registry import target_named
 from qonnx_core.text import wrapped
 from qonnx_runtime._gains import measure_gains
@@ -51,7 +51,7 @@ def quantize_onnx(
     batches: str | os.PathLike[str] | Iterable[Any] | None = None,
     f: str | os.PathLike[str] | None = None,
     *,
-    weight_bits: int = 8,
+    weight_bits: int | Literal["ternary"] = 8,
     activation_bits: int = 8,
     rules: Rules | None = None,
     target: str = "onnxruntime",
@@ -78,7 +78,7 @@ def quantize_onnx(
             them, or any iterable of arrays, of tuples of them or of dicts by name. Without
             any, layers round their inputs as they run, and the accuracy is not measured.
         f: The path to write. If None, the result is only returned.
-        weight_bits: From 2 to 16. The first and last layers keep at least 8.
+        weight_bits: From 1 to 16, or "ternary". The first and last layers keep at least 8.
         activation_bits: Likewise, for the layers' inputs.
         rules: From a node's name, a glob or an operator to a `Rule`, or to a mode such as "float".
         target: The runtime that the file is for, as for `export_quantized`.
@@ -100,7 +100,7 @@ def quantize_onnx(
         the `.rules` that it added, `.in_float`, `.parity` and `.summary`.
     """
     options = Options(
-        weight_bits=weight_bits,
+        weight_bits=checked_bits("weight_bits", weight_bits),
         activation_bits=activation_bits,
         target=target_named(target),
         ranges=ranges,

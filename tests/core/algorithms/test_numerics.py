@@ -38,12 +38,22 @@ def test_rows_times_matrix_is_the_convolution(x, weight, options):
 
 @pytest.mark.parametrize(
     ("bits", "saturating", "group"),
-    [(2, None, 0), (4, None, 0), (6, None, 0), (8, 255, 0), (8, 180, 0), (4, None, 16)],
+    [
+        (1, None, 0),
+        (2, None, 0),
+        (4, None, 0),
+        (6, None, 0),
+        (8, 255, 0),
+        (8, 180, 0),
+        (4, None, 16),
+    ],
 )
-def test_weights_round_as_in_pytorch(bits, saturating, group):
+@pytest.mark.parametrize("needs_zero", [False, True])
+def test_weights_round_as_in_pytorch(bits, saturating, group, needs_zero):
+    needs_zero &= bits > 1
     weight = torch.randn(7, 40) ** 3
-    ours = rounded(weight_grid(weight.numpy(), bits, saturating, group), weight.numpy())
-    theirs = quantize_weight(weight, bits, saturating, 0, group)
+    ours = rounded(weight_grid(weight.numpy(), bits, saturating, group, needs_zero), weight.numpy())
+    theirs = quantize_weight(weight, bits, saturating, 0, group, None, needs_zero)
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 

@@ -118,7 +118,7 @@ def test_the_summary_gives_effective_bits_and_what_stayed_float(capsys):
         (3, {}, "iterable"),
         ([images(), images() * float("nan")], {}, r"batch 1, 'stem.0' \(Conv2d\) takes NaN"),
         ([(images(), torch.zeros(4))], {}, "forward=lambda"),
-        ([images()], {"weight_bits": 1}, "weight_bits"),
+        ([images()], {"weight_bits": 0}, "weight_bits"),
         ([images()], {"activation_bits": 17}, "activation_bits"),
         ([images()], {"ranges": "best"}, "ranges"),
         ([images()], {"percentile": 0.999}, "percentile"),

@@ -124,7 +124,7 @@ def test_camera_frames_enter_without_loss():
 
 
 @pytest.mark.parametrize(
-    "options", [{"input_range": (1, 2)}, {"input_range": 3}, {"weight_bits": 1}]
+    "options", [{"input_range": (1, 2)}, {"input_range": 3}, {"weight_bits": 0}]
 )
 def test_a_bad_rule(options):
     with pytest.raises(QonnxError, match=next(iter(options))):

@@ -29,7 +29,7 @@ def _problems(path: str, recipe: state.Recipe, recipes: dict[str, state.Recipe])
         sides = (*layer["sources"], *layer["results"])
         named += [("activations", side) for side in sides if isinstance(side, list)]
         named += [("layers", layer["tied_to"])] if "tied_to" in layer else []
-        if layer["weight_bits"] not in (0, *range(2, _MOST_BITS + 1)):
+        if layer["weight_bits"] not in range(_MOST_BITS + 1):
             problems.append(f"{name} has {layer['weight_bits']} bits")
         least_group = int(layer.get("is_blockwise", False))
         if (

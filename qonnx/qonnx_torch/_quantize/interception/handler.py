@@ -1,5 +1,6 @@
 """Apply a model's quantizers as its own code runs."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -123,12 +124,12 @@ class Quantizers(Handler):
     def recurrent_weights(
         self, module: nn.Module, name: str, tensors: list[Tensor]
     ) -> list[Tensor]:
-        bits = state.layer_entry(module, name)["weight_bits"]
+        entry = state.layer_entry(module, name)
+        bits, needs_zero = entry["weight_bits"], entry.get("needs_zero", False)
 
         def rounded(index: int, weight: Tensor) -> Tensor:
-            return reused(
-                module, (name, index, bits), [weight], lambda: quantize_weight(weight, bits)
-            )
+            compute = functools.partial(quantize_weight, weight, bits, needs_zero=needs_zero)
+            return reused(module, (name, index, bits, needs_zero), [weight], compute)
 
         return [rounded(i, each) if each.ndim == 2 else each for i, each in enumerate(tensors)]
 
@@ -156,7 +157,7 @@ def _rounded_weight(
             entry["is_trained"] = True
     return reused(
         module,
-        (name, bits, group_size),
+        (name, bits, group_size, entry.get("needs_zero")),
         [call.weight, factors, headroom, scale],
         lambda: quantize_weight(
             call.scaled_weight(factors),

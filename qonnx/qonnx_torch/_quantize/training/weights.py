@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from qonnx_core.placement.grids import SAWB, SMALLEST_STEP
+from qonnx_core.placement.grids import SAWB, SMALLEST_STEP, TERNARY_STEP
 from qonnx_core.scheme.saturation import INT16_MAX
 from qonnx_torch._layers.functional import (
     fake_quantize,
@@ -108,6 +108,8 @@ def _nearest_step(rows: Tensor, half: int, pair: Tensor | None, group_size: int)
         low, high = groups.amin(2), groups.amax(2)
         return torch.maximum(high / beside(high, half - 1), -low / half)
     step = rows.abs().amax(1) / beside(rows, half - 1)
+    if half == 2:
+        return torch.minimum(TERNARY_STEP * _mean_size(rows, 0), step)
     if pair is None:
         return step
     pairs = (side.topk(min(2, rows.shape[1]))[0].relu().sum(1) for side in (rows, -rows))
