@@ -12,7 +12,7 @@ from torch import nn
 from helpers import Lambda, SmallResNet, calibrated, export, images, run_stock, with_constant
 from qonnx_runtime import QonnxError, Session
 from qonnx_torch import PACT, export_quantized
-from qonnx_torch._export import api, pipeline
+from qonnx_torch._export import pipeline
 
 
 def test_result_file_and_summary(tmp_path, capfd):
@@ -99,11 +99,13 @@ def existing(tmp_path):
 def spoil(monkeypatch, change):
     """Edit the graph on its way to the check."""
 
+    original = pipeline.translate_and_lower
+
     def spoiled(*arguments):
-        draft = pipeline.translate_and_lower(*arguments)
+        draft = original(*arguments)
         return dataclasses.replace(draft, model=ir.from_proto(change(ir.to_proto(draft.model))))
 
-    monkeypatch.setattr(api, "translate_and_lower", spoiled)
+    monkeypatch.setattr(pipeline, "translate_and_lower", spoiled)
 
 
 def test_a_file_that_fails_parity_is_not_saved(existing, monkeypatch):

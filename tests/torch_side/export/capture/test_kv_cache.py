@@ -44,10 +44,10 @@ def decoder():
 def test_names_and_axes(decoder):
     session = Session(decoder[1])
     assert [(x.name, x.shape) for x in session.inputs] == [
-        ("input_ids", ("batch", "sequence")),
-        ("attention_mask", ("batch", "total")),
-        ("past_key_values.0.key", ("batch", 2, "past", 8)),
-        ("past_key_values.0.value", ("batch", 2, "past", 8)),
+        ("input_ids", ("batch_size", "sequence")),
+        ("attention_mask", ("batch_size", "total")),
+        ("past_key_values.0.key", ("batch_size", 2, "past", 8)),
+        ("past_key_values.0.value", ("batch_size", 2, "past", 8)),
     ]
     assert [y.name for y in session.outputs] == ["logits", "present.0.key", "present.0.value"]
 
