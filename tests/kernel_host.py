@@ -57,6 +57,8 @@ def run(command, cases, unaligned=False, **environment):
         # Either all tensors start at one offset, or each at its own.
         offsets = random.integers(0, 16 if unaligned else 1, len(case.inputs) + 1)
         offsets = offsets if random.integers(2) else np.full_like(offsets, offsets[0])
+        if unaligned and case.op == "CachedAttention":
+            offsets[3:4] &= ~3  # The bytes of its cache hold floats.
         for name, value in case.attributes.items():
             if isinstance(value, float):
                 line("float", name, np.float32(value).view(np.uint32))

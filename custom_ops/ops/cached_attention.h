@@ -34,6 +34,8 @@ class CachedAttention {
     const auto cache = context.Input<uint8_t>(3);
     const auto past = context.Input<int64_t>(4);
     Require(q_in.shape.size() > 2 && past.size == 1, "q needs 3 axes or more, and past one number");
+    Require(reinterpret_cast<uintptr_t>(cache.data) % alignof(float) == 0,
+            "the cache must start at a multiple of 4 bytes");
     const int64_t batches = q_in.shape[0], positions = q_in.shape[1];
     const auto view = [&](const Shape& shape, size_t size, int64_t heads, int64_t depth) {
       const bool fits = shape.size() > 2 && shape[0] == batches && shape[1] == positions;

@@ -36,7 +36,8 @@ def cases():
 @pytest.fixture(scope="module")
 def sanitized(tmp_path_factory):
     needs("cmake")
-    flags = "-O1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
+    # With sanitizers, -O1 takes several times as long to compile the unrolled tiles.
+    flags = "-O0 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
     settings = f"-DCMAKE_CXX_FLAGS={flags}", "-DQONNX_EMULATE_CUDA=ON"
     return kernel_host.build(tmp_path_factory.mktemp("sanitized"), *settings)
 
