@@ -15,7 +15,7 @@ def correct_for_weight(layer: PlannedLayer, seen: LayerStatistics) -> None:
         levels = round_to_nearest(layer, matrix, layer.saturating_code)
     else:
         levels = rounded(layer.fitted.grid, layer.fitted.values).reshape(matrix.shape)
-    layer.bias = ((matrix - levels) @ (seen.mean * columns).swapaxes(1, 2)).ravel()
+    layer.bias = ((matrix - levels) @ (seen.sure_mean * columns).swapaxes(1, 2)).ravel()
 
 
 def correct_for_errors(layer: PlannedLayer, errors: np.ndarray) -> None:

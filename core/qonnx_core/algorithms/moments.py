@@ -46,7 +46,7 @@ class Moments:
         covariance = self._products / self.count - shift.swapaxes(1, 2) * shift
         # If the rows are all alike, that is float noise. This keeps it positive definite.
         index = np.arange(self.block)
-        covariance[:, index, index] += 2.0**-18 * np.square(shift).sum(2)
+        covariance[:, index, index] += 2.0**-20 * self.block * np.square(shift[:, 0])
         return covariance + mean.swapaxes(1, 2) * mean if about_zero else covariance
 
     def in_blocks(self, array: np.ndarray, mode: str = "constant") -> np.ndarray:

@@ -87,6 +87,11 @@ class LayerStatistics(Moments):
         return (self._sum_of_all / self._all_rows).astype(np.float32)
 
     @property
+    def sure_mean(self) -> np.ndarray:
+        """With 0 for a mean within two standard errors of that, as from a single huge value."""
+        return self.mean * (np.square(self.mean) > 4 * self.variance / self._all_rows)
+
+    @property
     def result_variance(self) -> np.ndarray:
         """After any BatchNorm, as [groups, outputs, 1]."""
         return self._result_squares / self.count * self.output_gain**2

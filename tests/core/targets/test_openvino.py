@@ -70,7 +70,7 @@ def after_signed_codes(*steps, axes=2):
 
 
 def in_groups(bits):
-    rules = {"*": Rule(weight_bits=bits, group_size=32)}
+    rules = {"*": Rule(mode="weight_only", weight_bits=bits, group_size=32)}
     return nn.Sequential(nn.Linear(80, 16)), torch.randn(8, 80), rules
 
 

@@ -79,7 +79,7 @@ ZERO_POINTS = {
     "depthwise": (lambda: nn.Conv2d(8, 8, 5, padding=2, groups=8), (8, 9, 9), 1),
     "1-D": (lambda: nn.Conv1d(4, 8, 3), (4, 40), 1),
     "dilated": (lambda: nn.Conv2d(4, 8, 3, dilation=2), (4, 9, 9), 0),
-    "linear": (lambda: nn.Linear(20, 8), (20,), 0),
+    "linear": (lambda: nn.Linear(20, 8), (20,), 1),
 }
 
 
