@@ -15,6 +15,11 @@ include_directories(.)
 set(QONNX_FLAGS -Wall -Wextra -ffp-contract=off -fno-trapping-math)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${QONNX_FLAGS}>")
 
+option(QONNX_EMULATE_AMX "For tests: run the AMX tile on any CPU, as QONNX_ISA=emulatedamx" OFF)
+if(QONNX_EMULATE_AMX)
+  add_compile_definitions(QONNX_EMULATE_AMX)
+endif()
+
 add_library(qonnx_kernels SHARED cpu/isa/instruction_set.cc ops/register.cc)
 foreach(family ${QONNX_FAMILIES})
   file(GLOB sources CONFIGURE_DEPENDS cpu/${family}/*.cc)
@@ -56,6 +61,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
     "int main() { asm(\"{vex} vpdpbusd %ymm0, %ymm0, %ymm0\"); }" QONNX_ASSEMBLES_AVXVNNI)
   if(QONNX_ASSEMBLES_AVXVNNI)
     add_cpu_target(AVXVNNI ${avx2_flags})
+  endif()
+  check_cxx_source_compiles(
+    "int main() { asm(\"tdpbusd %tmm2, %tmm1, %tmm0\"); }" QONNX_ASSEMBLES_AMX)
+  if(QONNX_ASSEMBLES_AMX)
+    add_compile_definitions(QONNX_ASSEMBLES_AMX)
   endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   # GCC would move the loads of a whole loop to its top, and spill the sums to make room.

@@ -4,7 +4,7 @@ import pytest
 
 from helpers import INSTRUCTION_SETS
 
-X86 = ("avx2", "avxvnni", "avx512", "avx512vnni", "avx512vbmi")
+X86 = ("avx2", "avxvnni", "avx512", "avx512vnni", "avx512vbmi", "amx")
 ARM = ("neon", "neondot", "neoni8mm")
 EVERY = ("portable", *X86, *ARM)
 

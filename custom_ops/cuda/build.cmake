@@ -20,7 +20,7 @@ endif()
 
 # Machine code for each generation that this nvcc knows, and PTX of the last for those to come.
 execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-arch OUTPUT_VARIABLE known)
-foreach(architecture 75 80 86 89 90 100 120)
+foreach(architecture 75 80 86 89 90 100 110 120)
   if(known MATCHES "compute_${architecture}")
     list(APPEND architectures ${architecture}-real)
     set(newest ${architecture})

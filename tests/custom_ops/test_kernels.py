@@ -126,7 +126,9 @@ def test_the_library_reports_this_cpus_features():
     assert ("avx2" in support.runnable) == ({"avx2", "fma"} <= flags)
     assert ("avx512vnni" in support.runnable) == ("avx512_vnni" in flags)
     name = support.instruction_set
-    assert support.has_vnni == ("vnni" in name or ("vbmi" in name and "avx512_vnni" in flags))
+    assert support.has_vnni == (
+        "vnni" in name or (name in ("avx512vbmi", "amx") and "avx512_vnni" in flags)
+    )
     assert support.is_tuned == (name not in ("portable", "neon"))
 
 

@@ -20,7 +20,7 @@ from kernel_cases.mutations import mutated
 from kernel_cases.transformers import TRANSFORMER
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("native")]
-ARCHITECTURES = (75, 80, 86, 89, 90, 100, 120)
+ARCHITECTURES = (75, 80, 86, 89, 90, 100, 110, 120)
 
 
 def needs(*programs):
@@ -38,7 +38,7 @@ def sanitized(tmp_path_factory):
     needs("cmake")
     # With sanitizers, -O1 takes several times as long to compile the unrolled tiles.
     flags = "-O0 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
-    settings = f"-DCMAKE_CXX_FLAGS={flags}", "-DQONNX_EMULATE_CUDA=ON"
+    settings = f"-DCMAKE_CXX_FLAGS={flags}", "-DQONNX_EMULATE_CUDA=ON", "-DQONNX_EMULATE_AMX=ON"
     return kernel_host.build(tmp_path_factory.mktemp("sanitized"), *settings)
 
 
@@ -53,6 +53,11 @@ def test_under_sanitizers(sanitized, cases, name, monkeypatch):
     force_instruction_set(name, monkeypatch)
     kernel_host.check([*sanitized, "cpu"], cases, unaligned=True)
     assert_no_crash([*sanitized, "cpu"], cases)
+
+
+def test_the_amx_tile_on_emulated_instructions(sanitized, cases):
+    layers = [case for case in cases if re.fullmatch("IntegerConv.*|Linear.*", case.op)]
+    kernel_host.check([*sanitized, "cpu"], layers, unaligned=True, QONNX_ISA="emulatedamx")
 
 
 @pytest.mark.parametrize("unaligned", [False, True])

@@ -15,6 +15,7 @@ from kernel_cases.convolutions import (
     float_step_cases,
     frame_cases,
     grouped_cases,
+    low_bit_cases,
     matmul_cases,
     narrow_cases,
     odd_convolution_cases,
@@ -35,6 +36,7 @@ POINTWISE = (activation_cases, pact_cases, table_cases, arithmetic_cases, quanti
 DENSE = (dense_cases, odd_convolution_cases, wide_weight_cases, residual_cases, matmul_cases)
 ON_CUDA = (*POINTWISE, depthwise_cases, *DENSE, pooling_cases, mean_cases)
 _ON_CPU = (depthwise_window_cases, grouped_cases, narrow_cases, block_cases, channel_table_cases)
+_ON_CPU += (low_bit_cases,)
 _IN_FLOATS = (float_pixel_cases, float_depthwise_cases, float_step_cases, word_cases)
 ALL = (*ON_CUDA, *_ON_CPU, *_IN_FLOATS, layout_cases, feature_cases, dynamic_cases, frame_cases)
 

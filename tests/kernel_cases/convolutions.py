@@ -151,6 +151,30 @@ def narrow_cases(random):
         yield convolution(random, x.shape, 16, kernel, x=x, weights=weights)
 
 
+def low_bit_cases(random):
+    """Weights of up to four levels on codes of two bits are looked up, and not multiplied."""
+
+    def case(levels, shape, outputs, kernel, largest=3, x=None, **options):
+        factors = random.integers(-40, 41, (outputs, 1, 1, 1))
+        size = outputs, shape[-1], kernel, kernel
+        weights = np.int8(factors * random.choice(levels, size))
+        x = random.integers(0, largest + 1, shape, u8) if x is None else x
+        options |= {"x": x, "weights": weights, "x_zero": int(random.integers(largest + 1))}
+        return convolution(random, shape, outputs, kernel, **options)
+
+    for levels in ((-1, 1), (0, 1), (-1, 0, 1), (-2, -1, 0, 1), (-3, -1, 1, 3)):
+        yield case(levels, (2, 7, 9, 64), 64, 3, largest=2)
+        yield case(levels, (1, 6, 5, 132), 203, 1)
+        yield case(levels, (1, 13, 11, 36), 128, 3, stride=2, to_floats=True)
+        yield case(levels, (1, 9, 9, 64), 60, 3, dilation=2, pads=[0, 1, 3, 0])
+    yield case((-1, 1), (1, 1, 1, 512), 300, 1)
+    yield case((-1, 1), (1, 7, 7, 64), 64, 3, largest=4)
+    # Each byte's sum reaches its limit, and then the sum of the bytes does.
+    for top, channels in itertools.product((0, 2, 3), (124, 1700, 1800)):
+        x = np.full((1, 3, 3, channels), top, u8)
+        yield case((1,), x.shape, 64, 3, largest=top, x=x)
+
+
 def block_of(random, layers):
     """A block is its layers, one after the other. It ignores the inputs that it has no use for."""
     attributes = {"layers": len(layers), "gated": 0, "adds": 0, "averages": 0}

@@ -1,5 +1,6 @@
-// Dense and grouped convolution: by Winograd's method where that is quicker, or else as a GEMM
-// whose rows are the windows of the padded input.
+// Dense and grouped convolution: by lookups or by Winograd's method where that is quicker, or else
+// as a GEMM whose rows are the windows of the padded input.
+#include "cpu/conv/low_bit.h"
 #include "cpu/conv/reduced_weights.h"
 #include "cpu/conv/winograd.h"
 
@@ -16,7 +17,8 @@ class Dense final : public Stage {
         taps_per_run_(
             horizontal.dilation == 1 && layer_.panels.inputs() == inputs ? horizontal.kernel : 1),
         has_quads_(!layer.takes_words && layer_.gemm.has_quads &&
-                   layer_.channels.weights_fit_bytes()) {
+                   layer_.channels.weights_fit_bytes()),
+        low_bit_(LowBit::For(layer_, taps_per_run_)) {
     parts = layer_.panels.size(), table = layer_.channels.table();
     if (!layer.takes_words && Winograd::Suits(layer_)) {
       winograd_.emplace(layer_);
@@ -24,6 +26,7 @@ class Dense final : public Stage {
     } else {
       largest_that_matters_ = Packed(has_quads_ ? kQuads : kPairs).LargestThatMatters();
     }
+    if (low_bit_) largest_that_matters_ = std::max(largest_that_matters_, LowBit::kLargestCode);
   }
 
   Cuts CutsFor(const Geometry& geometry) const override {
@@ -42,6 +45,9 @@ class Dense final : public Stage {
 
   void Run(const Band& band) const override {
     const int largest = LargestCode(band);
+    if (low_bit_ && low_bit_->Cost(largest) < CostOfProducts()) {
+      return low_bit_->Run(band, Windows(band, 1, taps_per_run_ * inputs), largest);
+    }
     if (winograd_ && winograd_->Run(band, largest)) return;
     const std::optional<Method> quads =
         has_quads_ ? Packed(kQuads).MethodFor(largest) : std::nullopt;
@@ -61,6 +67,16 @@ class Dense final : public Stage {
   }
 
  private:
+  // For one pixel, with the smallest codes and weights.
+  float CostOfProducts() const {
+    constexpr float kWinogradsShare = 0.6f;
+    const Packing packing = !has_quads_                  ? kPairs
+                            : layer_.gemm.quads_saturate ? kShortQuads
+                                                         : kQuads;
+    const size_t steps = layer_.weights.Depth() / (has_quads_ ? 4 : 2) * layer_.panels.vectors();
+    return steps * layer_.gemm.step_cost[packing] * (winograd_ ? kWinogradsShare : 1);
+  }
+
   // Smaller codes allow quicker ways.
   int LargestCode(const Band& band) const {
     if (largest_that_matters_ == 0) return 255;
@@ -114,6 +130,7 @@ class Dense final : public Stage {
   const DenseLayer layer_;
   const size_t taps_per_run_;
   const bool has_quads_;
+  const std::unique_ptr<const LowBit> low_bit_;
   Lazy<PackedWeights> packed_[2];
   std::optional<Winograd> winograd_;
   // 0 where the codes make no difference.

@@ -38,7 +38,7 @@ struct DenseLayer : ConvLayer {
   DenseLayer(const ConvLayer& layer, const int32_t* factors)
       : ConvLayer(layer),
         panels(weights, inputs / weights.inputs, gemm),
-        channels(layer, gemm.lanes, factors) {}
+        channels(layer, gemm.panel_vectors * gemm.lanes, factors) {}
 
   // The band's input as `height` padded rows of `width` pixels, in bytes or in int16.
   template <typename T>

@@ -61,6 +61,22 @@ struct NarrowRows {
 
 constexpr size_t kNarrowRows = 6;
 
+// One call of the lookup tile: some rows, times up to kLookupStrips vectors of bytes of channels.
+struct LookupBlock {
+  // A step of a row is two bytes, with the place of its table.
+  GemmRows rows;
+  // For each step, a byte for each channel with the place of its sum in that table.
+  const uint8_t* weights;
+  const int8_t* tables;
+  // For each channel: sum = (looked up + offset) * factor + bias.
+  const int32_t *factors, *offsets;
+  // How much of a run may be summed in one byte.
+  size_t round_bytes;
+  Results results;
+};
+
+constexpr size_t kLookupStrips = 2;
+
 struct GemmConfig {
   // Channels in one vector, and the most vectors in a panel.
   size_t lanes, panel_vectors;
@@ -81,6 +97,11 @@ struct GemmConfig {
   void (*pack_narrow)(const NarrowRows&, uint8_t* tile);
   // By Packing, the time of one step on one vector, in simple instructions.
   float step_cost[3];
+  // Null without a byte shuffle. The cost is that of one step on a vector of bytes.
+  void (*look_up)(const LookupBlock&);
+  float lookup_cost;
+  // From steps of four codes up to 3, or of two, to the places of their tables.
+  void (*choose_tables[2])(const uint8_t* x, size_t steps, uint16_t* places);
   // It gives up with 255 once a code is above `limit`.
   uint8_t (*largest_code)(const uint8_t* x, size_t count, uint8_t limit);
 };

@@ -1,7 +1,13 @@
+#include "cpu/gemm/lookup_tile.h"
 #include "cpu/gemm/microkernel.h"
 #include "cpu/gemm/narrow_tile.h"
 #ifdef QONNX_COMPILE_NEON
 #include "cpu/gemm/neon_tiles.h"
+#elif defined(QONNX_COMPILE_AVX512VNNI) && defined(QONNX_ASSEMBLES_AMX)
+#include "cpu/gemm/amx_tile.h"
+#elif defined(QONNX_COMPILE_PORTABLE) && defined(QONNX_EMULATE_AMX)
+#include "cpu/gemm/amx_tile.h"
+#include "tests/emulation/amx.h"
 #endif
 
 namespace qonnx::cpu {
@@ -41,10 +47,15 @@ GemmConfig ConfigFor<GemmConfig, kCompiledTarget>() {
   config.has_quads = Isa::kHasQuads;
   config.multiply[kPairs] = Multiply<kPairs>, config.multiply[kQuads] = Multiply<kQuads>;
   AddShortSums<Isa>(config);
+  AddLookups<Isa>(config);
   config.step_cost[kQuads] = Isa::kQuadsSaturate ? 2.1f : 1;
   config.step_cost[kPairs] = config.step_cost[kShortQuads] = Isa::kQuadsSaturate ? 1.2f : 1;
 #ifdef QONNX_COMPILE_NEON
   UseArmDots(config);
+#elif defined(QONNX_COMPILE_AVX512VNNI) && defined(QONNX_ASSEMBLES_AMX)
+  UseAmx<Amx>(config);
+#elif defined(QONNX_COMPILE_PORTABLE) && defined(QONNX_EMULATE_AMX)
+  UseAmx<EmulatedAmx>(config);
 #endif
   return config;
 }

@@ -107,6 +107,14 @@ struct Avx2 : PartialAccess {
     asm("vpaddw %1, %0, %0" : "+x"(sums) : "x"(_mm256_maddubs_epi16(codes, weights)));
     return sums;
   }
+  // A table of 16 bytes, and to each byte of `sums` the entry that its place names.
+  static QONNX_INLINE I LoadTable(const int8_t* from) {
+    return _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+  }
+  static QONNX_INLINE I AddLookedUp(I sums, I table, I places) {
+    asm("vpaddb %1, %0, %0" : "+x"(sums) : "x"(_mm256_shuffle_epi8(table, places)));
+    return sums;
+  }
   template <int kShift>
   static QONNX_INLINE I Widen(const uint8_t* from) {
     const I counting = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);

@@ -109,6 +109,13 @@ struct Avx512 {
     asm("vpaddw %1, %0, %0" : "+v"(sums) : "v"(_mm512_maddubs_epi16(codes, weights)));
     return sums;
   }
+  static QONNX_INLINE I LoadTable(const int8_t* from) {
+    return _mm512_broadcast_i32x4(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+  }
+  static QONNX_INLINE I AddLookedUp(I sums, I table, I places) {
+    asm("vpaddb %1, %0, %0" : "+v"(sums) : "v"(_mm512_shuffle_epi8(table, places)));
+    return sums;
+  }
   template <int kShift>
   static QONNX_INLINE I Widen(const uint8_t* from) {
     const I counting = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);

@@ -20,6 +20,9 @@ void PortableTable(const uint8_t* x, uint8_t* y, size_t count, const uint8_t* ta
 std::vector<InstructionSet> RunnableInstructionSets() {
   // Plain C++ loses to onnxruntime's assembly, and plain NEON has not been measured against it.
   std::vector<InstructionSet> sets{{"portable", Target::kPortable, PortableTable, false}};
+#ifdef QONNX_EMULATE_AMX
+  sets.insert(sets.begin(), {"emulatedamx", Target::kPortable, PortableTable, false, {}, true});
+#endif
 #ifdef QONNX_TARGET_NEON
   sets.push_back({"neon", Target::kNeon, NeonTable, false});
   static const ArmDots dots = ReadArmDots();
@@ -50,6 +53,9 @@ std::vector<InstructionSet> RunnableInstructionSets() {
     if (x86.avx512_vbmi) {
       sets.push_back({"avx512vbmi", sets.back().target, Avx512VbmiTable, true});
     }
+#ifdef QONNX_ASSEMBLES_AMX
+    if (x86.amx) sets.push_back({"amx", Target::kAvx512Vnni, sets.back().table, true, {}, true});
+#endif
   }
 #endif
   return sets;

@@ -24,6 +24,7 @@ struct InstructionSet {
   // Whether the kernels that replace onnxruntime's own have been measured to be better.
   bool is_tuned;
   ArmDots arm_dots = ArmDots::kNone;
+  bool has_amx = false;
 
   bool HasVnni() const { return target == Target::kAvxVnni || target == Target::kAvx512Vnni; }
 };

@@ -95,6 +95,13 @@ struct Neon : PartialAccess {
     const int32x4_t low = vmull_s16(vget_low_s16(left), vget_low_s16(right));
     return vaddq_u32(sums, vreinterpretq_u32_s32(vpaddq_s32(low, vmull_high_s16(left, right))));
   }
+  static QONNX_INLINE I LoadTable(const int8_t* from) {
+    return vreinterpretq_u32_s8(vld1q_s8(from));
+  }
+  static QONNX_INLINE I AddLookedUp(I sums, I table, I places) {
+    const uint8x16_t found = vqtbl1q_u8(vreinterpretq_u8_u32(table), vreinterpretq_u8_u32(places));
+    return vreinterpretq_u32_u8(vaddq_u8(vreinterpretq_u8_u32(sums), found));
+  }
   template <int kShift>
   static QONNX_INLINE I Widen(const uint8_t* from) {
     return vshlq_n_u32(Unpack(Repeat(Read<int32_t>(from, kWidth)), 0), kShift);

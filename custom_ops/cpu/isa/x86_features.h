@@ -4,6 +4,11 @@
 
 #include <cpuid.h>
 
+#ifdef __linux__
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
 namespace qonnx::cpu {
 
 struct X86Features {
@@ -12,7 +17,18 @@ struct X86Features {
   bool avx512 = false;  // F, BW and VL.
   bool avx512_vnni = false;
   bool avx512_vbmi = false;
+  bool amx = false;  // Tiles of bytes, beside AVX-512 VNNI.
 };
+
+// Linux makes room for the tiles in a signal's frame only in a process that has asked for it.
+inline bool RequestTiles() {
+#ifdef __linux__
+  constexpr long kRequestPermission = 0x1023, kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return true;
+#endif
+}
 
 inline X86Features ReadX86Features() {
   const auto has = [](unsigned word, unsigned bits) { return (word & bits) == bits; };
@@ -32,6 +48,9 @@ inline X86Features ReadX86Features() {
   features.avx512 = has(saved, kZmmState) && has(ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512VL);
   features.avx512_vnni = features.avx512 && has(ecx, bit_AVX512VNNI);
   features.avx512_vbmi = features.avx512 && has(ecx, bit_AVX512VBMI);
+  constexpr unsigned kTileState = 3 << 17, kAmxTileAndInt8 = 3 << 24;
+  features.amx =
+      features.avx512_vnni && has(saved, kTileState) && has(edx, kAmxTileAndInt8) && RequestTiles();
   constexpr unsigned kAvxVnni = 1 << 4;
   features.avx_vnni = features.avx2 && eax >= 1 &&
                       __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && has(eax, kAvxVnni);
