@@ -22,6 +22,11 @@ _MISSING = {
 }
 _MISSING_TYPES = (ir.DataType.INT16, ir.DataType.UINT16, ir.DataType.UINT32, ir.DataType.UINT64)
 _MOST_AXES, _LARGEST_K, _LARGEST_LRN = 8, 3840, 15
+# Their second input.
+_TAKE_AXES = {
+    *("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax", "ReduceMean"),
+    *("ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare", "CumSum", "Squeeze", "Unsqueeze"),
+}
 # How many of the last axes each mode can resize.
 _RESIZED_AXES = {"linear": 3, "cubic": 2}
 
@@ -54,6 +59,13 @@ def refused_forms(node: ir.Node) -> Iterator[str]:
         yield f"it casts to {ir.DataType(to).name.lower()}; use int32 or int64 in the model"
     if is_op(node, "TopK") and (k := constant(operand(node, 1))) is not None and k > _LARGEST_K:
         yield f"it is a TopK or a sort of more than {_LARGEST_K} values; take fewer in the model"
+    if is_op(node, "LSTM") and attributes.get_int("input_forget"):
+        yield "it is an LSTM with coupled input and forget gates"
+    if is_op(node, "LSTM", "GRU", "RNN") and attributes.get_int("layout"):
+        # The parser ignores it, and so steps through the batch.
+        yield "it is a recurrent layer with the batch first; transpose its input in the model"
+    if node.op_type in _TAKE_AXES and (axes := operand(node, 1)) and constant(axes) is None:
+        yield "it computes its axes as it runs; use fixed ones in the model"
     if is_op(node, "Resize"):
         yield from _refused_resizes(node)
     if is_op(node, "QuantizeLinear", "DequantizeLinear") and _has_a_short_block(node):
@@ -64,6 +76,8 @@ def refused_forms(node: ir.Node) -> Iterator[str]:
 def _refused_resizes(node: ir.Node) -> Iterator[str]:
     if node.attributes.get_int("antialias"):
         yield "it is a Resize with antialiasing; pass antialias=False in the model"
+    if node.attributes.get_string("keep_aspect_ratio_policy", "stretch") != "stretch":
+        yield "it is a Resize that keeps the aspect ratio; compute both sizes in the model"
     coordinates = node.attributes.get_string("coordinate_transformation_mode")
     if coordinates in ("half_pixel_symmetric", "tf_crop_and_resize"):
         yield f"it is a Resize by {coordinates}"

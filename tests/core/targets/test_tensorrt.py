@@ -51,6 +51,24 @@ def resize(scales=DOUBLE, **attributes):
     return node("Resize", "", np.float32(scales), **attributes)
 
 
+def resize_to(policy):
+    sizes = np.int64([16, 16])
+    return node("Resize", "", "", sizes, axes=[2, 3], keep_aspect_ratio_policy=policy)
+
+
+def recurrent(op_type, gates, **attributes):
+    weights = noise(1, gates * 4, 8), noise(1, gates * 4, 4)
+    return node(op_type, *weights, shape=(3, 5, 8), hidden_size=4, **attributes)
+
+
+def along(op_type, is_computed, axes=(0,)):
+    g = Qdq()
+    x, axes = g.input(1, 4, 8), np.int64(axes)
+    if is_computed:
+        axes = g.op("Mul", axes, g.op("Cast", g.op("ReduceMax", x, keepdims=0), to=7))
+    return g.model(g.op(op_type, x, axes))
+
+
 # For each rule a graph that breaks it, and its nearest neighbour that does not.
 PAIRS = {
     "dilated pooling": (node("MaxPool", **WINDOW, dilations=[1, 2]), node("MaxPool", **WINDOW)),
@@ -67,6 +85,12 @@ PAIRS = {
     "symmetric": (resize(coordinate_transformation_mode="half_pixel_symmetric"), resize()),
     "last 3": (resize([2, 2, 2, 2], mode="linear"), resize([1, 2, 2, 2], mode="linear")),
     "last 2": (resize([1, 2, 2, 2], mode="cubic"), resize(mode="cubic")),
+    "aspect ratio": (resize_to("not_larger"), resize_to("stretch")),
+    "coupled": (recurrent("LSTM", 4, input_forget=1), recurrent("LSTM", 4)),
+    "computes its axes": (along("ReduceSum", True), along("ReduceSum", False)),
+    "its axes": (along("Squeeze", True), along("Squeeze", False)),
+    "as it runs": (along("Unsqueeze", True), along("Unsqueeze", False)),
+    "fixed ones": (along("CumSum", True, 1), along("CumSum", False, 1)),
     "8 axes": (node("Relu", shape=(1,) * 9), node("Relu", shape=(1,) * 8)),
     "no Det": (node("Det"), node("Erf")),
     "block is short": (blocks(48), blocks(32)),
@@ -90,6 +114,21 @@ def test_tensorrt_agrees_with_our_rules(reason):
     refused, accepted = PAIRS[reason]
     assert tensorrt_judge.refusal(refused)
     assert not tensorrt_judge.refusal(accepted)
+
+
+@pytest.mark.parametrize(("op_type", "gates"), [("LSTM", 4), ("GRU", 3), ("RNN", 1)])
+def test_its_parser_ignores_a_recurrent_layers_layout(op_type, gates):
+    model = recurrent(op_type, gates, layout=1)
+    assert "batch first" in broken_rules(model)
+    parser, network = tensorrt_judge.new_parser()
+    assert parser.parse(model.SerializeToString())
+    assert tuple(network.get_output(0).shape) == (3, 1, 5, 4), "ONNX says (3, 5, 1, 4)"
+
+
+def test_it_samples_volumes():
+    model = node("GridSample", noise(1, 3, 3, 3, 3), shape=(1, 2, 4, 4, 4))
+    assert not broken_rules(model)
+    assert not tensorrt_judge.refusal(model)
 
 
 def test_we_miss_the_operators_that_its_parser_misses():
