@@ -6,6 +6,8 @@ from collections import defaultdict
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["NNCF_CI"] = os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# Which kernels a test finds must not depend on a clock.
+os.environ["QONNX_RACE"] = "0"
 
 import pytest
 import torch

@@ -9,6 +9,7 @@ import onnxruntime as ort
 
 from qonnx_runtime import Session
 
+os.environ["QONNX_RACE"] = "0"
 options = ort.SessionOptions()
 options.intra_op_num_threads = 1
 

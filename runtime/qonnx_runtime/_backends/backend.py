@@ -18,3 +18,5 @@ class Backend:
     takes_groups: bool = True
     takes_signed_codes: bool = True
     takes_wide_weights: bool = True
+    # The kinds of dense layer for which onnxruntime's integer kernels are the faster.
+    outrun: frozenset[str] = frozenset()

@@ -94,6 +94,11 @@ class CpuSupport:
     def is_arm(self) -> bool:
         return self.instruction_set.startswith("neon")
 
+    @property
+    def is_timed(self) -> bool:
+        """Whether our kernels have been timed on such a CPU, and not only emulated."""
+        return not self.is_arm and self.instruction_set != "amx"
+
 
 def cpu_support() -> CpuSupport:
     text = ctypes.create_string_buffer(512)

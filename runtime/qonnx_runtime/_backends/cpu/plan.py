@@ -16,6 +16,7 @@ from qonnx_runtime._backends.cpu.images.float_depthwise import float_depthwise
 from qonnx_runtime._backends.cpu.images.float_pixels import keep_channels_last
 from qonnx_runtime._backends.cpu.images.float_steps import float_steps
 from qonnx_runtime._backends.cpu.images.volumes import volumes
+from qonnx_runtime._backends.cpu.race import outrun_layers
 from qonnx_runtime._backends.cpu.rows.attention import attention, nan_to_zero
 from qonnx_runtime._backends.cpu.rows.block_products import block_products
 from qonnx_runtime._backends.cpu.rows.dequantized import dequantize_once
@@ -114,6 +115,7 @@ def rewrite_for_cpu(
         model.opset_imports.get("", 0),
         takes_signed_codes=not support.is_arm,
         takes_wide_weights=not support.is_arm,
+        outrun=frozenset() if any_cpu else outrun_layers(support),
     )
     pointwise(model.graph, backend)
     if support.is_tuned:

@@ -11,7 +11,7 @@ from qonnx_runtime._backends.layers.operators import forms_of
 from qonnx_runtime._backends.layers.windows import read_windows, to_first, to_last, transposed_from
 from qonnx_runtime._backends.matching.forms import maker
 from qonnx_runtime._backends.matching.patterns import Const, Match, Op, fusion
-from qonnx_runtime._backends.matching.reasons import present, require
+from qonnx_runtime._backends.matching.reasons import OUTRUN, present, require
 from qonnx_runtime._backends.matching.substitute import IDENTITY
 
 # Without a kernel for groups, a layer runs as a dense one that is mostly zeros, up to this size.
@@ -22,6 +22,8 @@ _THIN = 8
 
 @fusion(Op(forms_of("Conv")), "IntegerConv")
 def convolutions(found: Match, backend: Backend) -> None:
+    if found.node.op_type == "QLinearConv" and found.node.attributes.get_int("group", 1) == 1:
+        require("Conv" not in backend.outrun, OUTRUN)
     layer = read_layer(found.node, backend).with_float_steps()
     (weights, attributes), x = convolution_of(layer, backend), layer.x.value
     if layer.y is None:

@@ -26,10 +26,15 @@ def keeps_bits(
     constants: Mapping[str, np.ndarray] | None = None,
     threads: int = 1,
 ) -> bool:
-    """Whether the graph `text` gives the same results after `step`.
+    """Whether the graph `text` gives the same results after `step`."""
+    stock, ours = before_and_after(step, text, constants, threads)
+    return all(all(map(np.array_equal, stock.run(None, x), ours.run(None, x))) for x in calls)
 
-    `constants` stand for its last inputs.
-    """
+
+def before_and_after(
+    step: Step, text: str, constants: Mapping[str, np.ndarray] | None = None, threads: int = 1
+) -> tuple[ort.InferenceSession, ort.InferenceSession]:
+    """Sessions for the graph `text`, whose last inputs the `constants` stand for."""
     model = ir.from_proto(onnx.parser.parse_model(_HEADER + text))
     for name, array in reversed([*(constants or {}).items()]):
         (value := model.graph.inputs.pop()).const_value = ir.tensor(array, name=name)
@@ -41,8 +46,7 @@ def keeps_bits(
     RemoveUnusedNodesPass()(model)
     NameFixPass()(model)
     assert any(node.domain == KERNEL_DOMAIN for node in model.graph)
-    ours = _open(model, threads)
-    return all(all(map(np.array_equal, stock.run(None, x), ours.run(None, x))) for x in calls)
+    return stock, _open(model, threads)
 
 
 def _open(model: ir.Model, threads: int = 1) -> ort.InferenceSession:

@@ -15,6 +15,7 @@ from qonnx_runtime._backends.matching.forms import unknown_form
 _T = TypeVar("_T")
 _REASON = "qonnx_declined"
 IN_FLOAT = "onnxruntime runs it in float, and we keep its bits"
+OUTRUN = "onnxruntime's kernel was the faster one on this CPU"
 # Parts of the names of the operators on codes.
 _QUANTIZED = ("uantize", "QLinear", "QGemm", "QAttention", "Integer", "NBits", "Nhwc")
 

@@ -15,7 +15,7 @@ from qonnx_runtime._backends.layers.dense import read_layer
 from qonnx_runtime._backends.layers.operators import forms_of
 from qonnx_runtime._backends.matching.patterns import Const, Match, Op, fusion
 from qonnx_runtime._backends.matching.probe import keeps_bits
-from qonnx_runtime._backends.matching.reasons import require
+from qonnx_runtime._backends.matching.reasons import OUTRUN, require
 
 _FIRST_WITH_DYNAMIC_Q = 11
 _PROBE = """probe (uint8[256, 1] x) => (float[256, 5] y) <
@@ -47,6 +47,7 @@ def split_dynamic_products(found: Match, backend: Backend) -> None:
 
 def _read(node: ir.Node, backend: Backend) -> Product:
     layer = read_layer(node, backend)
+    require(not (layer.operator.is_fused and "MatMul" in backend.outrun), OUTRUN)
     if layer.bias is not None and backend.same_bits:
         require(_rounds_before_the_bias(), "onnxruntime rounds it otherwise on this CPU")
     layer, x = layer.with_float_steps(), layer.x
