@@ -61,6 +61,13 @@ class WeightEntry:
             return codes.reshape(len(stored), -1)[:, : shape[-1]]
         return codes.reshape(shape) if codes.size == math.prod(shape) else codes
 
+    def in_pytorchs_form(self, stored: np.ndarray) -> np.ndarray:
+        """The unpacked tensor, transposed back and with its halves added."""
+        stored = stored.T if self.transposed else stored
+        if self.halved and stored.ndim > 2 and stored.shape[2] % 2 == 0:
+            return stored[:, :, ::2].astype(np.int32) + stored[:, :, 1::2]
+        return stored
+
 
 @dataclass(frozen=True)
 class EncodedEntry:

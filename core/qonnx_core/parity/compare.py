@@ -87,9 +87,7 @@ def _row_of(name: str, recorded: RecordedActivation) -> LayerParity:
 
 def compare_weight(entry: WeightEntry, stored: np.ndarray, expected: WeightCodes) -> LayerParity:
     row = LayerParity(entry.name, "weight", Verdict.PASS)
-    stored = stored.T if entry.transposed else stored
-    if entry.halved and stored.ndim > 2 and stored.shape[2] % 2 == 0:
-        stored = stored[:, :, ::2].astype(np.int32) + stored[:, :, 1::2]
+    stored = entry.in_pytorchs_form(stored)
     if stored.shape != expected.shape:
         return _other_shape(row, stored.shape, expected.shape)
     multiplier, shift = (a.reshape(-1, 1).astype(np.int32) for a in (entry.multiplier, entry.shift))

@@ -2,6 +2,7 @@
 
 import html
 import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from qonnx_core.text import percent, printable
@@ -28,28 +29,46 @@ def escape(text: str) -> str:
 
 
 def as_page(report: Report) -> str:
+    return page_of(f"Parity: {report['verdict']}", _body(report))
+
+
+def as_fragment(report: Report) -> str:
+    return _styled(_body(report))
+
+
+def page_of(title: str, body: str) -> str:
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width">'
         '<meta name="color-scheme" content="light dark">'
-        f"<title>Parity: {escape(report['verdict'])}</title></head>"
-        f"<body>{as_fragment(report)}</body></html>\n"
+        f"<title>{escape(title)}</title></head>"
+        f"<body>{_styled(body)}</body></html>\n"
     )
 
 
-def as_fragment(report: Report) -> str:
+def table_of(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Its cells are HTML already."""
+    return _table(titles, (f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in rows))
+
+
+def _table(titles: Sequence[str], rows: Iterable[str]) -> str:
+    return f"<table><tr><th>{'</th><th>'.join(titles)}</th></tr>{''.join(rows)}</table>"
+
+
+def _styled(body: str) -> str:
+    return f'<div class="qonnx-report"><style>{_STYLE}</style>{body}</div>'
+
+
+def _body(report: Report) -> str:
     titles = "layer", "kind", "differ", "steps", "clipped", "verdict", "cause", "values and bounds"
     return (
-        f'<div class="qonnx-report"><style>{_STYLE}</style>'
         f'<h2 style="color:{_COLOURS[report["verdict"]]}">Parity: {escape(report["headline"])}</h2>'
         + "".join(f"<p>{escape(line)}</p>" for line in report["remarks"])
         + "<h3>Share that differs, by depth</h3>"
         + _error_by_depth(
             [row for row in report["layers"] if row["kind"] != "weight" or row["cause"]]
         )
-        + f"<table><tr>{''.join(f'<th>{title}</th>' for title in titles)}</tr>"
-        + "".join(map(_table_row, report["layers"]))
-        + "</table></div>"
+        + _table(titles, map(_table_row, report["layers"]))
     )
 
 
@@ -113,18 +132,21 @@ def _table_row(row: Report) -> str:
     )
 
 
-def _histogram(row: Report) -> str:
-    """On a square-root scale, so that the tails show."""
-    if not any(shares := row["histogram"]):
-        return ""
+def histogram_outline(shares: Sequence[float]) -> str:
+    """200 wide and 32 high, on a square-root scale, so that the tails show."""
     step, peak = 200 / len(shares), max(shares)
     outline = "".join(f"V{32 - 32 * math.sqrt(share / peak):.1f}h{step:g}" for share in shares)
+    return f'<path d="M0 32{outline}V32Z" fill="#2a7fb8"/>'
+
+
+def _histogram(row: Report) -> str:
+    if not any(shares := row["histogram"]):
+        return ""
     labels = "".join(
         f'<text x="{x}" y="44" text-anchor="middle">{bound:.3g}</text>'
         for x, bound in zip((50, 150), row["bounds"] or (), strict=False)
     )
     return (
         f'<svg width="200" height="46" role="img" aria-label="Histogram">'
-        f'<path d="M0 32{outline}V32Z" fill="#2a7fb8"/>'
-        f'<path d="M50 0V34M150 0V34" stroke="#d1342b"/>{labels}</svg>'
+        f'{histogram_outline(shares)}<path d="M50 0V34M150 0V34" stroke="#d1342b"/>{labels}</svg>'
     )

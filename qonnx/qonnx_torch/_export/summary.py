@@ -44,6 +44,7 @@ class Summary:
         self._target = target_named(manifest.target)
         self._head = [
             ("quantized", quantizers),
+            ("packed", _packed(lowered)),
             ("functions", ", ".join(f"{count} {name}" for name, count in functions.items())),
         ]
         self._tail = [
@@ -140,6 +141,20 @@ class Summary:
                 "without VNNI. That takes 1.6 to 3 times as long, except in Session on a CPU with "
                 "VNNI. 7-bit inputs or weights avoid it."
             )
+
+
+def _packed(lowered: Lowered) -> str:
+    constants = lowered.model.graph.initializers
+    widths = Counter(
+        entry.packed_bits or (constants[entry.tensor].dtype or ir.DataType.UINT8).bitwidth
+        for entry in lowered.manifest.weights
+        if entry.tensor in constants
+    )
+    return ", ".join(
+        f"{count} weights with {8 // bits} codes to a byte"
+        for bits, count in sorted(widths.items())
+        if bits < 8
+    )
 
 
 def _ends(tensors: Sequence[TensorInfo]) -> str:

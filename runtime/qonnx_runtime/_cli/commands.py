@@ -21,11 +21,13 @@ from qonnx_core.graph.interface import describe_inputs
 from qonnx_core.graph.randomness import seed_random_nodes
 from qonnx_core.targets.qonnx_reading import as_standard
 from qonnx_core.targets.registry import target_named
+from qonnx_core.targets.target import Target
 from qonnx_core.text import as_table, percent
 from qonnx_core.timing import Run, median_times
 from qonnx_runtime._backends.cpu.compiling import compile_model
 from qonnx_runtime._backends.cuda.provider import cuda_providers, gpu_of
 from qonnx_runtime._backends.library import library_path, options_with_kernels
+from qonnx_runtime._cli import costs
 from qonnx_runtime._cli.arrays import PROBE_SIZE, inputs_from, read_arrays
 from qonnx_runtime._cli.comparison import compare_models
 from qonnx_runtime._cli.inspection import inspect_model
@@ -37,6 +39,8 @@ from qonnx_runtime._session.arrays import as_inputs
 from qonnx_runtime._session.inputs import bind
 from qonnx_runtime._session.session import Session
 from qonnx_runtime._stock import CPU, Providers, open_session, run_by_name
+
+_REAL_DATA = "Real data, with --inputs, tells more."
 
 
 class Result(NamedTuple):
@@ -79,19 +83,40 @@ def run(args: Namespace) -> Result:
 
 
 def inspect(args: Namespace) -> Result:
-    data = inspect_model(args.model, target := target_named(args.target))
+    read = files_read(args.model, args.inputs) + files_read(args.float_model)
+    check_outputs([args.html] if args.html else [], read)
+    inputs = None
+    if args.inputs or args.shape or args.float_model:
+        declared = describe_inputs(load_model(args.float_model or args.model))
+        inputs = inputs_from(declared, args.inputs, PROBE_SIZE, dict(args.shape))
+    data = inspect_model(args.model, target := target_named(args.target), inputs)
+    if inputs is not None and args.float_model:
+        errors = {
+            r["name"]: r["decibels"] for r in compare_models(args.float_model, args.model, inputs)
+        }
+        for row in data["layers"]:
+            row["decibels"] = errors.get(row["name"])
+        data["warnings"] += [f"The SQNR is on noise. {_REAL_DATA}"] * (args.inputs is None)
+    if args.html:
+        save({args.html: costs.as_page(args.model.name, data["layers"]).encode()}, inputs=read)
+    return _inspection(data, target)
+
+
+def _inspection(data: dict[str, Any], target: Target) -> Result:
     layers, broken = data["layers"], [(row["node"], row["reason"]) for row in data["violations"]]
     warnings = [f"warning: {text}" for text in data["warnings"]]
+    cost_table = [costs.as_text(layers)] if layers else []
     violations = [as_table(("node", "why"), broken)] if broken else []
     if not target.is_checked_on_its_own_kernels:
         count = len(broken) or "No"
         verdict = f"{count} nodes break the known rules of {target.name}."
         faults = [f"{data['fault']}."] if data["fault"] else []
-        lines = [verdict, *violations, data["on_target"], *faults, *warnings]
+        lines = [verdict, *violations, data["on_target"], *faults, *cost_table, *warnings]
         return Result(data, "\n".join(lines), not broken and not faults)
     rows = [(row["name"], row["kernel"], row["reason"]) for row in layers]
     lines = [f"{sum(row['integer'] for row in layers)} of {len(layers)} layers run in integers."]
     lines += [as_table(("layer", "runs as", "why not in integers"), rows)] if rows else []
+    lines += cost_table
     if missed := data["missed"]:
         rows = [(r["name"], percent(r["share"]) if r["share"] else "", r["reason"]) for r in missed]
         lines.append(f"Session leaves {len(missed)} quantized nodes to onnxruntime.")
@@ -216,7 +241,7 @@ def compare(args: Namespace) -> Result:
     ]
     lines = [as_table(("layer", "SQNR, dB"), cells)]
     if args.inputs is None:
-        lines.append("This is on noise. Real data, with --inputs, tells more.")
+        lines.append(f"This is on noise. {_REAL_DATA}")
     return Result({"layers": rows}, "\n".join(lines))
 
 

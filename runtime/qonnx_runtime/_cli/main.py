@@ -58,7 +58,7 @@ def _parser() -> _Parser:
             own.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
         if name in ("verify", "run", "bench", "compile"):
             own.add_argument("--no-same-bits", dest="same_bits", action="store_false", help=_BITS)
-        if name in ("bench", "compare", "compile"):
+        if name in ("inspect", "bench", "compare", "compile"):
             data = own.add_mutually_exclusive_group()
             data.add_argument("--inputs", type=Path, help=f"{_INPUTS}; by default noise")
             data.add_argument("--shape", type=_shape, action="append", default=[], help=_SHAPE)
@@ -72,8 +72,10 @@ def _parser() -> _Parser:
     run.add_argument("inputs", type=Path, help=_INPUTS)
     run.add_argument("-o", "--output", type=Path, required=True, help="the .npz file to write")
     run.add_argument("--threads", type=int, help="by default onnxruntime chooses")
-    inspect = command("inspect", "say which layers run in integers, and why the others do not")
+    inspect = command("inspect", "say which layers run in integers, and what each costs")
     inspect.add_argument("--target", choices=TARGETS, default=DEFAULT.name, help="check it there")
+    inspect.add_argument("--float", type=Path, dest="float_model", help="give the SQNR against it")
+    inspect.add_argument("--html", type=Path, help="also write the layers' costs as a page")
     bench = command("bench", "time stock onnxruntime beside Session")
     bench.add_argument("--threads", type=int, default=1, help="by default 1")
     bench.add_argument("--seconds", type=_seconds, default=3.0, help="by default 3")
