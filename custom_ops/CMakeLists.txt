@@ -3,7 +3,7 @@ project(qonnx_kernels LANGUAGES CXX)
 
 # A kernel family is a folder of cpu/. Its microkernels.cc is compiled once for each target below,
 # and its other sources once.
-set(QONNX_FAMILIES gemm conv pointwise pooling layout linear attention norm)
+set(QONNX_FAMILIES gemm conv pointwise pooling layout linear attention norm formula)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)

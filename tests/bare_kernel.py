@@ -11,7 +11,7 @@ def bare_kernel(case):
     """One node of our domain, in a plain session that has only been given the library."""
     names = [f"x{place}" for place in range(len(case.inputs))]
     # The other inputs are constants.
-    fed = 3 if case.op == "GatherChannels" else 0
+    fed = {"GatherChannels": 3, "Formula": 1, "FormulaToCodes": 1}.get(case.op, 0)
     kinds = [helper.np_dtype_to_tensor_dtype(x.dtype) for x in (case.inputs[fed], case.expected)]
     graph = helper.make_graph(
         [helper.make_node(case.op, names, ["y"], domain="qonnx_kernels", **case.attributes)],

@@ -11,8 +11,7 @@ import argparse
 import re
 import time
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -33,7 +32,7 @@ IMAGE = {0: "batch", 2: "height", 3: "width"}
 
 @dataclass(frozen=True)
 class Family:
-    build: Callable[[], nn.Module]
+    build: partial[nn.Module]
     size: int = 64
     axes: dict[int, str] | None = None
     frames: int = 0
@@ -43,6 +42,10 @@ class Family:
         x = crops(1 if self.is_detector else count, seed, size or self.size)
         steps = [x.roll(time, -1) for time in range(self.frames)]
         return torch.stack(steps, 2) if steps else x
+
+    def at(self, size: int) -> "Family":
+        sizes = {"img_size", "min_size", "max_size"} & self.build.keywords.keys()
+        return replace(self, build=partial(self.build, **dict.fromkeys(sizes, size)), size=size)
 
 
 def from_timm(name: str, size: int = 64, axes: dict[int, str] = BATCH, **options: Any) -> Family:
@@ -119,10 +122,9 @@ def without_repeats(model: nn.Module) -> nn.Module:
     return model
 
 
-def warmed_up(family: Family) -> nn.Module:
+def warmed_up(model: nn.Module, family: Family) -> nn.Module:
     """With fresh statistics in BatchNorm, a deep model's outputs vanish or explode."""
-    model = without_repeats(family.build()).eval()
-    for module in model.modules():
+    for module in model.eval().modules():
         if isinstance(module, nn.modules.batchnorm._BatchNorm):
             module.train().momentum = 1.0
             if module.weight is not None:
@@ -144,7 +146,7 @@ def output_sqnr(model: nn.Module, qmodel: nn.Module, x: Tensor) -> float:
 def measure(name: str, targets: Targets, is_timed: bool, is_quick: bool) -> None:
     torch.manual_seed(0)
     family = FAMILIES[name]
-    model, x = warmed_up(family), family.inputs(2, 0)
+    model, x = warmed_up(without_repeats(family.build()), family), family.inputs(2, 0)
     options = {"min_sqnr": 0, "rounding": "nearest", "smoothing": False} if is_quick else {}
     qmodel = quantize(model, [family.inputs(4, 1)], verbose=False, **options)
     shapes = (family.axes,) if family.axes else {}

@@ -1,6 +1,6 @@
-// DynamicConv(x, weights, bias, x_zero, scale): float(sum) * scale + bias, with the channels first
-// on both sides. It has the attributes of IntegerConv, but the zero point and the scale, which is
-// one number or one for each channel, may change from run to run.
+// DynamicConv(x, weights, bias, x_zero, scale): float(sum) * scale + bias, with the channels
+// first, or last if `gives_pixels`. It has the attributes of IntegerConv, but the zero point and
+// the scale, which is one number or one for each channel, may change from run to run.
 #pragma once
 
 #include "cpu/device.h"
@@ -13,7 +13,8 @@ class DynamicConv {
   using Device = cpu::Device;
 
   // Input 2 stands in for the constant scale too.
-  explicit DynamicConv(const Attributes& attributes) : spec_(attributes, false, true, false, 2) {
+  explicit DynamicConv(const Attributes& attributes)
+      : spec_(attributes, false, true, attributes.Flag("gives_pixels"), 2) {
     spec_.PreferColumn();
     convolution_ = Device::MakeConvolution(spec_.layer);
     Require(!spec_.layer.takes_words, "the codes must be bytes");

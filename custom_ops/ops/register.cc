@@ -4,11 +4,15 @@
 #include "cpu/device.h"
 #include "cuda/ops.h"
 #include "ops/block.h"
+#include "ops/dynamic_codes.h"
 #include "ops/dynamic_convolution.h"
 #include "ops/every_device.h"
 #include "ops/float_depthwise.h"
+#include "ops/formula.h"
 #include "ops/layout.h"
 #include "ops/nan_to_zero.h"
+#include "ops/pad_pixels.h"
+#include "ops/reductions.h"
 #include "ops/scaled_codes.h"
 #include "ops/stack_frames.h"
 #include "ops/transformer.h"
@@ -33,6 +37,18 @@ void AddBlock(Ops& ops, const char* name, abi::ElementType input) {
   ops.AddGeneral<IntegerBlock<Input>>(name, inputs, {{abi::kUint8, abi::kUint8}, 1});
 }
 
+void AddFloatOps(Ops& ops) {
+  Parameters inputs{{abi::kFloat}, 1};
+  inputs.types.insert(inputs.types.end(), kFormulaCodes, abi::kUint8);
+  inputs.types.insert(inputs.types.end(), kFormulaFloats, abi::kFloat);
+  ops.AddGeneral<Formula<true>>("Formula", inputs, {{abi::kFloat, abi::kUint8}, 1});
+  ops.AddGeneral<Formula<false>>("FormulaToCodes", inputs, {{abi::kUint8}});
+  ops.AddGeneral<DynamicCodes>("DynamicCodes", {{abi::kFloat}},
+                               {{abi::kUint8, abi::kFloat, abi::kUint8}, 1});
+  ops.Add<ReduceAxes>("ReduceAxes", {abi::kFloat}, abi::kFloat);
+  ops.AddGeneral<GroupMoments>("GroupMoments", {Types(3, abi::kFloat)}, {Types(2, abi::kFloat), 1});
+}
+
 Ops DeviceOps() {
   Ops ops;
   AddDeviceOps<cpu::Device>(ops);
@@ -42,6 +58,7 @@ Ops DeviceOps() {
 Ops AllOps() {
   Ops ops = DeviceOps();
   AddTransformerOps(ops);
+  AddFloatOps(ops);
   cuda::AddOps(ops);
   AddBlock<uint8_t>(ops, "IntegerBlock", abi::kUint8);
   AddBlock<float>(ops, "IntegerBlockFromFloat", abi::kFloat);
@@ -55,6 +72,7 @@ Ops AllOps() {
   ops.Add<DynamicConv>(
       "DynamicConv", {abi::kUint8, abi::kInt8, abi::kFloat, abi::kUint8, abi::kFloat}, abi::kFloat);
   ops.Add<StackFrames>("StackFrames", {abi::kUint8}, abi::kUint8);
+  ops.Add<PadPixels>("PadPixels", {abi::kUint8, abi::kUint8}, abi::kUint8);
   ops.Add<WordBytes>("WordBytes", {abi::kUint16}, abi::kUint8);
   ops.Add<NanToZero>("NanToZero", {abi::kFloat}, abi::kFloat);
   ops.Add<ScaledCodes>("ScaledCodes", {abi::kFloat, abi::kFloat, abi::kUint8}, abi::kUint8);

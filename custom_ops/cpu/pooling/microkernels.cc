@@ -28,11 +28,15 @@ QONNX_INLINE void ForWindows(const WindowPoolJob& job, const uint8_t* x, size_t 
   for (size_t column = 0; column < columns.output; ++column, y += channels) {
     const Taps across(horizontal, columns, column);
     const size_t corner = down.first * line + across.first * channels;
+    // Part of a vector is slow to load, so a thin pixel is read with those after it.
+    const size_t reach = corner + down.count * down_step + across.count * step + kBytes;
+    const bool may_overread = reach <= job.images.rows.input * line;
     ForChannelVectors(channels, [&](size_t first, size_t count) QONNX_LAMBDA {
       const auto for_taps = [&](auto take) QONNX_LAMBDA {
         for (size_t i = 0, start = corner + first; i < down.count; ++i, start += down_step) {
           for (size_t j = 0; j < across.count; ++j) {
-            take(Isa::LoadBytes(x + start + j * step, count));
+            const uint8_t* codes = x + start + j * step;
+            take(may_overread ? Whole<I>(codes) : Isa::LoadBytes(codes, count));
           }
         }
       };

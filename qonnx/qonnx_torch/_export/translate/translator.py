@@ -28,7 +28,7 @@ from qonnx_torch._export.capture.program import (
     quiet,
 )
 from qonnx_torch._export.recognize.findings import HAND_MADE, Findings, RecognizedQuantizer
-from qonnx_torch._export.translate import attention, recurrent, size_arithmetic
+from qonnx_torch._export.translate import attention, quicker_forms, recurrent, size_arithmetic
 from qonnx_torch._export.translate.dynamic_forms import dynamic_form
 from qonnx_torch._export.translate.functions import OPSET
 from qonnx_torch._export.translate.naming import (
@@ -184,6 +184,7 @@ def _translator(opset: int, libraries: frozenset[str]) -> OnnxTranslator:
         QUANTIZE_IN_BLOCKS: quantize_in_blocks,
         RECUR: recur,
         **attention.TRANSLATIONS,
+        **quicker_forms.TRANSLATIONS,
         **recurrent.TRANSLATIONS,
         **size_arithmetic.TRANSLATIONS,
         aten._int_mm.default: integer_product,

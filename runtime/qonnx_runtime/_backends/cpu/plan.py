@@ -9,12 +9,20 @@ from qonnx_runtime._backends.backend import Backend
 from qonnx_runtime._backends.cpu import signed_weights
 from qonnx_runtime._backends.cpu.channels.moves import channel_moves
 from qonnx_runtime._backends.cpu.channels.resampling import shuffle_codes
+from qonnx_runtime._backends.cpu.floats import plain_forms
+from qonnx_runtime._backends.cpu.floats.carried_grids import repeat_grids
+from qonnx_runtime._backends.cpu.floats.constants import small_constants
+from qonnx_runtime._backends.cpu.floats.dynamic_codes import dynamic_codes
+from qonnx_runtime._backends.cpu.floats.formulas import formulas
+from qonnx_runtime._backends.cpu.floats.layouts import keep_channels_last
+from qonnx_runtime._backends.cpu.floats.reductions import group_norms, reductions
 from qonnx_runtime._backends.cpu.images.blocks import blocks
+from qonnx_runtime._backends.cpu.images.channel_ranges import channel_ranges
 from qonnx_runtime._backends.cpu.images.channel_tables import channel_tables
 from qonnx_runtime._backends.cpu.images.dynamic_convolutions import dynamic_convolutions
 from qonnx_runtime._backends.cpu.images.float_depthwise import float_depthwise
-from qonnx_runtime._backends.cpu.images.float_pixels import keep_channels_last
 from qonnx_runtime._backends.cpu.images.float_steps import float_steps
+from qonnx_runtime._backends.cpu.images.paddings import paddings
 from qonnx_runtime._backends.cpu.images.volumes import volumes
 from qonnx_runtime._backends.cpu.race import outrun_layers
 from qonnx_runtime._backends.cpu.rows.attention import attention, nan_to_zero
@@ -37,7 +45,7 @@ from qonnx_runtime._backends.fusions.pools import pools
 from qonnx_runtime._backends.fusions.quantizers import stem_quantizers
 from qonnx_runtime._backends.fusions.two_bytes import two_bytes
 from qonnx_runtime._backends.library import cpu_support, kernel_names
-from qonnx_runtime._backends.matching.patterns import in_order
+from qonnx_runtime._backends.matching.patterns import in_order, with_other_bits
 from qonnx_runtime._backends.matching.reasons import missed_nodes
 from qonnx_runtime._backends.rewriting import Rewritten, begin, finish, flatten, pointwise
 from qonnx_runtime._stock import optimize
@@ -46,9 +54,13 @@ from qonnx_runtime._stock import optimize
 _UNMEASURED_ON_ARM = {
     "Attention",
     "BlockLinear",
+    "DynamicCodes",
+    "Formula",
     "GroupedLinear",
+    "GroupMoments",
     "NanToZero",
     "Normalize",
+    "ReduceAxes",
     "Rotary",
     "ScaledCodes",
 }
@@ -57,18 +69,20 @@ _rows = in_order(
     # These bring transformers to the forms that the next ones read.
     in_order(shorten_layouts, split_dynamic_products, split_skips),
     # A product takes the steps after it, so a norm or a quantizer gets only what is left.
-    in_order(attention, block_products, grouped_products, integer_products),
+    in_order(attention, block_products, integer_products, grouped_products),
     in_order(normalizations, rotary, scaled_codes, nan_to_zero),
 )
 # For a loop or a branch, where layers round their inputs as they run.
 _in_bodies = in_order(convolutions, dynamic_convolutions, _rows)
 _layers = in_order(
+    with_other_bits(small_constants, plain_forms.before_layers, channel_ranges),
     arithmetic,
     # Before other steps take its two products one by one.
     two_bytes,
     convolutions,
     dynamic_convolutions,
     volumes,
+    paddings,
     input_layouts,
     # It starts from our convolutions, while their tables are still the identity.
     channel_tables,
@@ -77,11 +91,14 @@ _layers = in_order(
     _rows,
     # A table that is part of its kernel no longer stands between two moves of channels.
     in_order(merge_kernels, shuffle_codes, channel_moves, merge_kernels),
+    with_other_bits(plain_forms.after_layers, group_norms),
     in_order(float_steps, input_layouts),
     # What is left in float keeps the channels last, which our depthwise kernel needs.
-    in_order(keep_channels_last, float_depthwise),
+    in_order(keep_channels_last, float_depthwise, with_other_bits(reductions)),
     # No step above can read our Q, or a block.
     in_order(stem_quantizers, merge_kernels, blocks),
+    # It takes whatever pointwise nodes no other kernel has.
+    in_order(with_other_bits(dynamic_codes), formulas),
 )
 
 
@@ -98,6 +115,8 @@ def rewrite_for_cpu(
     `stored` is a file that holds just `model`.
     """
     stored, calls = None if model.functions else stored, flatten(model)
+    if with_kernels and not same_bits and repeat_grids(model.graph):
+        stored = None
     # onnxruntime fuses and picks layouts first, so our nodes can disturb neither.
     model = optimize(model, options, without=["NchwcTransformer"] * any_cpu, stored=stored)
     begin(model, calls)

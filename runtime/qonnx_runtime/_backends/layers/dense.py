@@ -6,13 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import constant
+from qonnx_core.graph.edits import constant, first_input
 from qonnx_runtime._backends.backend import Backend
 from qonnx_runtime._backends.layers.codes import INT8, UINT8, UINT16, CodeGrid, Codes
 from qonnx_runtime._backends.layers.operators import Operator, read_operator
 from qonnx_runtime._backends.matching.chain import Chain
 from qonnx_runtime._backends.matching.forms import made_by
-from qonnx_runtime._backends.matching.reasons import fixed, present, require
+from qonnx_runtime._backends.matching.reasons import fixed, require
+
+# A share of a step of the result.
+_UNSEEN = 1 / 256
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,10 @@ def read_layer(node: ir.Node, backend: Backend) -> Layer:
         if node.op_type != "MatMulIntegerToFloat":
             scale = np.float32(node.attributes.get_float("alpha", 1.0)) * x.scales() * scale
             x = dataclasses.replace(x, scale=None)
-            offset = offset if operator.bias is None else _integer_bias(operator, scale)
+            if operator.is_fused and operator.bias is not None:
+                offset = _integer_bias(operator.bias, channels)
+            elif operator.bias is not None:
+                operator, offset, bias = _with_bias(operator, scale)
         elif operator.bias is not None:
             bias = _for_each_channel(fixed(operator.bias, "bias"), channels)
         if operator.rounded is not None:
@@ -119,13 +125,43 @@ def _for_each_channel(bias: np.ndarray, channels: int) -> np.ndarray:
     return np.broadcast_to(bias.ravel(), channels)
 
 
-def _integer_bias(operator: Operator, scale: np.ndarray) -> np.ndarray:
-    value, channels = operator.bias, len(scale)
-    if not operator.is_fused:
-        stored = Codes.of(present(made_by(value, "DequantizeLinear"), "its bias is float"))
-        is_on_grid = np.allclose(stored.scales(channels), scale, 1e-3, 0)
-        require(is_on_grid and not stored.zeros(channels).any(), "its bias has a grid of its own")
-        value = stored.value
+def _integer_bias(value: ir.Value, channels: int) -> np.ndarray:
     bias = fixed(value, "bias")
     require(bias.dtype == np.int32, "its bias is not int32")
     return _for_each_channel(bias, channels)
+
+
+def real_bias(value: ir.Value | None, channels: int) -> np.ndarray:
+    """In float64, whether it is a constant or a DQ of one."""
+    if value is None:
+        return np.zeros(channels)
+    if (source := made_by(value, "DequantizeLinear")) is None:
+        return _for_each_channel(fixed(value, "bias"), channels).astype(float)
+    stored = Codes.of(source)
+    codes = _for_each_channel(fixed(stored.value, "bias"), channels).astype(float)
+    return (codes - stored.zeros(channels)) * stored.scales(channels)
+
+
+def _with_bias(
+    operator: Operator, scale: np.ndarray
+) -> tuple[Operator, np.ndarray, np.ndarray | None]:
+    """For a layer that onnxruntime has not fused: the offset of its sums, or else a float bias.
+
+    A bias is rounded to whole sums only where that moves the result by next to nothing. Otherwise
+    the layer gives floats, and its Q is left for a later step.
+    """
+    channels, y = len(scale), operator.rounded
+    bias, source = real_bias(operator.bias, channels), made_by(operator.bias, "DequantizeLinear")
+    # A convolution with a float result takes its bias in float.
+    takes_offset = y is not None or operator.kind == "MatMul"
+    if takes_offset and source is not None and first_input(source).dtype == ir.DataType.INT32:
+        stored = Codes.of(source)
+        is_on_grid = np.allclose(stored.scales(channels), scale, 1e-3, 0)
+        if is_on_grid and not stored.zeros(channels).any():
+            return operator, _integer_bias(stored.value, channels), None
+    if y is not None:
+        offset, step = np.rint(bias / scale), y.scales()
+        if (abs(offset * scale - bias) <= _UNSEEN * step).all() and (abs(offset) < 2**30).all():
+            return operator, offset.astype(np.int32), None
+    in_float = dataclasses.replace(operator, rounded=None)
+    return in_float, np.zeros(channels, np.int32), bias.astype(np.float32)

@@ -39,6 +39,9 @@ _PLAIN_GEMM: dict[str, tuple[object, ...]] = {"transA": (0,), "alpha": (1.0,), "
 _TABLE = {
     "Add Sub Mul Div Neg Pow Sqrt Reciprocal Floor Relu Sigmoid Clip Sum Where IsNaN": _Form(),
     "Expand Slice GlobalAveragePool": _Form(),
+    "LeakyRelu onnx.HardSigmoid": _Form(attributes="alpha beta"),
+    "InstanceNormalization": _Form(attributes="epsilon"),
+    "ReduceSum ReduceL2": _Form(attributes="axes keepdims noop_with_empty_axes"),
     "Shape": _Form(attributes="start end"),
     "Cast": _Form(attributes="to saturate round_mode"),
     "Concat Flatten Gather Softmax": _Form(attributes="axis"),
@@ -65,6 +68,8 @@ _TABLE = {
     ),
     "DynamicQuantizeLinear": _Form(),
     "Conv ConvInteger": _Form(attributes=f"{_WINDOWS} group"),
+    "FusedConv": _Form(_PRIVATE, f"{_WINDOWS} group activation activation_params"),
+    "QLinearSoftmax": _Form(_PRIVATE, "axis opset"),
     "QLinearConv": _Form(_BOTH, f"{_WINDOWS} group channels_last"),
     "MaxPool": _Form(attributes=f"{_WINDOWS} ceil_mode storage_order"),
     "NhwcMaxPool": _Form(_PRIVATE, f"{_WINDOWS} ceil_mode storage_order"),
@@ -101,6 +106,9 @@ _FORMS = {name: form for names, form in _TABLE.items() for name in names.split()
 
 
 def _name(node: ir.Node) -> str:
+    # ONNX's has another slope than our kernel of that name.
+    if node.op_type == "HardSigmoid" and node.domain != KERNEL_DOMAIN:
+        return "onnx.HardSigmoid"
     return "nchwc.Conv" if node.op_type == "Conv" and node.domain == _BLOCKED else node.op_type
 
 

@@ -180,3 +180,13 @@ def in_order(*steps: Step) -> Step:
             step(graph, backend)
 
     return run
+
+
+def with_other_bits(*steps: Step) -> Step:
+    """The same, unless the results have to be a plain session's."""
+
+    def run(graph: ir.Graph, backend: Backend) -> None:
+        if not backend.same_bits:
+            in_order(*steps)(graph, backend)
+
+    return run

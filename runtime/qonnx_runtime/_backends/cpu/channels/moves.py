@@ -96,24 +96,30 @@ class _Rewriter:
         replace(old, new)
 
     def _shuffle(self, node: ir.Node) -> bool:
-        """Reshape to [n, groups, rest, h, w], exchange those two, and reshape back."""
+        """Reshape to [n, groups, rest, h, w], exchange those two, and reshape back.
+
+        With fixed sizes, onnxruntime moves the Transpose from pixels to planes into that.
+        """
         view = self._view_of(node.inputs[0]) if matches(node, "Reshape") else None
         chain = Chain(node.outputs[0])
         swap, back = chain.take("Transpose"), chain.take("Reshape")
-        if view is None or view.is_last or swap is None or back is None:
+        if view is None or swap is None or back is None:
             return False
-        if list(swap.attributes.get_ints("perm", ())) != [0, 2, 1, 3, 4]:
+        order = [0, 4, 3, 1, 2] if view.is_last else [0, 2, 1, 3, 4]
+        if list(swap.attributes.get_ints("perm", ())) != order:
             return False
         x, split = first_input(node), sizes_of(node.outputs[0])
         # The batch follows, since the count of elements stays.
         before, after = ((sizes_of(value) or ())[1:] for value in (x, back.outputs[0]))
+        if view.is_last and split is not None:
+            before, split = before[2:] + before[:2], split[:1] + split[3:] + split[1:3]
         if split is None or len(before) != 3 or before != after or before[1:] != split[3:]:
             return False
         groups, rest = split[1:3]
         if not isinstance(groups, int) or not isinstance(rest, int) or groups * rest != before[0]:
             return False
         shuffled = view.taken(np.arange(groups * rest).reshape(groups, rest).T.ravel())
-        self._views[back.outputs[0]] = dataclasses.replace(shuffled, parents=(x,))
+        self._views[back.outputs[0]] = dataclasses.replace(shuffled, parents=(x,), is_last=False)
         return True
 
     def _resample(self, node: ir.Node) -> bool:

@@ -12,7 +12,7 @@ from qonnx_core.graph.edits import replace
 from qonnx_runtime._backends.backend import Backend
 from qonnx_runtime._backends.fusions.adapters import reordered, transposed
 from qonnx_runtime._backends.fusions.quantizers import can_quantize
-from qonnx_runtime._backends.layers.codes import UINT8, UINT16, Codes
+from qonnx_runtime._backends.layers.codes import UINT8, UINT16, CodeGrid, Codes
 from qonnx_runtime._backends.layers.windows import to_first, to_last, transposed_from
 from qonnx_runtime._backends.matching.chain import Chain
 from qonnx_runtime._backends.matching.patterns import Const, Match, Op, fusion
@@ -22,6 +22,7 @@ from qonnx_runtime._backends.matching.substitute import IDENTITY, add_kernel, at
 # As FloatSteps in custom_ops/jobs/convolution.h has them.
 _Kind = enum.IntEnum("_Kind", "Mul Div Add Max Min HardSigmoid HardSwish", start=0)
 _MOST_STEPS = 8
+_Line = tuple[np.ndarray, np.ndarray]
 _Steps = list[tuple[_Kind, np.ndarray | float]]
 
 
@@ -34,15 +35,21 @@ def float_steps(found: Match, backend: Backend) -> None:
         steps += own
         chain.advance()
     grid = Codes.of(present(chain.take("QuantizeLinear"), "no Q follows")).grid(UINT8, UINT16)
-    require(len(steps) < _MOST_STEPS and can_quantize(backend), "the kernel cannot take its steps")
+    require(
+        len(steps) + (not backend.same_bits) < _MOST_STEPS and can_quantize(backend),
+        "the kernel cannot take its steps",
+    )
+    line = found.array("scale"), found.array("bias")
     steps.append((_Kind.Div, float(grid.scale)))
+    if not backend.same_bits:
+        line, steps = _shortened(line, steps, grid)
     gives_words = grid.dtype == UINT16
     if gives_words:
         require(_past_transpose(chain).take("WordBytes"), "no layer takes its codes")
     table = IDENTITY if gives_words else _past_transpose(chain).take_table()
     has_planes = _past_transpose(chain).later_axes
 
-    rows = [found.array("scale"), found.array("bias"), *(numbers for _, numbers in steps)]
+    rows = [*line, *(numbers for _, numbers in steps)]
     numbers = np.array([np.full(len(weights), row) for row in rows], np.float32)
     attributes = attributes_of(layer) | {"has_steps": 1, "gives_words": int(gives_words)}
     attributes |= {"y_zero": grid.zero, "steps": [int(kind) for kind, _ in steps]}
@@ -53,6 +60,28 @@ def float_steps(found: Match, backend: Backend) -> None:
         reordered(found.result.shape, to_last(chain.rank)),
     )
     replace(chain.value, transposed(layer, codes, to_first(chain.rank)) if has_planes else codes)
+
+
+def _shortened(line: _Line, steps: _Steps, grid: CodeGrid) -> tuple[_Line, _Steps]:
+    """The steps after the last curve become one line, less the clamps that saturation repeats."""
+    low, high = -grid.zero, np.iinfo(grid.dtype.numpy()).max - grid.zero
+    slope, offset, steps = np.ones(1), np.zeros(1), list(steps)
+    while steps:
+        kind, numbers = steps[-1]
+        if kind == _Kind.Add:
+            offset = offset + slope * numbers
+        elif kind in (_Kind.Mul, _Kind.Div) and np.all(numbers):
+            slope = slope * numbers if kind == _Kind.Mul else slope / numbers
+        else:
+            end = np.rint(slope * numbers + offset)
+            is_idle = end <= low if kind == _Kind.Max else (end >= high) & (kind == _Kind.Min)
+            if not (is_idle & (slope > 0)).all():
+                break
+        steps.pop()
+    if steps:
+        return line, [*steps, (_Kind.Mul, slope), *[(_Kind.Add, offset)] * bool(offset.any())]
+    # The kernel needs a step.
+    return (line[0] * slope, line[1] * slope + offset), [(_Kind.Add, 0.0)]
 
 
 def _past_transpose(chain: Chain) -> Chain:

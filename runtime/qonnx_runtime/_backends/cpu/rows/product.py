@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from qonnx_core.graph.edits import constant, operand
 from qonnx_runtime._backends.backend import Backend
+from qonnx_runtime._backends.cpu.rows.layouts import around_rows
 from qonnx_runtime._backends.cpu.rows.row_quantizer import (
     RowQuantizer,
     no_quantizer,
@@ -83,12 +84,16 @@ def product_fusion(op_types: str, kernel: str, read: Callable[[ir.Node, Backend]
 
 
 def _extended(product: Product, backend: Backend) -> Product:
-    """Each step rounds as its own node would. Only GELU has other bits."""
+    """Each step rounds as its own node would. Only GELU and a line have other bits."""
+    # A Gemm takes only matrices, and our kernels any rank.
+    product.x, product.result = around_rows(product.x, product.result)
     if not product.gives_floats:
         return product
     chain = Chain(product.result, product.width)
     if product.bias is None and product.activation == Activation.NONE:
         product.bias = chain.take_numbers("Add")
+    if product.kernel == "Linear" and not backend.same_bits:
+        _take_line(product, chain)
     if chain.take("Relu"):
         product.activation = Activation.RELU
     elif not backend.same_bits and product.activation == Activation.NONE:
@@ -100,6 +105,15 @@ def _extended(product: Product, backend: Backend) -> Product:
     if product.kernel == "Linear" and (found := read_quantizer(chain, backend)):
         product.kernel, (product.quantizer, product.result) = "LinearToCodes", found
     return product
+
+
+def _take_line(product: Product, chain: Chain) -> None:
+    """A factor and an offset for each channel, as of a BatchNorm, join the scale and the bias."""
+    if (slope := chain.take_numbers("Mul")) is not None:
+        product.parameters[0] = product.parameters[0] * slope
+        product.bias = None if product.bias is None else product.bias * slope
+    if (offset := chain.take_numbers("Add")) is not None:
+        product.bias = offset if product.bias is None else product.bias + offset
 
 
 def _is_residual(other: ir.Value | None, result: ir.Value) -> bool:

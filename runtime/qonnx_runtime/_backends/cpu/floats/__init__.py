@@ -1,0 +1,1 @@
+"""The float steps between integer layers: their forms, their layout, and one pass for many."""
