@@ -1,4 +1,4 @@
-// The ops for transformers, which only the CPU has.
+// The ops for sequences, which only the CPU has.
 #pragma once
 
 #include "abi/op.h"
@@ -8,6 +8,7 @@
 #include "ops/grouped_linear.h"
 #include "ops/linear.h"
 #include "ops/normalize.h"
+#include "ops/recurrence.h"
 #include "ops/rotary.h"
 
 namespace qonnx {
@@ -26,6 +27,9 @@ inline void AddTransformerOps(Ops& ops) {
   ops.Add<Normalize<false>>("NormalizeToCodes", Types(4, kFloat), kUint8);
   ops.Add<Rotary>("Rotary", Types(3, kFloat), kFloat);
   ops.AddGeneral<Attention>("Attention", {Types(6, kFloat), 3}, {{kFloat}});
+  Parameters recurrent{Types(7, kFloat), 5};
+  recurrent.types[1] = kInt8;
+  ops.AddGeneral<Recurrence>("Recurrence", recurrent, {Types(3, kFloat), 1});
   Parameters cached{Types(10, kFloat), 5};
   cached.types[3] = kUint8, cached.types[4] = abi::kInt64;
   ops.AddGeneral<CachedAttention>("CachedAttention", cached, {{kFloat}});

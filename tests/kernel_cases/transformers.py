@@ -250,7 +250,39 @@ def rotary_cases(random):
         yield Case("Rotary", [x, cos, sin], _turned(x, cos, sin))
 
 
+def recurrence_cases(random):
+    def sigmoid(x):
+        return 1 / (1 + np.exp(-x))
+
+    sizes = (5, 1, 1, 37), (3, 6, 2, 64), (2, 2, 1, 1), (0, 2, 2, 9)
+    for gates, (length, batch, directions, width) in itertools.product((3, 4), sizes):
+        x = random.standard_normal((length, batch, directions, gates * width), f32)
+        weights = random.integers(-128, 128, (directions, width, gates * width), np.int8)
+        scale, x_bias, h_bias = f32(random.uniform(0.5, 1, (3, directions, gates * width)))
+        scale, first = (
+            scale / f32(300),
+            2 * random.standard_normal((2, directions, batch, width), f32),
+        )
+        y, reverse = np.empty((length, directions, batch, width), f32), int(width == 37)
+        for way in range(directions):
+            h, c = f64(first[:, way])
+            for time in range(length)[:: -1 if way or reverse else 1]:
+                a = np.split(f64(x[time, :, way]) + x_bias[way], gates, -1)
+                b = np.split(h @ weights[way] * scale[way] + h_bias[way], gates, -1)
+                if gates == 4:
+                    c = sigmoid(a[2] + b[2]) * c + sigmoid(a[0] + b[0]) * np.tanh(a[3] + b[3])
+                    h = sigmoid(a[1] + b[1]) * np.tanh(c)
+                else:
+                    new = np.tanh(a[2] + sigmoid(a[1] + b[1]) * b[2])
+                    h = new + sigmoid(a[0] + b[0]) * (h - new)
+                y[time, way] = h
+        x = x.reshape(length, batch, directions * gates * width)
+        inputs = [x, weights, scale, x_bias, h_bias, *first]
+        yield Near("Recurrence", inputs, y, {"gates": gates, "reverse": reverse}, 3e-5)
+
+
 TRANSFORMER = (
+    recurrence_cases,
     *(linear_cases, grouped_cases, block_product_cases, normalize_cases),
     *(attention_cases, cached_attention_cases, rotary_cases),
 )

@@ -101,7 +101,7 @@ def test_a_result_that_others_read_is_kept():
     g = Qdq()
     y = g.layer("MatMul", g.quantized(g.input("b", "n", 16)), 16, 24)
     proto = g.model(g.quantized(g.op("Add", y, noise(24))), y, g.op("Add", y, y))
-    assert compared(proto, batches(16)) == {"Linear": 1}
+    assert compared(proto, batches(16)) == {"Linear": 1, "Formula": 1}
 
 
 @pytest.mark.parametrize("has_bias", [False, True])

@@ -102,5 +102,5 @@ def test_a_block_of_convnext(approximate):
     x = g.op("Gelu", g.op("Add", g.layer("MatMul", x, 40, 70), noise(70)), approximate=approximate)
     proto, inputs = g.model(g.layer("MatMul", g.quantized(x), 70, 40)), [[noise(2, 3, 2, 40)]]
     kernels = compared(proto, inputs, same_bits=False)
-    assert kernels == {"NormalizeToCodes": 1, "LinearToCodes": 1, "Linear": 1}
-    assert compared(proto, inputs) == {"Linear": 2}
+    assert kernels == {"Formula": 1, "NormalizeToCodes": 1, "LinearToCodes": 1, "Linear": 1}
+    assert compared(proto, inputs) == {"Formula": 1, "Linear": 2}

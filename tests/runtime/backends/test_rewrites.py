@@ -64,14 +64,14 @@ def test_a_hard_swish_from_codes_to_floats():
     g = Qdq()
     x = g.quantized(g.input("n"))
     proto = g.model(g.op("Div", g.op("Mul", x, g.op("Clip", g.op("Add", x, 3), 0, 6)), 6))
-    assert kernels_with_the_same_bits(proto, [noise(9001)]) == {"HardSwish": 1}
+    assert kernels_with_the_same_bits(proto, [noise(9001)]) == {"Formula": 1}
 
 
 def test_a_chain_whose_codes_depend_on_their_place_is_left_alone(monkeypatch):
     monkeypatch.setitem(ONNX_TRAITS, "Softmax", Trait.POINTWISE)
     g = Qdq()
     proto = g.model(g.quantized(g.op("Neg", g.op("Softmax", g.quantized(g.input("n")))), 1e-4))
-    assert not kernels_with_the_same_bits(proto, [noise(500)])
+    assert "Table" not in kernels_with_the_same_bits(proto, [noise(500)])
 
 
 @pytest.mark.parametrize("name", or_skipped(EVERY))

@@ -127,7 +127,9 @@ def test_external_initializers(tmp_path):
 
 def test_providers_that_are_attached_to_the_options():
     options = ort.SessionOptions()
-    options.set_provider_selection_policy(ort.OrtExecutionProviderDevicePolicy.PREFER_CPU)
+    # A policy could pick the emulated NPU, if an earlier test has registered that.
+    devices = [each for each in ort.get_ep_devices() if each.ep_name == "CPUExecutionProvider"]
+    options.add_provider_for_devices(devices, {})
     with pytest.warns(UserWarning, match="threads has no effect") as caught:
         assert_right(Session(mobile_net(), threads=1, session_options=options))
     assert len(caught) == 1

@@ -58,7 +58,7 @@ def test_a_function_with_our_name_and_another_body_keeps_it():
     six = next(n for n in proto.functions[0].node if n.attribute and n.attribute[0].f == 6)
     six.attribute[0].f = 5
     session = Session(proto)
-    assert not session.kernels
+    assert "HardSigmoid" not in session.kernels.values()
     np.testing.assert_array_equal(session.run(x)[0], np.clip(x + 3, 0, 5) / 5)
 
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 import torch
-from onnxscript import opset18 as op
+from onnxscript import opset18
 
+op: Any = opset18
 aten = torch.ops.aten
 _TO_THE_END = 2**63 - 1
 
@@ -35,14 +36,16 @@ def _group_norm(
 def _select_scatter(x: Any, source: Any, dim: int, index: Any) -> Any:
     """`x[index] = source`. A ScatterElements would have an index for each value."""
     axis, size = op.Constant(value_ints=[dim]), x.shape[dim]
-    middle = op.Unsqueeze(op.CastLike(source, x), axis)
-    if size == 1:
-        return middle
-    given = op.Reshape(index, op.Constant(value_ints=[1]))
-    place = op.Mod(given, op.Gather(op.Shape(x), axis))
     zero, one, end = (op.Constant(value_ints=[n]) for n in (0, 1, _TO_THE_END))
-    before, after = op.Slice(x, zero, place, axis), op.Slice(x, op.Add(place, one), end, axis)
-    return op.Concat(before, middle, after, axis=dim)
+    place = op.Mod(op.Reshape(index, one), op.Gather(op.Shape(x), axis))
+    parts = [op.Unsqueeze(op.CastLike(source, x), axis)]
+    # Not every runtime takes an empty slice.
+    known = index % size if isinstance(index, int) and isinstance(size, int) else index
+    if not isinstance(known, int) or known != 0:
+        parts.insert(0, op.Slice(x, zero, place, axis))
+    if not isinstance(known, int) or (known != -1 and known + 1 != size):
+        parts.append(op.Slice(x, op.Add(place, one), end, axis))
+    return op.Concat(*parts, axis=dim) if parts[1:] else parts[0]
 
 
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {

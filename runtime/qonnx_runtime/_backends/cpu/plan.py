@@ -35,6 +35,7 @@ from qonnx_runtime._backends.cpu.rows.integer_products import (
 )
 from qonnx_runtime._backends.cpu.rows.layouts import shorten_layouts
 from qonnx_runtime._backends.cpu.rows.normalization import normalizations, split_skips
+from qonnx_runtime._backends.cpu.rows.recurrences import recurrences
 from qonnx_runtime._backends.cpu.rows.rotary import rotary
 from qonnx_runtime._backends.cpu.rows.row_quantizer import scaled_codes
 from qonnx_runtime._backends.fusions.arithmetic import arithmetic
@@ -60,6 +61,7 @@ _UNMEASURED_ON_ARM = {
     "GroupMoments",
     "NanToZero",
     "Normalize",
+    "Recurrence",
     "ReduceAxes",
     "Rotary",
     "ScaledCodes",
@@ -70,12 +72,14 @@ _rows = in_order(
     in_order(shorten_layouts, split_dynamic_products, split_skips),
     # A product takes the steps after it, so a norm or a quantizer gets only what is left.
     in_order(attention, block_products, integer_products, grouped_products),
-    in_order(normalizations, rotary, scaled_codes, nan_to_zero),
+    in_order(normalizations, rotary, scaled_codes, nan_to_zero, with_other_bits(recurrences)),
 )
 # For a loop or a branch, where layers round their inputs as they run.
 _in_bodies = in_order(convolutions, dynamic_convolutions, _rows)
 _layers = in_order(
+    # These come first, since they leave forms that the next steps read.
     with_other_bits(small_constants, plain_forms.before_layers, channel_ranges),
+    plain_forms.softmaxes,
     arithmetic,
     # Before other steps take its two products one by one.
     two_bytes,

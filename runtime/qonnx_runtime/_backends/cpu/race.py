@@ -9,6 +9,7 @@ from qonnx_core.timing import least_cpu_times
 from qonnx_runtime._backends.cpu.rows.integer_products import integer_products
 from qonnx_runtime._backends.fusions.convolutions import convolutions
 from qonnx_runtime._backends.library import CpuSupport
+from qonnx_runtime._backends.matching.patterns import Step
 from qonnx_runtime._backends.matching.probe import before_and_after
 
 _SECONDS = 0.01
@@ -23,10 +24,11 @@ _CONVOLUTIONS = f"""race (uint8[1, 14, 14, 128] x, int8[128, 128, 3, 3] a, int8[
 _PRODUCT = f"""race (uint8[96, 512] x, int8[512, 512] a) => (uint8[96, 512] y) <{_GRIDS}> {{
     y = QLinearMatMul (x, s, z, a, s, wz, t, z)
 }}"""
+_Shape = tuple[int, ...]
 # For each kind of layer: our step, a graph, and the shapes of its input and its weights.
-_RACES = {
-    "Conv": (convolutions, _CONVOLUTIONS, (1, 14, 14, 128), [(128, 128, 3, 3), (256, 128, 1, 1)]),
-    "MatMul": (integer_products, _PRODUCT, (96, 512), [(512, 512)]),
+_RACES: dict[str, tuple[Step, str, _Shape, tuple[_Shape, ...]]] = {
+    "Conv": (convolutions, _CONVOLUTIONS, (1, 14, 14, 128), ((128, 128, 3, 3), (256, 128, 1, 1))),
+    "MatMul": (integer_products, _PRODUCT, (96, 512), ((512, 512),)),
 }
 
 

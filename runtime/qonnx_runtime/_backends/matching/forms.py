@@ -86,6 +86,11 @@ _TABLE = {
     "QGemm": _Form(_PRIVATE, "alpha transB", {"transA": (0,)}),
     "ReorderInput ReorderOutput": _Form((_BLOCKED,), "channels channels_last"),
     "nchwc.Conv": _Form((_BLOCKED,), f"{_WINDOWS} group"),
+    "LSTM GRU": _Form(
+        attributes="direction hidden_size linear_before_reset",
+        only={"layout": (0,), "input_forget": (0,)},
+        types={0: _FLOAT},
+    ),
     "Gelu": _Form(_BOTH, "approximate"),
     "QuickGelu": _Form(_PRIVATE, "alpha"),
     "MatMulNBits": _Form(

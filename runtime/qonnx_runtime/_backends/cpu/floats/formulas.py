@@ -14,7 +14,7 @@ from qonnx_runtime._backends.inference.sizes import product, sizes_of
 from qonnx_runtime._backends.layers.codes import CodeGrid, grid_of
 from qonnx_runtime._backends.library import KERNEL_DOMAIN
 from qonnx_runtime._backends.matching.forms import matches
-from qonnx_runtime._backends.matching.substitute import Input, substitute
+from qonnx_runtime._backends.matching.substitute import substitute
 
 # As FormulaStep in custom_ops/cpu/formula/config.h has them.
 _Kind = enum.IntEnum(
@@ -110,7 +110,7 @@ def _substitute(nodes: list[ir.Node], takes: set[ir.Node]) -> None:
     grid = grid_of(quantizer)
     attributes = {"steps": program.fields, "step": float(grid.scale) if grid else 1.0}
     attributes["zero"] = grid.zero if grid else 0
-    codes: list[Input] = [*program.codes, *[None] * _MOST_CODES][:_MOST_CODES]
+    codes = [*program.codes, *[None] * (_MOST_CODES - len(program.codes))]
     inputs = np.array(program.numbers, np.float32), *codes, *program.floats
     substitute(results, "FormulaToCodes" if quantizer is root else "Formula", inputs, attributes)
 

@@ -131,8 +131,8 @@ class _Region:
 
     def flip(self) -> None:
         """It leaves a Transpose at each of its ends."""
-        last, first, pixels = to_last(self._rank), to_first(self._rank), {}
-        given = set(self._given)
+        last, first = to_last(self._rank), to_first(self._rank)
+        given, pixels = set(self._given), dict[ir.Value, ir.Value]()
         for (node, place), x in self._reads.items():
             if x in given:
                 pixels[x] = pixels.get(x) or self._as_pixels(x, node)

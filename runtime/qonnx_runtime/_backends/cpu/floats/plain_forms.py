@@ -67,8 +67,9 @@ def _fused_layers(found: Match, backend: Backend) -> None:
 
 
 @fusion(Op("QLinearSoftmax"))
-def _softmaxes(found: Match, backend: Backend) -> None:
+def softmaxes(found: Match, backend: Backend) -> None:
     """onnxruntime's kernel for codes takes several times as long as that for floats."""
+    require(not backend.same_bits, "we have no kernel for QLinearSoftmax")
     (codes, *grids), step = found.node.inputs, Steps(found.node, found.result)
     opset = min(found.node.attributes.get_int("opset", 0), backend.opset)
     require(opset >= _FIRST_WITH_ONE_AXIS, "its opset is too old")
@@ -165,7 +166,6 @@ def _batch_norms(found: Match, _: Backend) -> None:
 
 before_layers = in_order(
     _fused_layers,
-    _softmaxes,
     _hard_swishes,
     _signed_codes,
     _channel_quantizers,
