@@ -9,6 +9,7 @@
 namespace qonnx::cuda {
 
 // `Grid::Launch(job, blocks, stream)` starts KernelFor<Job>, without waiting for it.
+// `Grid::Time(job, blocks, stream)` waits for it, and gives its milliseconds if it can.
 // `Grid::Upload(data, bytes, stream)` gives a copy on the GPU, which is whole when it returns.
 template <typename Grid>
 class Device {

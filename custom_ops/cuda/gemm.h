@@ -8,11 +8,13 @@
 #include "cuda/epilogue.h"
 #include "cuda/fragments.h"
 #include "cuda/geometry.h"
+#include "cuda/tiles.h"
 
 namespace qonnx::cuda {
 
 struct GemmJob {
-  static constexpr int kPixels = 128, kChannels = 64, kDepth = 64;
+  // Of a panel of the weights, and of a step.
+  static constexpr int kChannels = 64, kDepth = 64;
 
   const uint8_t* x;
   Geometry geometry;
@@ -26,74 +28,106 @@ struct GemmJob {
   // Weights too wide for int8 are a sum of several passes over the same k.
   Divisor steps_per_pass;
   int steps;
-  // [channel tile][step][kChannels][kDepth], with zeros beyond the channels and the depth.
+  // [panel][step][kChannels][kDepth], with zeros beyond the channels and the depth.
   const int8_t* weights;
   // 16 bytes of the input's zero point.
   const uint8_t* padding;
   Epilogue epilogue;
 };
 
-template <>
-class KernelFor<GemmJob> {
-  static constexpr int kPixels = GemmJob::kPixels, kChannels = GemmJob::kChannels;
-  static constexpr int kDepth = GemmJob::kDepth, kStages = 3;
+template <typename Shape>
+struct TiledGemmJob : GemmJob {};
+
+template <typename Shape>
+class KernelFor<TiledGemmJob<Shape>> {
+  static constexpr int kPixels = Shape::kPixels, kChannels = Shape::kChannels;
+  static constexpr int kDepth = GemmJob::kDepth, kSlices = Shape::kSlices, kStages = 3;
   // A warp's part of the tile, and how many instructions of 16 by 8 cover that.
-  static constexpr int kWarpPixels = 64, kWarpChannels = 32;
+  static constexpr int kWarpPixels = Shape::kWarpPixels, kWarpChannels = Shape::kWarpChannels;
   static constexpr int kDown = kWarpPixels / 16, kAcross = kWarpChannels / 8;
   static constexpr int kWarpsAcross = kChannels / kWarpChannels;
+  static constexpr int kSliceThreads = kPixels / kWarpPixels * kWarpsAcross * kWarpLanes;
+  // The sums of more channels would not fit at once.
+  static constexpr int kFloatChannels = kChannels < 64 ? kChannels : 64;
+
+  struct Stage {
+    uint8_t x[kPixels * kDepth], weights[kChannels * kDepth];
+  };
 
  public:
-  static constexpr unsigned kThreads = kPixels / kWarpPixels * kWarpsAcross * kWarpLanes;
-  static constexpr unsigned kLeastResidentBlocks = 3;
+  static constexpr unsigned kThreads = kSlices * kSliceThreads;
 
   struct alignas(128) Memory {
-    struct Stage {
-      uint8_t x[kPixels * kDepth], weights[kChannels * kDepth];
+    // The result, on its way from fragments to rows. The gaps avoid bank conflicts.
+    struct Codes {
+      uint8_t rows[kPixels][kChannels + kGroup];
+      Shared tables;
     };
     union {
-      Stage stages[kStages];
-      // The result, on its way from fragments to rows. The gaps avoid bank conflicts.
-      uint8_t codes[kPixels][kChannels + kGroup];
-      int32_t sums[kChannels][kPixels + 1];
+      Stage stages[kSlices][kStages];
+      Codes codes;
+      int32_t sums[kFloatChannels][kPixels + 1];
+      int32_t of_slices[kSlices > 1 ? kSlices * kDown * kAcross * 4 : 1][kSliceThreads];
     };
-    Shared tables;
   };
+
+  // The driver keeps 1 KB for each block.
+  static constexpr unsigned kFitting = kSharedBytes / (sizeof(Memory) + 1024);
+  static constexpr unsigned kLeastResidentBlocks =
+      kFitting < Shape::kMostResidentBlocks ? kFitting : Shape::kMostResidentBlocks;
 
   static QONNX_INLINE void Run(const GemmJob& job, const Thread& thread, Memory& memory) {
     const auto tile = job.channel_tiles.Divide(thread.block);
     const uint32_t first_pixel = tile.quotient * kPixels,
                    first_channel = tile.remainder * kChannels;
-    const int lane = thread.in_block % kWarpLanes, warp = thread.in_block / kWarpLanes;
-    const Warp place{lane, warp / kWarpsAcross * kWarpPixels, warp % kWarpsAcross * kWarpChannels};
-    const Loader loader(job, thread.in_block, first_pixel, tile.remainder);
-    job.epilogue.ShareTables(thread.in_block, kThreads, memory.tables);
+    const int slice = kSlices > 1 ? thread.in_block / kSliceThreads : 0;
+    const int in_slice = thread.in_block - slice * kSliceThreads, warp = in_slice / kWarpLanes;
+    const Warp place{in_slice % kWarpLanes, warp / kWarpsAcross * kWarpPixels,
+                     warp % kWarpsAcross * kWarpChannels};
+    const Loader loader(job, in_slice, first_pixel, first_channel);
+    Stage* const stages = memory.stages[slice];
 
+    // The slices take the steps in turns.
     Sums sums = {};
-    QONNX_NOT_UNROLLED for (int step = 1 - kStages; step < job.steps; ++step) {
-      if (step >= 0) {
+    QONNX_NOT_UNROLLED for (int turn = 1 - kStages; turn * kSlices < job.steps; ++turn) {
+      if (turn >= 0) {
         AwaitCopies<kStages - 2>();
-        // Now this step's stage is whole, and no warp still reads the one that is loaded next.
+        // Now this turn's stage is whole, and no warp still reads the one that is loaded next.
         Barrier();
       }
-      const int ahead = step + kStages - 1;
-      if (ahead < job.steps) loader.Load(job, ahead, memory.stages[ahead % kStages]);
+      const int ahead = turn + kStages - 1;
+      if (ahead * kSlices + slice < job.steps) {
+        loader.Load(job, ahead * kSlices + slice, stages[ahead % kStages]);
+      }
       CommitCopies();
-      if (step >= 0) Multiply(memory.stages[step % kStages], place, sums);
+      if (turn >= 0 && turn * kSlices + slice < job.steps) {
+        Multiply(stages[turn % kStages], place, sums);
+      }
     }
 
     // The result takes the place of the stages.
     Barrier();
+    if constexpr (kSlices > 1) AddSlices(slice, in_slice, sums, memory);
     if (job.epilogue.float_bias) {
-      ForSums(place, [&](int i, int j, int value, Element at) {
-        memory.sums[at.column][at.row] = sums[i][j][value];
-      });
-      Barrier();
-      return StoreFloats(job, thread.in_block, first_pixel, first_channel, memory);
+      QONNX_NOT_UNROLLED for (int first = 0; first < kChannels; first += kFloatChannels) {
+        if (slice == 0 && unsigned(place.first_column - first) < kFloatChannels) {
+          ForSums(place, [&](int i, int j, int value, Element at) {
+            memory.sums[at.column - first][at.row] = sums[i][j][value];
+          });
+        }
+        Barrier();
+        StoreFloats(job, thread.in_block, first_pixel, first_channel + first, memory);
+        Barrier();
+      }
+      return;
     }
-    ForSums(place, [&](int i, int j, int value, Element at) {
-      memory.codes[at.row][at.column] =
-          job.epilogue.Requantize(sums[i][j][value], first_channel + at.column);
-    });
+    job.epilogue.ShareTables(thread.in_block, kThreads, memory.codes.tables);
+    if (slice == 0) {
+      ForSums(place, [&](int i, int j, int value, Element at) {
+        memory.codes.rows[at.row][at.column] =
+            job.epilogue.Requantize(sums[i][j][value], first_channel + at.column);
+      });
+    }
     Barrier();
     constexpr int kGroups = kChannels / kGroup;
     const int column = thread.in_block % kGroups * kGroup;
@@ -101,8 +135,8 @@ class KernelFor<GemmJob> {
     QONNX_NOT_UNROLLED for (int row = thread.in_block / kGroups;
                             row < kPixels && first_pixel + row < job.geometry.pixels;
                             row += kThreads / kGroups) {
-      job.epilogue.Finish(Group::Load(&memory.codes[row][column]), first_pixel + row,
-                          first_channel + column, memory.tables);
+      job.epilogue.Finish(Group::Load(&memory.codes.rows[row][column]), first_pixel + row,
+                          first_channel + column, memory.codes.tables);
     }
   }
 
@@ -122,14 +156,14 @@ class KernelFor<GemmJob> {
 
   // A thread copies the same chunk of a few rows at every step.
   class Loader {
-    static constexpr int kRowStep = kThreads / kChunksPerRow, kRows = kPixels / kRowStep;
+    static constexpr int kRowStep = kSliceThreads / kChunksPerRow, kRows = kPixels / kRowStep;
 
    public:
-    QONNX_INLINE Loader(const GemmJob& job, int thread, uint32_t first_pixel, uint32_t channel_tile)
+    QONNX_INLINE Loader(const GemmJob& job, int thread, uint32_t first_pixel,
+                        uint32_t first_channel)
         : row_(thread / kChunksPerRow),
           chunk_(thread % kChunksPerRow),
-          weights_(job.weights + size_t{channel_tile} * job.steps * (kChannels * kDepth) +
-                   thread * kChunkBytes) {
+          weights_(job.weights + PlaceOf(job, first_channel) + thread * kChunkBytes) {
       QONNX_UNROLLED for (int i = 0; i < kRows; ++i) {
         // Rows past the end repeat the last pixel, and are never stored.
         const uint32_t pixel = first_pixel + row_ + i * kRowStep, last = job.geometry.pixels - 1;
@@ -139,7 +173,7 @@ class KernelFor<GemmJob> {
       }
     }
 
-    QONNX_INLINE void Load(const GemmJob& job, int step, Memory::Stage& stage) const {
+    QONNX_INLINE void Load(const GemmJob& job, int step, Stage& stage) const {
       const uint32_t k = job.steps_per_pass.Divide(step).remainder * kDepth + chunk_ * kChunkBytes;
       uint8_t* to = stage.x + Swizzled(row_, chunk_);
       if (job.piece == 16) {
@@ -149,14 +183,22 @@ class KernelFor<GemmJob> {
       } else {
         QONNX_NOT_UNROLLED for (int at = 0; at < 16; at += 4) GatherWord(job, k + at, to + at);
       }
-      const int8_t* from = weights_ + size_t(step) * (kChannels * kDepth);
+      const int8_t* from = weights_ + size_t(step) * kPanelBytes;
       QONNX_UNROLLED for (int row = 0; row < kChannels; row += kRowStep) {
-        CopyAsync<16>(stage.weights + Swizzled(row_ + row, chunk_), from + row * kDepth);
+        CopyAsync<16>(stage.weights + Swizzled(row_ + row, chunk_), from + PlaceOf(job, row));
       }
     }
 
    private:
     static_assert(kRowStep % 8 == 0, "all of a thread's rows must be swizzled alike");
+
+    static constexpr int kPanelBytes = GemmJob::kChannels * kDepth;
+
+    // Of a channel's weights for the first step.
+    static QONNX_INLINE size_t PlaceOf(const GemmJob& job, uint32_t channel) {
+      const size_t panel = channel / GemmJob::kChannels;
+      return panel * job.steps * kPanelBytes + channel % GemmJob::kChannels * kDepth;
+    }
 
     static QONNX_INLINE int64_t Offset(const GemmJob& job, int row, int column) {
       return (int64_t{row} * job.geometry.columns.input + column) * job.pixel_stride;
@@ -203,7 +245,7 @@ class KernelFor<GemmJob> {
     int64_t starts_[kRows];
   };
 
-  static QONNX_INLINE void Multiply(const Memory::Stage& stage, const Warp& warp, Sums& sums) {
+  static QONNX_INLINE void Multiply(const Stage& stage, const Warp& warp, Sums& sums) {
     const int lane = warp.lane;
     QONNX_UNROLLED for (int chunk = 0; chunk < kChunksPerRow; chunk += 2) {
       // One load gives a fragment of A, or two of B.
@@ -222,6 +264,23 @@ class KernelFor<GemmJob> {
         }
       }
     }
+  }
+
+  // Leaves the sums of all slices in the first one's registers.
+  static QONNX_INLINE void AddSlices(int slice, int thread, Sums& sums, Memory& memory) {
+    const auto of_slice = [&](int own, int i, int j, int value) -> int32_t& {
+      return memory.of_slices[((own * kDown + i) * kAcross + j) * 4 + value][thread];
+    };
+    ForSums({}, [&](int i, int j, int value, Element) {
+      of_slice(slice, i, j, value) = sums[i][j][value];
+    });
+    Barrier();
+    QONNX_NOT_UNROLLED for (int other = 1; slice == 0 && other < kSlices; ++other) {
+      ForSums({}, [&](int i, int j, int value, Element) {
+        sums[i][j][value] = uint32_t(sums[i][j][value]) + uint32_t(of_slice(other, i, j, value));
+      });
+    }
+    Barrier();
   }
 
   // Calls body(i, j, value, at) for each of this thread's sums, with its place in the tile.
@@ -243,9 +302,9 @@ class KernelFor<GemmJob> {
                                        uint32_t first_channel, const Memory& memory) {
     const Epilogue& e = job.epilogue;
     const bool is_matrix = job.plane.value() == 1;
-    QONNX_NOT_UNROLLED for (unsigned i = thread; i < kPixels * kChannels; i += kThreads) {
-      const unsigned row = is_matrix ? i / kChannels : i % kPixels;
-      const unsigned column = is_matrix ? i % kChannels : i / kPixels;
+    QONNX_NOT_UNROLLED for (unsigned i = thread; i < kPixels * kFloatChannels; i += kThreads) {
+      const unsigned row = is_matrix ? i / kFloatChannels : i % kPixels;
+      const unsigned column = is_matrix ? i % kFloatChannels : i / kPixels;
       const uint32_t pixel = first_pixel + row, channel = first_channel + column;
       if (pixel >= job.geometry.pixels || channel >= e.channels) continue;
       const auto place = job.plane.Divide(pixel);

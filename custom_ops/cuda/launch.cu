@@ -33,6 +33,36 @@ struct Gpu {
           "a CUDA kernel did not start");
   }
 
+  // The best of a few runs, since the first loads the kernel. A stream that is being recorded as a
+  // CUDA graph cannot be waited for.
+  template <typename Job>
+  static std::optional<float> Time(const Job& job, size_t blocks, void* stream) {
+    constexpr const char* kProblem = "CUDA could not time a kernel";
+    constexpr int kRuns = 4;
+    const auto queue = static_cast<cudaStream_t>(stream);
+    cudaStreamCaptureStatus capture;
+    Check(cudaStreamIsCapturing(queue, &capture), kProblem);
+    if (capture != cudaStreamCaptureStatusNone) return std::nullopt;
+    std::shared_ptr<CUevent_st> marks[kRuns + 1];
+    for (auto& mark : marks) {
+      cudaEvent_t event;
+      Check(cudaEventCreate(&event), kProblem);
+      mark.reset(event, cudaEventDestroy);
+    }
+    for (int run = 0; run <= kRuns; ++run) {
+      if (run > 0) Launch(job, blocks, stream);
+      Check(cudaEventRecord(marks[run].get(), queue), kProblem);
+    }
+    Check(cudaEventSynchronize(marks[kRuns].get()), kProblem);
+    float least = INFINITY;
+    for (int run = 0; run < kRuns; ++run) {
+      float own;
+      Check(cudaEventElapsedTime(&own, marks[run].get(), marks[run + 1].get()), kProblem);
+      least = std::min(least, own);
+    }
+    return least;
+  }
+
   static std::shared_ptr<const void> Upload(const void* data, size_t bytes, void* stream) {
     constexpr const char* kProblem = "CUDA could not take a layer's weights";
     void* copy;

@@ -8,6 +8,7 @@
 
 #include "cuda/depthwise.h"
 #include "cuda/gemm.h"
+#include "cuda/tuning.h"
 
 namespace qonnx::cuda {
 
@@ -142,7 +143,6 @@ class Convolution {
     job.channel_stride = layer_.channels_first ? plane : 1;
     job.inputs = Divisor(inputs);
     job.kernel_width = Divisor(layer_.horizontal.kernel);
-    job.channel_tiles = Divisor(DivideUp(layer_.outputs, kChannels));
     job.plane = Divisor(images.rows.output * images.columns.output);
     job.piece = layer_.channels_first || alignment % 8 ? 1 : alignment % 16 ? 8 : 16;
     job.depth = static_cast<uint32_t>(layer_.weights.Depth());
@@ -151,11 +151,38 @@ class Convolution {
     job.weights = packed_->tiles.get();
     job.padding = packed_->padding.get();
     job.epilogue = epilogue;
-    const size_t tiles = DivideUp(geometry.pixels, GemmJob::kPixels) * job.channel_tiles.value();
-    Grid::Launch(job, CheckedIndex(tiles), stream);
+    // Timing a tile only writes the result more than once.
+    const auto time = [&](int tile) {
+      std::optional<float> milliseconds;
+      WithJob(job, tile, [&](const auto& tiled, size_t blocks) {
+        milliseconds = Grid::Time(tiled, blocks, stream);
+      });
+      return milliseconds;
+    };
+    const auto launch = [&](const auto& tiled, size_t blocks) {
+      Grid::Launch(tiled, blocks, stream);
+    };
+    const int tile = layer_.gpu_tile ? *layer_.gpu_tile : choice_.For(geometry.pixels, time);
+    if (!WithJob(job, tile, launch)) WithJob(job, 0, launch);
+  }
+
+  // Calls body(job, blocks), unless that tile would reach beyond the panels of the weights.
+  template <typename Body>
+  bool WithJob(const GemmJob& job, int tile, Body body) const {
+    bool fits = false;
+    WithTile(tile, [&](auto shape) {
+      using Shape = decltype(shape);
+      const size_t across = DivideUp(layer_.outputs, Shape::kChannels);
+      fits = across * Shape::kChannels <= DivideUp(layer_.outputs, kChannels) * kChannels;
+      TiledGemmJob<Shape> tiled{job};
+      tiled.channel_tiles = Divisor(across);
+      if (fits) body(tiled, CheckedIndex(DivideUp(job.geometry.pixels, Shape::kPixels) * across));
+    });
+    return fits;
   }
 
   const ConvLayer layer_;
+  TileChoice choice_;
   mutable std::once_flag is_packed_;
   mutable std::unique_ptr<const Packed> packed_;
 };

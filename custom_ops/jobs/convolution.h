@@ -1,10 +1,16 @@
 // A convolution, as its op hands it to a device.
 #pragma once
 
+#include <optional>
+
 #include "arithmetic.h"
 #include "jobs/matrix.h"
 
 namespace qonnx {
+
+// The flags by which a node can ask for each tile of the GPU's GEMM.
+inline constexpr const char* kGpuTiles[] = {"medium_tile", "large_tile", "small_tile"};
+inline constexpr int kGpuTileCount = 3;
 
 // The kernel along one axis, and the padding before and after the image.
 struct Window {
@@ -48,6 +54,8 @@ struct ConvLayer {
   const uint8_t* table;
   // Unless null, one for each output channel, and `table` is the identity. On the CPU only.
   const ChannelTable* channel_tables;
+  // Unless a node names one of kGpuTiles, a GPU takes the fastest.
+  std::optional<int> gpu_tile;
   // The rest is for the CPU only. Whether a float result has the channels last:
   bool gives_float_pixels;
   FloatSteps steps;

@@ -45,6 +45,9 @@ inline void ReadFloatSteps(const Attributes& attributes, ConvLayer& layer) {
 // Leaves the biases of a float result to the caller.
 inline void ReadOutputStage(const Attributes& attributes, bool gives_codes, ConvLayer& layer,
                             bool is_on_host) {
+  for (int tile = 0; tile < kGpuTileCount; ++tile) {
+    if (attributes.Flag(kGpuTiles[tile])) layer.gpu_tile = tile;
+  }
   OutputStage& stage = layer.stage;
   layer.takes_words = attributes.Flag("takes_words");
   const bool has_steps = gives_codes && attributes.Flag("has_steps");

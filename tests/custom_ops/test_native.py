@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ import kernel_host
 from helpers import force_instruction_set
 from instruction_sets import EVERY, or_skipped
 from kernel_cases import ALL, DENSE, ON_CUDA, POINTWISE, cases_of
+from kernel_cases.convolutions import convolution, tile_cases
 from kernel_cases.mutations import mutated
 from kernel_cases.transformers import TRANSFORMER
 
@@ -63,6 +65,25 @@ def test_the_amx_tile_on_emulated_instructions(sanitized, cases):
 @pytest.mark.parametrize("unaligned", [False, True])
 def test_cuda_kernels_on_an_emulated_grid(sanitized, unaligned):
     kernel_host.check([*sanitized, "emulated"], cases_of(*ON_CUDA), unaligned=unaligned)
+
+
+@pytest.mark.parametrize("tile", ["large_tile", "small_tile"])
+def test_the_gemms_other_tiles(sanitized, tile):
+    cases = [replace(case, attributes=case.attributes | {tile: 1}) for case in cases_of(tile_cases)]
+    kernel_host.check([*sanitized, "emulated"], cases, unaligned=True)
+    kernel_host.check([*sanitized, "emulated"], cases[:2], QONNX_EMULATE_SM75="1")
+
+
+@pytest.mark.parametrize(
+    ("clock", "outputs", "timed", "fastest"),
+    [("123", 128, [64, 128, 32], 64), ("313", 128, [64, 128, 32], 128), ("312", 64, [64, 32], 32)],
+)
+def test_the_fastest_tile_that_fits_is_chosen(sanitized, tmp_path, clock, outputs, timed, fastest):
+    """The log names a tile by its channels."""
+    case, log = convolution(np.random.default_rng(0), (1, 3, 3, 8), outputs, 1), tmp_path / "log"
+    settings = {"QONNX_EMULATE_CLOCK": clock, "QONNX_EMULATE_LOG": str(log)}
+    kernel_host.check([*sanitized, "emulated"], [case], **settings)
+    assert log.read_text().splitlines() == [*(f"timed {n}" for n in timed), f"ran {fastest}"]
 
 
 def test_the_gemm_with_the_instructions_of_sm_75(sanitized):
@@ -127,7 +148,7 @@ def test_what_nvcc_makes_of_the_kernels(tmp_path, pytestconfig):
     kernels = [
         kernel for path in tmp_path.glob("*.ptx") for kernel in path.read_text().split(".entry")[1:]
     ]
-    assert len(kernels) == len(local_bytes) == 19 * len(architectures)
+    assert len(kernels) == len(local_bytes) == 21 * len(architectures)
     assert set(local_bytes) == {("0", "0", "0")}
     for kernel in kernels:
         name = kernel.split("(")[0]

@@ -114,6 +114,18 @@ def dense_cases(random):
         )
 
 
+def tile_cases(random):
+    """For the GPU's tiles: parts of one and several, and depths that leave slices without a step."""
+    yield convolution(random, (1, 6, 7, 48), 128, 3)
+    yield convolution(random, (2, 9, 9, 24), 100, 1, to_floats=True)
+    yield convolution(random, (1, 12, 13, 16), 250, 1, w_zero=100)
+    yield convolution(random, (1, 1, 1, 840), 70, 1, to_floats=True)
+    yield convolution(random, (1, 15, 17, 3), 65, 7, 2, channels_first=1)
+    yield convolution(random, (1, 5, 5, 256), 33, 1)
+    yield from itertools.islice(residual_cases(random), 2)
+    yield from itertools.islice(matmul_cases(random), 4)
+
+
 def grouped_cases(random):
     for inputs, outputs, group in (
         (32, 32, 2),

@@ -1,5 +1,6 @@
 // Stands in for cuda/launch.cu: runs the CUDA kernels' own bodies on the host.
 #include <cstdlib>
+#include <fstream>
 
 #include "cuda/device.h"
 #include "cuda/ops.h"
@@ -18,11 +19,40 @@ namespace {
 
 std::mutex one_kernel_at_a_time;
 
+// QONNX_EMULATE_CLOCK has a digit for each tile, with its time. Without it, nothing can be timed.
+template <typename Shape>
+std::optional<float> FakeTime(const TiledGemmJob<Shape>&) {
+  std::optional<float> time;
+  const char* digits = std::getenv("QONNX_EMULATE_CLOCK");
+  for (int tile = 0; digits && tile < kGpuTileCount; ++tile) {
+    WithTile(tile, [&](auto shape) {
+      if (std::is_same_v<decltype(shape), Shape>) time = float(digits[tile] - '0');
+    });
+  }
+  return time;
+}
+
+template <typename Job>
+void Log(const char*, const Job&) {}
+
+template <typename Shape>
+void Log(const char* event, const TiledGemmJob<Shape>&) {
+  if (const char* path = std::getenv("QONNX_EMULATE_LOG")) {
+    std::ofstream(path, std::ios::app) << event << Shape::kChannels << '\n';
+  }
+}
+
 struct Emulated {
+  template <typename Job>
+  static std::optional<float> Time(const Job& job, size_t, void*) {
+    return Log("timed ", job), FakeTime(job);
+  }
+
   template <typename Job>
   static void Launch(const Job& job, size_t blocks, void*) {
     using Kernel = KernelFor<Job>;
     const std::lock_guard<std::mutex> lock(one_kernel_at_a_time);
+    Log("ran ", job);
     if (MockKernelRuns) MockKernelRuns(true);
     // On the heap, so that AddressSanitizer sees its ends.
     const auto memory = std::make_unique<typename Kernel::Memory>();

@@ -15,16 +15,18 @@ from qonnx_runtime._stock import CPU, NO_OPTIMIZATION, Providers, open_session, 
 _SPREADS = (3, 24, 255)
 # With three images, the outputs fill one tile of the GEMM and part of another.
 _OUTPUT_SIDE = 7
+# As kGpuTiles in custom_ops/jobs/convolution.h has them.
+_TILES = "medium_tile", "large_tile", "small_tile"
 _LARGEST_INPUT = 1 << 24
 
 
 def differing_kernels(model: ir.Model, providers: Providers) -> list[str]:
     """A node for each configuration in which the GPU's result on seeded data is not the CPU's."""
     kernels = [node for node in model.graph if node.domain == KERNEL_DOMAIN]
-    nodes = list({_configuration(node): node for node in kernels}.values())
-    if not nodes:
+    distinct = {_configuration(node): node for node in kernels}.values()
+    if not (trials := [(node, tile) for node in distinct for tile in _tiles_of(node)]):
         return []
-    probe, feeds = _probe(model, nodes)
+    probe, feeds = _probe(model, trials)
     results = []
     for chosen in ([CPU], providers):
         options = options_with_kernels()
@@ -34,11 +36,18 @@ def differing_kernels(model: ir.Model, providers: Providers) -> list[str]:
         if chosen is providers and provider.nodes_on_cpu(session):
             raise QonnxError("onnxruntime did not put our kernels on the GPU. Upgrade it.")
         results.append(run_by_name(session, feeds).values())
-    return [
+    names = [
         f"{node.name} ({node.op_type})"
-        for node, expected, actual in zip(nodes, *results, strict=True)
+        for (node, _), expected, actual in zip(trials, *results, strict=True)
         if expected.tobytes() != actual.tobytes()
     ]
+    return list(dict.fromkeys(names))
+
+
+def _tiles_of(node: ir.Node) -> Sequence[str]:
+    """A session may come to run any of the GEMM's, for some size."""
+    is_dense = "Conv" in node.op_type and node.attributes.get_int("group", 1) == 1
+    return _TILES if is_dense or "MatMul" in node.op_type else [""]
 
 
 def _configuration(node: ir.Node) -> Hashable:
@@ -55,11 +64,13 @@ def _configuration(node: ir.Node) -> Hashable:
     return node.op_type, *settings, *shapes, *is_plain, *types
 
 
-def _probe(model: ir.Model, nodes: list[ir.Node]) -> tuple[ir.Model, dict[str, np.ndarray]]:
+def _probe(
+    model: ir.Model, trials: list[tuple[ir.Node, str]]
+) -> tuple[ir.Model, dict[str, np.ndarray]]:
     """A copy of each node side by side, with its own constants, and seeded data for the rest."""
     graph = ir.Graph([], [], nodes=[], opset_imports=dict(model.opset_imports), name="self_check")
     random, feeds = np.random.default_rng(0), {}
-    for index, node in enumerate(nodes):
+    for index, (node, tile) in enumerate(trials):
         inputs = []
         for place, value in enumerate(node.inputs):
             assert value is not None
@@ -72,7 +83,8 @@ def _probe(model: ir.Model, nodes: list[ir.Node]) -> tuple[ir.Model, dict[str, n
                 feeds[name] = _noise(random, node, _shape(node, place), dtype.numpy())
                 inputs.append(ir.val(name, dtype))
                 graph.inputs.append(inputs[-1])
-        graph.append(copy := ir.Node(node.domain, node.op_type, inputs, node.attributes.values()))
+        attributes = [*node.attributes.values(), *[ir.AttrInt64(tile, 1)] * bool(tile)]
+        graph.append(copy := ir.Node(node.domain, node.op_type, inputs, attributes))
         copy.outputs[0].name, copy.outputs[0].type = f"output_{index}", node.outputs[0].type
         graph.outputs.append(copy.outputs[0])
     return ir.Model(graph, ir_version=max(model.ir_version, 4)), feeds
