@@ -115,7 +115,7 @@ def dense_cases(random):
 
 
 def tile_cases(random):
-    """For the GPU's tiles: parts of one and several, and depths that leave slices without a step."""
+    """For the GPU's tiles: parts of one and several, and depths that leave a slice idle."""
     yield convolution(random, (1, 6, 7, 48), 128, 3)
     yield convolution(random, (2, 9, 9, 24), 100, 1, to_floats=True)
     yield convolution(random, (1, 12, 13, 16), 250, 1, w_zero=100)

@@ -41,8 +41,7 @@ class Footprints:
             return Footprint(
                 x_bits, self._bits_of(first_input(layer.weight) if layer.weight else weight), 0, ()
             )
-        assert stored.const_value is not None
-        tensor, entry = stored.const_value, self._weights.get(str(stored.name))
+        tensor, entry = stored[1], self._weights.get(stored[0])
         values, bits = tensor.numpy(), tensor.dtype.bitwidth
         if entry is not None:
             bits, span = entry.grid.max_code.bit_length(), (0, entry.grid.max_code + 1)
@@ -81,18 +80,18 @@ def _same_levels(value: ir.Value) -> ir.Value | None:
     )
 
 
-def _stored_weight(value: ir.Value) -> ir.Value | None:
-    """The largest constant that it is made of, unless it depends on an input."""
+def _stored_weight(value: ir.Value) -> tuple[str, ir.TensorProtocol] | None:
+    """The largest constant that it is made of, with its name, unless it depends on an input."""
     pending, seen, constants = [value], {value}, []
     while pending:
-        if (node := (value := pending.pop()).producer()) is not None:
-            pending += (new := {x for x in node.inputs if x is not None} - seen)
-            seen |= new
-        elif value.const_value is None:
+        if (tensor := ir.convenience.get_const_tensor(value := pending.pop())) is not None:
+            constants.append((str(value.name), tensor))
+        elif (node := value.producer()) is None:
             return None
         else:
-            constants.append((value.const_value.size, str(value.name), value))
-    return max(constants)[-1] if constants else None
+            pending += (new := {x for x in node.inputs if x is not None} - seen)
+            seen |= new
+    return max(constants, key=lambda each: (each[1].size, each[0]), default=None)
 
 
 def _codes_of(entry: WeightEntry, stored: np.ndarray) -> np.ndarray:

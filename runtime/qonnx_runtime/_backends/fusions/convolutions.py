@@ -17,7 +17,7 @@ from qonnx_runtime._backends.matching.substitute import IDENTITY
 # Without a kernel for groups, a layer runs as a dense one that is mostly zeros, up to this size.
 _MOST_DENSE_WEIGHTS = 1 << 24
 # With fewer input channels than this, a kernel reads the planes itself: a Transpose would be slow.
-_THIN = 8
+THIN = 8
 
 
 @fusion(Op(forms_of("Conv")), "IntegerConv")
@@ -63,7 +63,7 @@ def input_layouts(found: Match, _: Backend) -> None:
     """A convolution reads either layout, and so needs no Transpose where that is as quick."""
     node, weights = found.node, found.array("weights")
     takes_planes = node.attributes.get_int("channels_first")
-    is_thin = node.attributes.get_int("group") == 1 and weights.shape[1] < _THIN
+    is_thin = node.attributes.get_int("group") == 1 and weights.shape[1] < THIN
     require(takes_planes or is_thin, "it reads pixels faster")
     source = transposed_from(found["x"], (to_first if takes_planes else to_last)(weights.ndim))
     node.replace_input_with(0, present(source, "other axes are transposed"))

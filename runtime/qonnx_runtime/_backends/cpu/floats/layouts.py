@@ -20,8 +20,9 @@ from qonnx_core.graph.edits import (
 from qonnx_runtime._backends.backend import Backend
 from qonnx_runtime._backends.cpu.floats.reductions import REDUCTIONS, reduced_axes
 from qonnx_runtime._backends.fusions.adapters import reordered, transposed
+from qonnx_runtime._backends.fusions.convolutions import THIN
 from qonnx_runtime._backends.inference.sizes import sizes_of
-from qonnx_runtime._backends.layers.codes import grid_of
+from qonnx_runtime._backends.layers.codes import INT8, UINT8, UINT16, grid_of
 from qonnx_runtime._backends.layers.windows import to_first, to_last, transposed_from
 from qonnx_runtime._backends.matching.forms import maker, matches
 from qonnx_runtime._backends.matching.substitute import name_of, set_constant
@@ -33,20 +34,11 @@ _EXACT = (
     *("DynamicQuantizeLinear", "Concat"),
 )
 _OF_CODES = "IntegerAdd", "IntegerMul"
-_CLOSE = (
-    *REDUCTIONS,
-    *_OF_CODES,
-    "GroupMoments",
-    "onnx.HardSigmoid",
-    "Sigmoid",
-    "QuickGelu",
-    "Gelu",
-    "Sqrt",
-)
+_CURVES = "onnx.HardSigmoid", "Sigmoid", "QuickGelu", "Gelu", "Sqrt"
+_CLOSE = *REDUCTIONS, *_OF_CODES, *_CURVES, "GroupMoments"
 _CONVOLUTIONS = "IntegerConv", "IntegerConvToFloat", "IntegerConvToFloatPixels", "DynamicConv"
 # What a kernel that takes either layout loses by planes, against the 1 of a Transpose.
 _BY_A_KERNEL = 0.3
-_THIN = 8
 
 
 def keep_channels_last(graph: ir.Graph, backend: Backend) -> None:
@@ -78,7 +70,8 @@ def _results(node: ir.Node) -> list[ir.Value]:
 
 
 def _takes_any_layout(node: ir.Node, backend: Backend) -> bool:
-    if grid_of(node) is None and not matches(node, *_EXACT, *() if backend.same_bits else _CLOSE):
+    has_one_grid = grid_of(node, UINT8, INT8, UINT16) is not None
+    if not (has_one_grid or matches(node, *_EXACT, *() if backend.same_bits else _CLOSE)):
         return False
     keeps_axes = node.attributes.get_int("keepdims", 1)
     if node.op_type in REDUCTIONS and not (keeps_axes and reduced_axes(node)):
@@ -185,7 +178,7 @@ def _can_take_pixels(node: ir.Node) -> bool:
         return "channels_last" not in _flags(node)
     if not matches(node, *_CONVOLUTIONS) or (weights := constant(node.inputs[1])) is None:
         return False
-    is_thin = node.attributes.get_int("group") == 1 and weights.shape[1] < _THIN
+    is_thin = node.attributes.get_int("group") == 1 and weights.shape[1] < THIN
     return "channels_first" in _flags(node) and not is_thin
 
 

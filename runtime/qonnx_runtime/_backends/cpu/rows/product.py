@@ -85,8 +85,9 @@ def product_fusion(op_types: str, kernel: str, read: Callable[[ir.Node, Backend]
 
 def _extended(product: Product, backend: Backend) -> Product:
     """Each step rounds as its own node would. Only GELU and a line have other bits."""
-    # A Gemm takes only matrices, and our kernels any rank.
-    product.x, product.result = around_rows(product.x, product.result)
+    if product.kernel.startswith("Linear"):
+        # A Gemm takes only matrices, and this kernel any rank.
+        product.x, product.result = around_rows(product.x, product.result)
     if not product.gives_floats:
         return product
     chain = Chain(product.result, product.width)

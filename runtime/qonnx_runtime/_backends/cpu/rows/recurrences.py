@@ -35,8 +35,8 @@ def recurrences(found: Match, _: Backend) -> None:
 
     matrix = weights.reshape(directions * channels, -1).T
     from_x = Builder(node, name_of(node)).op("MatMul", found["x"], matrix)
-    inputs = [from_x, codes.swapaxes(1, 2), scale, biases[:, 0], biases[:, 1]]
-    inputs += [operand(node, _H), operand(node, _C)]
+    states = operand(node, _H), operand(node, _C)
+    inputs = from_x, codes.swapaxes(1, 2), scale, biases[:, 0], biases[:, 1], *states
     is_reversed = node.attributes.get_string("direction") == "reverse"
     attributes = {"gates": channels // width, "reverse": int(is_reversed)}
     results = add_kernel(node, "Recurrence", inputs, attributes, results=len(node.outputs))
