@@ -71,7 +71,7 @@ Ops AllOps() {
   ops.Add<SpreadPixels>("SpreadPixels", {abi::kUint8}, abi::kUint8);
   ops.Add<DynamicConv>(
       "DynamicConv", {abi::kUint8, abi::kInt8, abi::kFloat, abi::kUint8, abi::kFloat}, abi::kFloat);
-  ops.Add<StackFrames>("StackFrames", {abi::kUint8}, abi::kUint8);
+  ops.AddGeneral<StackFrames>("StackFrames", {Types(2, abi::kUint8), 1}, {{abi::kUint8}});
   ops.Add<PadPixels>("PadPixels", {abi::kUint8, abi::kUint8}, abi::kUint8);
   ops.Add<WordBytes>("WordBytes", {abi::kUint16}, abi::kUint8);
   ops.Add<NanToZero>("NanToZero", {abi::kFloat}, abi::kFloat);

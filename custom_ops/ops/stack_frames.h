@@ -1,6 +1,7 @@
-// StackFrames(x): uint8 [n, frames, rows, columns, channels] to [n * outputs, rows, columns,
-// kernel * channels]. Each pixel gets the channels of all frames under one window, so that a
-// convolution over two axes computes one over three. Frames of padding hold the code `zero`.
+// StackFrames(x, [zero]): uint8 [n, frames, rows, columns, channels] to [n * outputs, rows,
+// columns, kernel * channels]. Each pixel gets the channels of all frames under one window, so that
+// a convolution over two axes computes one over three. Frames of padding hold the code `zero`,
+// which is an attribute unless it is an input.
 #pragma once
 
 #include <cstring>
@@ -21,6 +22,9 @@ class StackFrames {
   void Compute(const Context& context) const {
     const auto x = context.Input<uint8_t>(0);
     Require(x.shape.size() == 5, "the input must have 5 axes");
+    const auto given = context.OptionalInput<uint8_t>(1);
+    Require(!given || given->size == 1, "there must be one zero point");
+    const uint8_t zero = given ? *given->data : zero_;
     const Window& window = windows_.horizontal;
     const Extent frames = windows_.Fit(window, x.shape[1]);
     const auto images = static_cast<int64_t>(x.shape[0] * frames.output);
@@ -39,7 +43,7 @@ class StackFrames {
           if (frame < frames.input) {
             std::memcpy(to, x.data + first + pixel * channels, channels);
           } else {
-            std::memset(to, zero_, channels);
+            std::memset(to, zero, channels);
           }
         }
       }

@@ -1,5 +1,6 @@
 """Convolutions over three axes run on the kernels for two, with a plain session's bits."""
 
+import numpy as np
 import pytest
 
 from helpers import needs_tuned_kernels
@@ -25,3 +26,17 @@ def test_each_shape_of_window(kernel, options, stacks):
     y = g.conv(x, 12, 6 // options.get("group", 1), *kernel, **options)
     kernels = compared(g.model(y), [[noise(2, 6, 5, 7, 8)], [noise(1, 6, 4, 5, 3)]])
     assert (kernels["IntegerConv"], kernels["StackFrames"]) == (1, stacks)
+
+
+@needs_tuned_kernels
+def test_volumes_whose_inputs_are_rounded_as_the_model_runs():
+    g = Qdq()
+    y = g.input("n", 8, "d", "h", "w")
+    for kernel in ((3, 3, 3), (1, 3, 3), (3, 1, 1)):
+        codes = g.op("DynamicQuantizeLinear", y)
+        g._nodes[-1].output.extend((scale := f"{codes}s", zero := f"{codes}z"))
+        weights = g.random.integers(-64, 64, (8, 8, *kernel), np.int8)
+        y = g.op("ConvInteger", codes, weights, zero, pads=[size // 2 for size in kernel] * 2)
+        y = g.op("LeakyRelu", g.op("Mul", g.op("Cast", y, to=1), g.op("Mul", scale, 0.004)))
+    kernels = compared(g.model(y), [[noise(2, 8, 4, 5, 6)], [noise(1, 8, 1, 9, 3)]])
+    assert kernels == {"DynamicConv": 3, "StackFrames": 1}

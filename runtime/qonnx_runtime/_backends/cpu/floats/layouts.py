@@ -78,7 +78,7 @@ def _takes_any_layout(node: ir.Node, backend: Backend) -> bool:
         return False
     rank = _rank(node.outputs[0])
     fits = all(_rank(x) == rank or constant(x) is not None for _, x in _data(node))
-    return rank in (3, 4) and fits and not any(y.is_graph_output() for y in node.outputs)
+    return rank in (3, 4, 5) and fits and not any(y.is_graph_output() for y in node.outputs)
 
 
 def _take_neighbours(first: ir.Node, free: set[ir.Node]) -> Iterator[ir.Node]:

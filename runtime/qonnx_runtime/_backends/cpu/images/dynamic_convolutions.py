@@ -4,6 +4,7 @@ import dataclasses
 
 from qonnx_core.graph.edits import constant
 from qonnx_runtime._backends.backend import Backend
+from qonnx_runtime._backends.cpu.images.volumes import substitute_volume
 from qonnx_runtime._backends.fusions.convolutions import convolution_of
 from qonnx_runtime._backends.inference.sizes import sizes_of
 from qonnx_runtime._backends.layers.codes import UINT8, Codes
@@ -30,9 +31,10 @@ def dynamic_convolutions(found: Match, backend: Backend) -> None:
     )
     chain.advance()
     bias = chain.take_numbers("Add")
-    layer = dataclasses.replace(layer, x=Codes(x), bias=bias, gives_sums=False)
+    layer = dataclasses.replace(layer, x=Codes(x), bias=bias, gives_sums=False, result=chain.value)
+    operands = layer.float_bias, found["zero"], scale
+    if rank == 5:
+        return substitute_volume(layer, backend, "DynamicConv", operands, found["zero"])
     weights, attributes = convolution_of(layer, backend)
-    inputs = x, weights, layer.float_bias, found["zero"], scale
-    substitute(
-        chain.value, "DynamicConv", inputs, attributes | {"channels_first": 1}, name_of(found.node)
-    )
+    attributes["channels_first"] = 1
+    substitute(chain.value, "DynamicConv", (x, weights, *operands), attributes, name_of(found.node))

@@ -1,5 +1,6 @@
 """Run a convolution over three axes on the kernels for two."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,25 +8,38 @@ import onnx_ir as ir
 
 from qonnx_core.graph.edits import Builder, replace
 from qonnx_runtime._backends.backend import Backend
-from qonnx_runtime._backends.fusions.adapters import transposed
+from qonnx_runtime._backends.fusions.adapters import reordered, transposed
 from qonnx_runtime._backends.layers.codes import UINT8
-from qonnx_runtime._backends.layers.dense import read_layer
+from qonnx_runtime._backends.layers.dense import Layer, read_layer
 from qonnx_runtime._backends.layers.operators import forms_of
 from qonnx_runtime._backends.layers.windows import read_windows, to_first, to_last
 from qonnx_runtime._backends.matching.forms import maker
 from qonnx_runtime._backends.matching.patterns import Match, Op, fusion
 from qonnx_runtime._backends.matching.reasons import require
-from qonnx_runtime._backends.matching.substitute import IDENTITY, add_kernel, name_of
+from qonnx_runtime._backends.matching.substitute import IDENTITY, Input, add_kernel, name_of
 
 
 @fusion(Op(forms_of("Conv")), "StackFrames")
 def volumes(found: Match, backend: Backend) -> None:
-    layer, node = read_layer(found.node, backend).with_float_steps(), found.node
-    weights, groups = layer.weights, node.attributes.get_int("group", 1)
-    if weights.ndim != 5:
-        return
+    if (layer := read_layer(found.node, backend).with_float_steps()).weights.ndim == 5:
+        kernel = "IntegerConv" if layer.y else "IntegerConvToFloatPixels"
+        last = (layer.offset, IDENTITY) if layer.y else (layer.float_bias,)
+        substitute_volume(layer, backend, kernel, (layer.scale, *last))
+
+
+def substitute_volume(
+    layer: Layer,
+    backend: Backend,
+    kernel: str,
+    operands: Sequence[Input],
+    zero: ir.Value | None = None,
+) -> None:
+    """`operands` follow the kernel's weights. `zero` is a zero point that the model computes."""
+    node, weights = layer.node, layer.weights
+    groups = node.attributes.get_int("group", 1)
     windows = read_windows(node, weights.shape[2:])
     attributes = layer.zero_points(backend) | {"group": groups, "channels_first": 0}
+    attributes |= {"gives_pixels": 1} if zero else {}
     require(layer.x.dtype == UINT8 and layer.result.dtype != ir.DataType.INT8, "its codes are int8")
     require(layer.y or not (layer.gives_sums or layer.offset.any()), "its result is not quantized")
     is_idle = [weights.shape[2 + axis] == 1 and _has_no_steps(windows, axis) for axis in range(3)]
@@ -43,16 +57,18 @@ def volumes(found: Match, backend: Backend) -> None:
         flat, weights, axes = shapes.reshaped(x, [-1], (x, 2, 5)), weights[:, :, 0], [1, 2]
     else:
         settings = _along(windows, [0]) | {"kernel_shape": [weights.shape[2]]}
-        (flat,) = add_kernel(anchor, "StackFrames", [x], settings | {"zero": attributes["x_zero"]})
+        settings["zero"] = attributes["x_zero"]
+        (flat,) = add_kernel(anchor, "StackFrames", [x, zero] if zero else [x], settings)
         weights, axes = weights.swapaxes(1, 2).reshape(len(weights), -1, *weights.shape[3:]), [1, 2]
-    kernel = "IntegerConv" if layer.y else "IntegerConvToFloatPixels"
-    last = (layer.offset, IDENTITY) if layer.y else (layer.float_bias,)
-    inputs = flat, weights, layer.scale, *last
-    (y,) = add_kernel(anchor, kernel, inputs, attributes | _along(windows, axes), name_of(node))  # type: ignore[arg-type]
+    inputs = flat, weights, *operands
+    (y,) = add_kernel(anchor, kernel, inputs, attributes | _along(windows, axes), name_of(node))
     y.type = layer.result.type
     sizes = ((x, 2, 4), [len(weights)]) if axes == [0, 1] else ((y, 1, 4),)
     y = shapes.reshaped(y, (x, 0, 1), [-1], *sizes)
-    replace(layer.result, y if layer.operator.channels_last else transposed(anchor, y, to_first(5)))
+    if not layer.operator.channels_last:
+        y.shape = reordered(layer.result.shape, to_last(5))
+        y = transposed(anchor, y, to_first(5))
+    replace(layer.result, y)
 
 
 def _has_no_steps(windows: dict[str, Any], axis: int) -> bool:
