@@ -30,7 +30,8 @@ struct ChannelTable {
 // From a layer's float result to codes: some steps, each with a number for each channel, and then
 // table[rint(x) + zero]. Codes of 16 bits have no table, and count as two channels of bytes.
 struct FloatSteps {
-  enum Kind { kMul, kDiv, kAdd, kMax, kMin, kHardSigmoid, kHardSwish };
+  // The last is a hard swish without its division by 6.
+  enum Kind { kMul, kDiv, kAdd, kMax, kMin, kHardSigmoid, kHardSwish, kSixfoldSwish };
   static constexpr size_t kMost = 8;
 
   // 0 if the layer has none.

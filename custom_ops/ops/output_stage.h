@@ -29,7 +29,7 @@ inline const uint8_t* IdentityTable() {
 
 inline void ReadFloatSteps(const Attributes& attributes, ConvLayer& layer) {
   FloatSteps& steps = layer.steps;
-  const auto kinds = attributes.Ints("steps", 0, FloatSteps::kHardSwish);
+  const auto kinds = attributes.Ints("steps", 0, FloatSteps::kSixfoldSwish);
   steps.count = kinds.size(), steps.gives_words = attributes.Flag("gives_words");
   Require(0 < steps.count && steps.count <= FloatSteps::kMost, "there must be 1 to 8 steps");
   for (size_t i = 0; i < steps.count; ++i) steps.kinds[i] = static_cast<FloatSteps::Kind>(kinds[i]);

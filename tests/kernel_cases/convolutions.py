@@ -250,6 +250,7 @@ STEPS = (
     *(np.multiply, np.divide, np.add, np.maximum, np.minimum),
     lambda x, _: (x + 3).clip(0, 6) / f32(6),
     lambda x, _: x * (x + 3).clip(0, 6) / f32(6),
+    lambda x, _: x * (x + 3).clip(0, 6),
 )
 
 

@@ -7,44 +7,66 @@
 namespace qonnx::cpu {
 namespace {
 
-QONNX_INLINE F FloatStep(FloatSteps::Kind kind, F x, F number) {
+// On several pixels at once, which repays choosing the step.
+template <size_t kPixels>
+QONNX_INLINE void FloatStep(FloatSteps::Kind kind, F (&values)[kPixels], F number) {
+  const auto map = [&](auto function)
+                       QONNX_LAMBDA { QONNX_UNROLLED for (F& x : values) x = function(x); };
   switch (kind) {
     case FloatSteps::kMul:
-      return x * number;
+      return map([&](F x) QONNX_LAMBDA { return x * number; });
     case FloatSteps::kDiv:
-      return x / number;
+      return map([&](F x) QONNX_LAMBDA { return x / number; });
     case FloatSteps::kAdd:
-      return x + number;
+      return map([&](F x) QONNX_LAMBDA { return x + number; });
     case FloatSteps::kMax:
-      return Max(number, x);
+      return map([&](F x) QONNX_LAMBDA { return Max(number, x); });
     case FloatSteps::kMin:
-      return Min(number, x);
+      return map([&](F x) QONNX_LAMBDA { return Min(number, x); });
     case FloatSteps::kHardSigmoid:
-      return HardSigmoid(x);
+      return map([](F x) QONNX_LAMBDA { return HardSigmoid(x); });
+    case FloatSteps::kHardSwish:
+      return map([](F x) QONNX_LAMBDA { return HardSwish(x); });
     default:
-      return HardSwish(x);
+      return map([](F x) QONNX_LAMBDA { return x * ShiftedRelu6(x); });
   }
+}
+
+template <size_t kPixels>
+QONNX_INLINE void RunOnPixels(const FloatSteps& steps, const float* x, size_t channels,
+                              uint8_t* y) {
+  typedef uint16_t Narrow __attribute__((vector_size(2 * kWidth)));
+  const F low(-steps.zero), high((steps.gives_words ? UINT16_MAX : UINT8_MAX) - steps.zero);
+  const I zero = Isa::Repeat(steps.zero);
+  ForVectors(channels, [&](size_t c, size_t count) QONNX_LAMBDA {
+    F values[kPixels];
+    QONNX_UNROLLED for (size_t p = 0; p < kPixels; ++p) values[p] =
+        Isa::Load(x + p * channels + c, count);
+    for (size_t i = 0; i < steps.count; ++i) {
+      FloatStep(steps.kinds[i], values, Isa::Load(steps.numbers + i * channels + c, count));
+    }
+    QONNX_UNROLLED for (size_t p = 0; p < kPixels; ++p) {
+      const I whole = Isa::Round(Min(Max(values[p], low), high));
+      if (steps.gives_words) {
+        const auto words = __builtin_convertvector(As<Words>(whole) + As<Words>(zero), Narrow);
+        std::memcpy(y + 2 * (p * channels + c), &words, 2 * count);
+      } else {
+        Isa::StoreCodes(y + p * channels + c, whole, zero, count);
+      }
+    }
+  });
 }
 
 void RunFloatSteps(const FloatSteps& given, const float* x, size_t pixels, size_t channels,
                    uint8_t* y) {
-  typedef uint16_t Narrow __attribute__((vector_size(2 * kWidth)));
+  constexpr size_t kTogether = 7;
   const FloatSteps steps = given;  // A local copy cannot alias the result.
-  const F low(-steps.zero), high((steps.gives_words ? UINT16_MAX : UINT8_MAX) - steps.zero);
-  const I zero = Isa::Repeat(steps.zero);
-  for (size_t first = 0; first < pixels * channels; first += channels) {
-    ForVectors(channels, [&](size_t c, size_t count) QONNX_LAMBDA {
-      F value = Isa::Load(x + first + c, count);
-      for (size_t i = 0; i < steps.count; ++i) {
-        value =
-            FloatStep(steps.kinds[i], value, Isa::Load(steps.numbers + i * channels + c, count));
-      }
-      const I whole = Isa::Round(Min(Max(value, low), high));
-      if (!steps.gives_words) return Isa::StoreCodes(y + first + c, whole, zero, count);
-      const auto words = __builtin_convertvector(As<Words>(whole) + As<Words>(zero), Narrow);
-      std::memcpy(y + 2 * (first + c), &words, 2 * count);
-    });
+  const size_t bytes = channels << steps.gives_words;
+  size_t i = 0;
+  for (; i + kTogether <= pixels; i += kTogether) {
+    RunOnPixels<kTogether>(steps, x + i * channels, channels, y + i * bytes);
   }
+  for (; i < pixels; ++i) RunOnPixels<1>(steps, x + i * channels, channels, y + i * bytes);
 }
 
 }  // namespace

@@ -236,3 +236,10 @@ def test_a_shuffle_of_fixed_size():
     y = g.like(x, g.op("Transpose", y, perm=[0, 2, 1, 3, 4]))
     y = g.like(x, g.op("Reshape", y, np.int64([1, 12, 9, 11])))
     assert compared(g.model(g.conv(y, 12, 12, 1, 1)), CALLS[:1])["GatherChannels"]
+
+
+def test_a_global_pool_with_a_float_result():
+    g = Qdq()
+    model = g.model(g.op("GlobalAveragePool", g.conv(image(g), 12, 12, 1, 1)))
+    assert compared(model, CALLS, same_bits=False)["ImageMean"]
+    assert not compared(model, CALLS)["ImageMean"]

@@ -27,11 +27,12 @@ _PROBE = """probe (uint8[1, h, w, c] x) => (float[1, 1, 1, c] y)
 { real = DequantizeLinear (x, scale)  y = ReduceMean (real, axes) }"""
 
 
-@fusion(Op("ReduceMean", Op("DequantizeLinear", "x", name="real")), "ImageMean")
+@fusion(Op("ReduceMean GlobalAveragePool", Op("DequantizeLinear", "x", name="real")), "ImageMean")
 def means(found: Match, backend: Backend) -> None:
     node, x = found.node, found["x"]
     attributes = Codes.of(maker(found["real"])).grid().attributes()
     given = node.attributes.get_ints("axes") or constant(operand(node, 1))
+    given = (2, 3) if node.op_type == "GlobalAveragePool" else given
     axes = [] if given is None else sorted(np.ravel(given) % 4)
     require(len(sizes_of(x) or ()) == 4 and axes in ([1, 2], [2, 3]), "it is not over an image")
     if backend.same_bits:

@@ -7,6 +7,7 @@ constant that holds it. Sums and products match in either order.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -17,7 +18,7 @@ from qonnx_core.graph.edits import constant, only_use, operand
 from qonnx_runtime._backends.backend import Backend
 from qonnx_runtime._backends.inference.sizes import may_be_one, sizes_of
 from qonnx_runtime._backends.matching.forms import made_by, maker
-from qonnx_runtime._backends.matching.reasons import noting_reason
+from qonnx_runtime._backends.matching.reasons import Declined, noting_reason
 
 Step = Callable[[ir.Graph, Backend], None]
 _Pattern: TypeAlias = "Op | Const | str | float"
@@ -154,17 +155,20 @@ def keeps_shape(array: np.ndarray, x: ir.Value | None) -> bool:
     return all(own == 1 or not may_be_one(size) for own, size in pairs)
 
 
-def fusion(pattern: Op, kernel: str = "") -> Callable[[Callable[[Match, Backend], None]], Step]:
+def fusion(
+    pattern: Op, kernel: str = "", explains: bool = True
+) -> Callable[[Callable[[Match, Backend], None]], Step]:
     """Make a step of a function that replaces one match, or declines it with a reason.
 
-    A backend that lacks `kernel` skips the step.
+    A backend that lacks `kernel` skips the step. Unless it `explains`, its reasons are not kept:
+    they would not say why a node is not on our kernels.
     """
 
     def declare(replace: Callable[[Match, Backend], None]) -> Step:
         def step(graph: ir.Graph, backend: Backend) -> None:
             for node in graph if not kernel or kernel in backend.kernels else ():
                 for found in pattern.matches(node.outputs[0]) if node.op_type in roots else ():
-                    with noting_reason(node):
+                    with noting_reason(node) if explains else suppress(Declined):
                         replace(found, backend)
                         break
 

@@ -11,7 +11,7 @@ from qonnx_runtime._backends.matching.reasons import require
 from qonnx_runtime._backends.matching.substitute import name_of
 
 
-@fusion(Op("QuantizeLinear DequantizeLinear", Const("x")))
+@fusion(Op("QuantizeLinear DequantizeLinear", Const("x")), explains=False)
 def small_constants(found: Match, _: Backend) -> None:
     x, codes = found.array("x"), Codes.of(found.node)
     require(x.size == max(x.shape, default=1) and not found.result.is_graph_output(), "it is large")

@@ -87,7 +87,7 @@ def _hard_swishes(found: Match, _: Backend) -> None:
     substitute(found.result, "HardSwish", [found["x"]])
 
 
-@fusion(Op("QuantizeLinear"))
+@fusion(Op("QuantizeLinear"), explains=False)
 def _signed_codes(found: Match, _: Backend) -> None:
     """int8 codes that only DQ nodes read become the uint8 ones that are 128 higher."""
     require(found.result.dtype == INT8, "its codes are not int8")
@@ -118,7 +118,7 @@ def _channel_grid(node: ir.Node) -> tuple[np.ndarray, np.ndarray]:
     return _along(scale, codes.axis, codes.value), _along(zero, codes.axis, codes.value)
 
 
-@fusion(Op("QuantizeLinear", "x"))
+@fusion(Op("QuantizeLinear", "x"), explains=False)
 def _channel_quantizers(found: Match, _: Backend) -> None:
     (scale, zero), step = _channel_grid(found.node), Steps(found.node, found.result)
     steps, shared = step("Div", found["x"], scale), zero.min()
@@ -127,7 +127,7 @@ def _channel_quantizers(found: Match, _: Backend) -> None:
     replace(found.result, step("QuantizeLinear", steps, _ONE, np.uint8(shared)))
 
 
-@fusion(Op("DequantizeLinear", "x"))
+@fusion(Op("DequantizeLinear", "x"), explains=False)
 def _channel_dequantizers(found: Match, _: Backend) -> None:
     (scale, zero), step = _channel_grid(found.node), Steps(found.node, found.result)
     steps = step("DequantizeLinear", found["x"], _ONE, np.uint8(shared := zero.min()))

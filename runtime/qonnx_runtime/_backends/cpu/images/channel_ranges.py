@@ -3,6 +3,8 @@
 Its sums never mix channels. So the scales join its weights', and the zero points its bias.
 """
 
+import itertools
+
 import numpy as np
 import onnx_ir as ir
 
@@ -17,6 +19,7 @@ from qonnx_runtime._backends.matching.patterns import Const, Match, Op, fusion
 from qonnx_runtime._backends.matching.reasons import require
 from qonnx_runtime._backends.matching.substitute import add_kernel, name_of
 
+_SIZES = "qonnx_padded_sizes"
 _WEIGHTS = Op("DequantizeLinear", Const("codes"), name="weights")
 
 
@@ -40,7 +43,11 @@ def channel_ranges(found: Match, _: Backend) -> None:
     if (zeros != zeros[0]).any() and any(windows["pads"]):
         inputs = transposed(node, image, to_last(4)), zeros.astype(np.uint8)
         (padded,) = add_kernel(node, "PadPixels", inputs, {"pads": windows["pads"]})
+        # Its rank is needed later. Each new size gets a name of its own.
+        assert node.graph is not None
+        numbers = node.graph.meta.setdefault(_SIZES, itertools.count())
         padded.type = image.type
+        padded.shape = ir.Shape([*(f"padded_{next(numbers)}" for _ in range(3)), channels])
         image = transposed(node, padded, to_first(4))
         node.attributes.pop("pads")
     w_zeros = np.broadcast_to(w_zero, channels).astype(codes.dtype)

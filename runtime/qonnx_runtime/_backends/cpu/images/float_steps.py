@@ -20,7 +20,7 @@ from qonnx_runtime._backends.matching.reasons import present, require
 from qonnx_runtime._backends.matching.substitute import IDENTITY, add_kernel, attributes_of
 
 # As FloatSteps in custom_ops/jobs/convolution.h has them.
-_Kind = enum.IntEnum("_Kind", "Mul Div Add Max Min HardSigmoid HardSwish", start=0)
+_Kind = enum.IntEnum("_Kind", "Mul Div Add Max Min HardSigmoid HardSwish SixfoldSwish", start=0)
 _MOST_STEPS = 8
 _Line = tuple[np.ndarray, np.ndarray]
 _Steps = list[tuple[_Kind, np.ndarray | float]]
@@ -78,6 +78,8 @@ def _shortened(line: _Line, steps: _Steps, grid: CodeGrid) -> tuple[_Line, _Step
             if not (is_idle & (slope > 0)).all():
                 break
         steps.pop()
+    if steps and steps[-1][0] == _Kind.HardSwish:
+        steps[-1], slope = (_Kind.SixfoldSwish, 0), slope / 6
     if steps:
         return line, [*steps, (_Kind.Mul, slope), *[(_Kind.Add, offset)] * bool(offset.any())]
     # The kernel needs a step.
