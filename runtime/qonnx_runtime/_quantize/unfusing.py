@@ -4,15 +4,9 @@ import numpy as np
 import onnx_ir as ir
 
 from qonnx_core.graph.edits import Builder, constant, operand, replace
+from qonnx_core.graph.fused_layers import split_fused_layer
 from qonnx_core.graph.traits import MICROSOFT
 
-# With the attributes that each takes from `activation_params`.
-_ACTIVATIONS = {
-    **dict.fromkeys(("Relu", "Tanh", "Sigmoid"), ()),
-    "LeakyRelu": ("alpha",),
-    "HardSigmoid": ("alpha", "beta"),
-    "Clip": (),
-}
 # These give a length for each text, which is a mask that both forms of attention read alike.
 _LENGTHS = ("EmbedLayerNormalization", "ReduceSum")
 
@@ -22,27 +16,11 @@ def unfuse(graph: ir.Graph) -> None:
         if node.domain != MICROSOFT or (weight := constant(operand(node, 1))) is None:
             continue
         if node.op_type in ("FusedConv", "FusedGemm"):
-            _split_off_activation(node)
+            split_fused_layer(node)
         elif node.op_type == "FusedMatMul" and weight.ndim == 2:
             _to_plain_product(node, weight)
         elif node.op_type == "Attention":
             _split_off_projection(node, weight.shape[1])
-
-
-def _split_off_activation(node: ir.Node) -> None:
-    given, builder = dict(node.attributes), Builder(node, str(node.name))
-    if (activation := node.attributes.get_string("activation", "")) not in _ACTIVATIONS:
-        return
-    own = {name: value for name, value in given.items() if not name.startswith("activation")}
-    numbers = node.attributes.get_floats("activation_params") or [
-        given[name].value for name in ("activation_alpha", "activation_beta") if name in given
-    ]
-    y = builder.node("layer", node.op_type.removeprefix("Fused"), node.inputs[:3], "", **own)
-    if (residual := operand(node, 3)) is not None:
-        y = builder.node("Add", "Add", [y, residual])
-    bounds = [builder.constant("bound", np.float32(n)) for n in numbers if activation == "Clip"]
-    settings = dict(zip(_ACTIVATIONS[activation], numbers, strict=False))
-    replace(node.outputs[0], builder.node(activation, activation, [y, *bounds], "", **settings))
 
 
 def _to_plain_product(node: ir.Node, weight: np.ndarray) -> None:

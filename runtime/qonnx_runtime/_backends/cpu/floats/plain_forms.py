@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from qonnx_core.graph.edits import Builder, constant, first_input, operand, replace
+from qonnx_core.graph.fused_layers import split_fused_layer
 from qonnx_core.graph.traits import Trait, has_trait
 from qonnx_runtime._backends.backend import Backend
 from qonnx_runtime._backends.cpu.rows.layouts import around_rows
@@ -19,12 +20,6 @@ from qonnx_runtime._backends.matching.substitute import name_of, substitute
 
 _FLOAT = ir.DataType.FLOAT
 _ONE = np.float32(1)
-# The attributes that hold each activation's parameters.
-_ACTIVATIONS = {
-    **dict.fromkeys(("Relu", "Sigmoid", "Tanh", "Clip"), ()),
-    "LeakyRelu": ("alpha",),
-    "HardSigmoid": ("alpha", "beta"),
-}
 _FIRST_WITH_CLIP_INPUTS, _FIRST_WITH_ONE_AXIS = 11, 13
 
 
@@ -49,21 +44,9 @@ def _along(numbers: np.ndarray, axis: int | None, x: ir.Value) -> np.ndarray:
 
 @fusion(Op("FusedConv FusedGemm", Op("DequantizeLinear"), Op("DequantizeLinear")))
 def _fused_layers(found: Match, backend: Backend) -> None:
-    """activation(layer + a fourth input)"""
-    node, step = found.node, Steps(found.node, found.result)
-    settings = {key: own for key, own in node.attributes.items() if "activation" not in key}
-    name = node.attributes.get_string("activation", "")
-    numbers = list(node.attributes.get_floats("activation_params", ()))
-    require(name in ("", *_ACTIVATIONS), "we do not know its activation")
     require(backend.opset >= _FIRST_WITH_CLIP_INPUTS, "the file's opset is too old")
-    y = step(node.op_type.removeprefix("Fused"), *node.inputs[:3], **settings)
-    maker(y).name = node.name
-    if (other := operand(node, 3)) is not None:
-        y = step("Add", y, other)
-    if name:
-        bounds = map(np.float32, numbers if name == "Clip" else ())
-        y = step(name, y, *bounds, **dict(zip(_ACTIVATIONS[name], numbers, strict=False)))
-    replace(found.result, y)
+    fused = found.node
+    present(split_fused_layer(fused), "we do not know its activation").name = fused.name
 
 
 @fusion(Op("QLinearSoftmax"))
