@@ -21,7 +21,7 @@ def test_the_demo(tmp_path, capsys):
     ours, twin = map(float, re.search(r"accuracy +([\d.]+)%.*float ([\d.]+)%", printed).groups())
     assert ours >= twin - 1 > 96
     assert "parity    pass" in printed
-    assert re.search(r"kernels .*HardSigmoid.*PactCodes", printed)
+    assert re.search(r"kernels .*Formula for 'gate.2'.*PactCodes", printed)
 
 
 def assert_deployed_exactly(qmodel, proto, x):

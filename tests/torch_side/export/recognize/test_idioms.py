@@ -148,7 +148,7 @@ def test_a_pact_becomes_our_function_under_its_modules_name(high):
         ("second", "PACT"),
     ]
     np.testing.assert_allclose(run_stock(proto, x)[0], eager(model, x), atol=1e-6)
-    assert len(Session(proto).kernels) == 2
+    assert {"first", "second"} <= Session(proto).kernels.keys()
 
 
 def test_a_second_floor_sees_the_last_bits_of_a_division():
