@@ -13,7 +13,7 @@ from qonnx_runtime._backends.matching.reasons import Declined, fixed, require
 
 UINT8, INT8, UINT16 = ir.DataType.UINT8, ir.DataType.INT8, ir.DataType.UINT16
 # Between these, no product or quotient of two scales leaves float32's normal range.
-_LEAST_SCALE, _LARGEST_SCALE = 1e-15, 1e15
+LEAST_SCALE, LARGEST_SCALE = 1e-15, 1e15
 
 
 class CodeGrid(NamedTuple):
@@ -77,7 +77,7 @@ class Codes:
         if (dtype := self.dtype) is None or dtype not in (dtypes or (UINT8,)):
             raise Declined(f"our kernels do not take its codes of the type {dtype}".lower())
         (scale,), (zero,) = self.scales(), self.zeros()
-        require(_LEAST_SCALE < scale < _LARGEST_SCALE, "a scale is negative, or extreme")
+        require(LEAST_SCALE < scale < LARGEST_SCALE, "a scale is negative, or extreme")
         return CodeGrid(scale, int(zero), dtype)
 
 

@@ -11,7 +11,7 @@ from qonnx_runtime._backends.matching.forms import made_by
 from qonnx_runtime._backends.matching.reasons import require
 
 _SAME_PADDING = {"NOTSET": 0, "VALID": 0, "SAME_UPPER": 1, "SAME_LOWER": 2}
-_LARGEST_STEP = 4096
+LARGEST_STEP = 4096
 _ODD = "our kernels do not take its padding, strides or dilations"
 
 
@@ -31,7 +31,7 @@ def read_windows(node: ir.Node, kernel: Sequence[int]) -> dict[str, Any]:
     # With `auto_pad`, onnxruntime has its own ideas about pads, dilations and skipped pixels.
     skips = (np.array(steps["strides"]) > kernel).any()
     is_odd = padding != "NOTSET" and (any(steps["pads"]) or max(steps["dilations"]) > 1 or skips)
-    require(min(steps["pads"]) >= 0 and largest <= _LARGEST_STEP, _ODD)
+    require(min(steps["pads"]) >= 0 and largest <= LARGEST_STEP, _ODD)
     require(padding in _SAME_PADDING and not is_odd, _ODD)
     return {**steps, "same_padding": _SAME_PADDING[padding]}
 

@@ -11,11 +11,10 @@ import onnx_ir as ir
 
 from qonnx_core.graph.edits import Builder, constant, is_op, operand, producer
 from qonnx_core.graph.layers import FLOAT_LAYERS
+from qonnx_runtime._backends.layers.codes import LARGEST_SCALE, LEAST_SCALE
 from qonnx_runtime._backends.matching.forms import maker
 
 _MOVES = "Concat", "MaxPool", "Reshape", "Transpose", "Split", "Slice", "Flatten"
-# Between these, dividing a level by its scale surely gives its code back.
-_LEAST_SCALE, _LARGEST_SCALE = 1e-15, 1e15
 
 
 class _Grid(NamedTuple):
@@ -53,7 +52,7 @@ def _grid_of(node: ir.Node) -> _Grid | None:
     if scale is None or zero is None or scale.size != 1 or node.attributes.keys() - {"axis"}:
         return None
     is_plain = scale.dtype == np.float32 and zero.dtype in (np.uint8, np.int8)
-    fits = is_plain and _LEAST_SCALE < scale.item() < _LARGEST_SCALE
+    fits = is_plain and LEAST_SCALE < scale.item() < LARGEST_SCALE
     return _Grid(scale.item(), zero.item(), zero.dtype) if fits else None
 
 

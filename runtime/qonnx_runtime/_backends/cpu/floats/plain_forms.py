@@ -56,9 +56,9 @@ def softmaxes(found: Match, backend: Backend) -> None:
     (codes, *grids), step = found.node.inputs, Steps(found.node, found.result)
     opset = min(found.node.attributes.get_int("opset", 0), backend.opset)
     require(opset >= _FIRST_WITH_ONE_AXIS, "its opset is too old")
+    require(grids[3:] and grids[3], "its result has no zero point")
     real = step("DequantizeLinear", codes, *grids[:2])
     real = step("Softmax", real, axis=found.node.attributes.get_int("axis"))
-    require(grids[3:] and grids[3], "its result has no zero point")
     replace(found.result, step("QuantizeLinear", real, *grids[2:]))
 
 

@@ -15,11 +15,11 @@ from qonnx_core.graph.edits import (
 from qonnx_runtime._backends.backend import Backend
 from qonnx_runtime._backends.fusions.adapters import reordered
 from qonnx_runtime._backends.layers.codes import grid_of
+from qonnx_runtime._backends.layers.windows import LARGEST_STEP
 from qonnx_runtime._backends.matching.forms import made_by, maker
 from qonnx_runtime._backends.matching.patterns import Const, Match, Op, fusion
 from qonnx_runtime._backends.matching.reasons import present, require
 
-_LARGEST_PAD = 4096
 _QUANTIZERS = "QuantizeLinear", "DynamicQuantizeLinear"
 
 
@@ -47,7 +47,7 @@ def paddings(found: Match, _: Backend) -> None:
     widths = widths.reshape(2, rank)
     pads = widths[:, axes].ravel() + layer.attributes["pads"].as_ints()
     require(widths.min() >= 0 and not np.delete(widths, axes, 1).any(), "it pads other axes")
-    require(pads.max() <= _LARGEST_PAD, "its padding is too wide")
+    require(pads.max() <= LARGEST_STEP, "its padding is too wide")
     require(not layer.attributes.get_int("same_padding"), "the layer has auto_pad")
 
     (maker(between[-1]) if between else layer).replace_input_with(0, first_input(pad))
