@@ -217,16 +217,17 @@ def test_layers_of_quantize_dynamic_keep_the_channels_last(same_bits):
 @pytest.mark.parametrize("images", [2, "n"])
 def test_attention_in_masked_windows(images):
     g = Qdq()
-    q, k, v = (g.op("Reshape", g.input(images, 4, 3, 9, 8), np.int64([-1, 3, 9, 8])) for _ in "qkv")
+    x = g.op("Reshape", g.input(images, 4, 3, 9, 8), np.int64([-1, 3, 9, 8]))
+    q, k, v = (g.op(function, x) for function in ("Sin", "Cos", "Tanh"))
     scores = g.op(
         "Add", g.op("MatMul", q, g.op("Transpose", k, perm=[0, 1, 3, 2])), noise(1, 3, 9, 9)
     )
     scores = g.op("Reshape", scores, np.int64([-1, 4, 3, 9, 9]))
     scores = g.op("Add", scores, np.float32(-100) * (noise(1, 4, 1, 9, 9) > 1))
     p = g.op("Softmax", g.op("Reshape", scores, np.int64([-1, 3, 9, 9])))
-    calls = [[noise(2, 4, 3, 9, 8, seed=seed) / 2 for seed in range(3)]]
+    calls = [[noise(2, 4, 3, 9, 8)]]
     kernels = compared(g.model(g.op("MatMul", p, v)), calls, same_bits=False)
-    assert kernels["Attention"] or images == "n"
+    assert kernels["Attention"]
 
 
 def test_a_shuffle_of_fixed_size():
