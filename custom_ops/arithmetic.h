@@ -50,11 +50,15 @@ QONNX_INLINE float Truncate(float a) { return static_cast<float>(static_cast<int
 #endif
 QONNX_INLINE float Fma(float a, float b, float c) { return fmaf(a, b, c); }
 
-// round(steps) + zero, ties to even, saturated to uint8. NaN gives 0. Beside 1.5 * 2^23 a float's
-// last bits are a whole number, which spares a conversion that is slow on a GPU.
+// round(steps) + zero, ties to even, from 0 to `top`. NaN gives 0. Beside 1.5 * 2^23 a float's last
+// bits are a whole number, which spares a conversion that is slow on a GPU.
+QONNX_INLINE uint16_t RoundToCode(float steps, int32_t zero, int32_t top) {
+  const float limited = fminf(fmaxf(steps, float(-zero)), float(top - zero));
+  return static_cast<uint16_t>(BitCast<uint32_t>(limited + 0x1.8p23f) + zero);
+}
+
 QONNX_INLINE uint8_t RoundToCode(float steps, int32_t zero) {
-  const float limited = fminf(fmaxf(steps, float(-zero)), float(255 - zero));
-  return static_cast<uint8_t>(BitCast<uint32_t>(limited + 0x1.8p23f) + zero);
+  return static_cast<uint8_t>(RoundToCode(steps, zero, UINT8_MAX));
 }
 
 // `top` is the largest code. NaN gives code 0, as it does in onnxruntime's QuantizeLinear.

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from kernel_host import SOURCE, portable_sources
 
-NETWORKS = ("resnet18", "mobilenet_v3_small")
+NETWORKS = ("resnet18.a1_in1k", "mobilenetv3_small_100.lamb_in1k")
 _COMPILE = ["c++", "-std=c++17", "-shared", "-fPIC", "-ffp-contract=off", f"-I{SOURCE}"]
 
 
@@ -45,22 +45,30 @@ def build(folder, provider_library):
         subprocess.run([*_COMPILE, *mock, stubs, link, "-o", folder / library], check=True)
 
 
-def export_networks(folder):
-    import torch
-    import torchvision
+def export_pretrained(folder):
+    """With the default options."""
+    import timm
+    import transformers
 
-    from helpers import calibrated, export
+    from qonnx_models.photos import crops
+    from qonnx_torch import export_quantized, quantize
 
-    torch.manual_seed(0)
+    batches = crops(32, 0).split(8)
     for name in NETWORKS:
-        model, x = getattr(torchvision.models, name)(num_classes=10), torch.randn(4, 3, 64, 64)
-        # With these statistics, random weights keep a signal to the last layer.
-        for module in model.modules():
-            module.momentum = 1.0
-        model(x)
-        # Random weights quantize badly, and without a budget some layers would be kept in float.
-        model = calibrated(model, x, min_sqnr=-100, rounding="nearest", smoothing=False)
-        export(model, x, f=folder / f"{name}.onnx")
+        try:
+            model = timm.create_model(name, pretrained=True).eval()
+        except OSError as error:
+            print(f"No {name}, so its test is skipped: {error}")
+            continue
+        export_quantized(quantize(model, batches), batches[:1], folder / f"{name}.onnx")
+
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    texts = (SOURCE.parent / "docs/quantize.md").read_text().split("\n\n")
+    options = {"padding": True, "truncation": True, "max_length": 32, "return_tensors": "pt"}
+    batches = [dict(tokenizer(texts[i : i + 4], **options)) for i in range(0, 24, 4)]
+    model = quantize(transformers.AutoModel.from_pretrained(name).eval(), batches)
+    export_quantized(model, (), folder / "minilm.onnx", kwargs=batches[0])
 
 
 class MockGpu:
@@ -86,4 +94,4 @@ class MockGpu:
 
 if __name__ == "__main__":
     build(Path(sys.argv[1]), sys.argv[2])
-    export_networks(Path(sys.argv[1]))
+    export_pretrained(Path(sys.argv[1]))

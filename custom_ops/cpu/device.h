@@ -1,6 +1,8 @@
 // Everything that an op can ask of the CPU.
 #pragma once
 
+#include <cstring>
+
 #include "cpu/conv/chain.h"
 #include "cpu/pointwise/pointwise.h"
 #include "cpu/pooling/pooling.h"
@@ -19,6 +21,22 @@ class Device : public Pointwise, public Pooling {
 
   using Pointwise::Run;
   using Pooling::Run;
+
+  void Run(const Context&, const CopyJob& job) const { std::memcpy(job.y, job.x, job.size); }
+
+  void Run(const Context& context, const FramesJob& job) const {
+    const size_t channels = job.channels, depth = job.window.kernel * channels;
+    context.ForEach(job.size / (job.pixels * depth), [&](size_t image) {
+      for (size_t tap = 0; tap < job.window.kernel; ++tap) {
+        const uint8_t* const frame = job.Frame(image, tap);
+        uint8_t* to = job.y + image * job.pixels * depth + tap * channels;
+        for (size_t pixel = 0; pixel < job.pixels; ++pixel, to += depth) {
+          frame ? std::memcpy(to, frame + pixel * channels, channels)
+                : std::memset(to, job.zero, channels);
+        }
+      }
+    });
+  }
 };
 
 }  // namespace qonnx::cpu

@@ -44,6 +44,12 @@ QONNX_INLINE void Work(const DepthwiseJob& job, const Thread& thread, const Shar
       QONNX_UNROLLED for (int i = 0; i < kGroup; ++i) sums[i] += x.values[i] * w.values[i];
     }
   }
+  if (job.epilogue.float_bias) {
+    QONNX_UNROLLED for (int i = 0; i < kGroup; ++i) {
+      if (channel + i < channels) job.epilogue.FinishFloat(sums[i], place.quotient, channel + i);
+    }
+    return;
+  }
   Group codes;
   QONNX_UNROLLED for (int i = 0; i < kGroup; ++i) {
     codes.values[i] = job.epilogue.Requantize(sums[i], channel + i);

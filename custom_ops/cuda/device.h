@@ -2,6 +2,7 @@
 #pragma once
 
 #include "abi/context.h"
+#include "cuda/block_linear.h"
 #include "cuda/code_arithmetic.h"
 #include "cuda/layer.h"
 #include "cuda/pooling.h"
@@ -17,6 +18,7 @@ class Device {
   static constexpr const char* kProvider = "CUDAExecutionProvider";
   static constexpr bool kIsHost = false;
 
+  using BlockLinear = cuda::BlockLinear<Device, Grid>;
   using Convolution = cuda::Convolution<Grid>;
   static std::unique_ptr<Convolution> MakeConvolution(const ConvLayer& layer) {
     return std::make_unique<Convolution>(layer);

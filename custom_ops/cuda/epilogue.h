@@ -1,8 +1,9 @@
-// What follows a layer's sums: requantization, its table, and a residual sum with its own table.
+// What follows a layer's sums: requantization or float steps, a table, and a residual sum with its
+// own table.
 #pragma once
 
 #include "cuda/code_arithmetic.h"
-#include "jobs/convolution.h"
+#include "cuda/geometry.h"
 
 namespace qonnx::cuda {
 
@@ -34,9 +35,18 @@ struct Epilogue {
   int32_t y_zero;
   // Null for the identity.
   const uint8_t* table;
+  // Unless null, [channel][256], padded to whole groups.
+  const uint8_t* channel_tables;
   Residual residual;
   void* y;
   uint32_t channels;
+  // Of a float result: the pixels of one image if the channels come first, and else 1.
+  Divisor plane;
+  // The kinds of its FloatSteps, four bits each, since an index into the kernel's arguments would
+  // copy them to local memory. They end in codes on the grid of `y_zero`.
+  uint32_t step_kinds, step_count;
+  const float* step_numbers;
+  bool gives_words;
 
   // A barrier must follow.
   QONNX_INLINE void ShareTables(unsigned thread, unsigned threads, Shared& tables) const {
@@ -55,12 +65,37 @@ struct Epilogue {
     return RoundToCode(Scaled(sum, channel), y_zero);
   }
 
+  // For a layer with a `float_bias`.
+  QONNX_INLINE void FinishFloat(uint32_t sum, uint32_t pixel, uint32_t channel) const {
+    float value[] = {Scaled(sum, channel) + float_bias[channel]};
+    const auto place = plane.Divide(pixel);
+    const size_t at =
+        (size_t{place.quotient} * channels + channel) * plane.value() + place.remainder;
+    if (step_count == 0) {
+      static_cast<float*>(y)[at] = *value;
+      return;
+    }
+    QONNX_NOT_UNROLLED for (uint32_t i = 0; i < step_count; ++i) {
+      const auto kind = static_cast<FloatSteps::Kind>(step_kinds >> 4 * i & 15);
+      FloatSteps::Apply(kind, value, step_numbers[i * channels + channel]);
+    }
+    uint8_t* const bytes = static_cast<uint8_t*>(y) + (at << gives_words);
+    const uint32_t code = RoundToCode(*value, y_zero, gives_words ? UINT16_MAX : UINT8_MAX);
+    bytes[0] = static_cast<uint8_t>(table ? table[code] : code);
+    if (gives_words) bytes[1] = static_cast<uint8_t>(code >> 8);
+  }
+
   QONNX_INLINE void Finish(Group codes, uint32_t pixel, uint32_t channel,
                            const Shared& tables) const {
     const size_t at = size_t{pixel} * channels + channel;
     const int count = static_cast<int>(channels - channel);
     if (table) {
       QONNX_UNROLLED for (uint8_t& code : codes.values) code = tables.table[code];
+    }
+    if (channel_tables) {
+      QONNX_UNROLLED for (int i = 0; i < kGroup; ++i) {
+        codes.values[i] = channel_tables[size_t{channel + i} * 256 + codes.values[i]];
+      }
     }
     if (residual.codes) {
       const Group others = LoadGroup(residual.codes + at, count);

@@ -1,4 +1,4 @@
-// Dense convolution as an implicit GEMM on tensor cores: output pixels by output channels, summed
+// A convolution as an implicit GEMM on tensor cores: output pixels by output channels, summed
 // over k = tap * input channels + input channel. A matrix product is the case of one tap.
 //
 // A block computes one tile. It gathers kDepth bytes of each pixel's window into shared memory,
@@ -20,8 +20,12 @@ struct GemmJob {
   Geometry geometry;
   // In bytes, so that the channels may come first or last.
   int64_t image_stride, pixel_stride, channel_stride;
-  // `plane` counts the pixels of one output image.
-  Divisor inputs, kernel_width, channel_tiles, plane;
+  // `inputs` counts the channels of bytes that a panel of the weights reads.
+  Divisor inputs, kernel_width, channel_tiles;
+  // For each panel, the first of those. Null for a layer without groups.
+  const uint32_t* first_inputs;
+  // Whether each output channel has two columns: for the low and the high bytes of 16-bit codes.
+  bool takes_words;
   // How many consecutive k are consecutive and aligned in `x`: 16, 8 or 1.
   int piece;
   uint32_t depth;
@@ -30,7 +34,7 @@ struct GemmJob {
   int steps;
   // [panel][step][kChannels][kDepth], with zeros beyond the channels and the depth.
   const int8_t* weights;
-  // 16 bytes of the input's zero point.
+  // 16 bytes of the input's zero point, which may have two bytes.
   const uint8_t* padding;
   Epilogue epilogue;
 };
@@ -164,12 +168,15 @@ class KernelFor<TiledGemmJob<Shape>> {
         : row_(thread / kChunksPerRow),
           chunk_(thread % kChunksPerRow),
           weights_(job.weights + PlaceOf(job, first_channel) + thread * kChunkBytes) {
+      const uint32_t panel = first_channel / GemmJob::kChannels;
+      const int64_t skipped = job.first_inputs ? job.first_inputs[panel] * job.channel_stride : 0;
       QONNX_UNROLLED for (int i = 0; i < kRows; ++i) {
         // Rows past the end repeat the last pixel, and are never stored.
         const uint32_t pixel = first_pixel + row_ + i * kRowStep, last = job.geometry.pixels - 1;
         const Corner corner = job.geometry.CornerOf(pixel < last ? pixel : last);
         tops_[i] = corner.row, lefts_[i] = corner.column;
-        starts_[i] = corner.image * job.image_stride + Offset(job, corner.row, corner.column);
+        starts_[i] =
+            skipped + corner.image * job.image_stride + Offset(job, corner.row, corner.column);
       }
     }
 
@@ -215,7 +222,7 @@ class KernelFor<TiledGemmJob<Shape>> {
       QONNX_UNROLLED for (int i = 0; i < kRows; ++i) {
         const bool is_inside = k < job.depth && job.geometry.rows.Holds(tops_[i] + down) &&
                                job.geometry.columns.Holds(lefts_[i] + across);
-        body(i, is_inside ? job.x + (starts_[i] + offset) : job.padding);
+        body(i, is_inside ? job.x + (starts_[i] + offset) : job.padding + k % 2);
       }
     }
 
@@ -297,20 +304,19 @@ class KernelFor<TiledGemmJob<Shape>> {
     }
   }
 
-  // With the channels first. Neighbouring threads write neighbouring floats.
+  // Neighbouring threads write neighbouring values.
   static QONNX_INLINE void StoreFloats(const GemmJob& job, int thread, uint32_t first_pixel,
-                                       uint32_t first_channel, const Memory& memory) {
-    const Epilogue& e = job.epilogue;
-    const bool is_matrix = job.plane.value() == 1;
+                                       uint32_t first_column, const Memory& memory) {
+    const bool gives_pixels = job.epilogue.plane.value() == 1;
     QONNX_NOT_UNROLLED for (unsigned i = thread; i < kPixels * kFloatChannels; i += kThreads) {
-      const unsigned row = is_matrix ? i / kFloatChannels : i % kPixels;
-      const unsigned column = is_matrix ? i % kFloatChannels : i / kPixels;
-      const uint32_t pixel = first_pixel + row, channel = first_channel + column;
-      if (pixel >= job.geometry.pixels || channel >= e.channels) continue;
-      const auto place = job.plane.Divide(pixel);
-      const size_t plane = size_t{place.quotient} * e.channels + channel;
-      static_cast<float*>(e.y)[plane * job.plane.value() + place.remainder] =
-          e.Scaled(memory.sums[column][row], channel) + e.float_bias[channel];
+      const unsigned row = gives_pixels ? i / kFloatChannels : i % kPixels;
+      const unsigned column = gives_pixels ? i % kFloatChannels : i / kPixels;
+      const uint32_t pixel = first_pixel + row;
+      const uint32_t channel = (first_column + column) >> job.takes_words;
+      if (pixel >= job.geometry.pixels || channel >= job.epilogue.channels) continue;
+      if (job.takes_words && column % 2) continue;
+      const uint32_t high = job.takes_words ? memory.sums[column + 1][row] : 0;
+      job.epilogue.FinishFloat(memory.sums[column][row] + 256 * high, pixel, channel);
     }
   }
 };

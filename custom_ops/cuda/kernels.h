@@ -3,6 +3,7 @@
 
 #include "cuda/chunks.h"
 #include "cuda/primitives.h"
+#include "jobs/convolution.h"
 #include "jobs/pointwise.h"
 
 namespace qonnx::cuda {
@@ -51,6 +52,18 @@ QONNX_INLINE void Work(const ActivationJob<T, kIsSwish>& job, const Thread& thre
 
 QONNX_INLINE void Work(const TableJob& job, const Thread& thread, const Shared& shared) {
   Map(thread, job.x, job.y, job.size, [&](uint8_t code) { return shared.table[code]; });
+}
+
+QONNX_INLINE void Work(const CopyJob& job, const Thread& thread, const Shared&) {
+  Map(thread, job.x, job.y, job.size, [](uint8_t byte) { return byte; });
+}
+
+QONNX_INLINE void Work(const FramesJob& job, const Thread& thread, const Shared&) {
+  for (size_t i = thread.in_grid; i < job.size; i += thread.grid_size) {
+    const size_t run = i / job.channels, pixel = run / job.window.kernel;
+    const uint8_t* frame = job.Frame(pixel / job.pixels, run % job.window.kernel);
+    job.y[i] = frame ? frame[pixel % job.pixels * job.channels + i % job.channels] : job.zero;
+  }
 }
 
 template <typename Input, typename Output>

@@ -2,12 +2,9 @@
 // kernel.
 #pragma once
 
-#include <memory>
-#include <mutex>
-#include <vector>
-
+#include "cuda/constants.h"
 #include "cuda/depthwise.h"
-#include "cuda/gemm.h"
+#include "cuda/panels.h"
 #include "cuda/tuning.h"
 
 namespace qonnx::cuda {
@@ -15,29 +12,32 @@ namespace qonnx::cuda {
 template <typename Grid>
 class Convolution {
  public:
-  explicit Convolution(const ConvLayer& layer) : layer_(layer) {
-    CheckedIndex(layer.weights.Depth()), CheckedIndex(layer.outputs);
-  }
+  explicit Convolution(const ConvLayer& layer) : layer_(layer), panels_(layer) {}
 
   void Run(const Context& context, const Images& images, void* y,
            const Residual& residual = {}) const {
+    Require(!residual.codes || !layer_.steps.count, "a layer with steps cannot add a residual");
     void* stream = context.Stream();
-    // Not earlier: only while a node runs is it certain that the session's GPU is the current one.
-    std::call_once(is_packed_, [&] { packed_ = std::make_unique<const Packed>(layer_, stream); });
+    const Packed& packed = packed_.Get(layer_, panels_, stream);
     const Geometry geometry(layer_.vertical, layer_.horizontal, images);
-    const Epilogue epilogue{packed_->bias.get(),
-                            packed_->scale.get(),
-                            packed_->float_bias.get(),
-                            layer_.stage.y_zero,
-                            packed_->table.get(),
-                            residual,
-                            y,
-                            static_cast<uint32_t>(layer_.outputs)};
-    if (!layer_.is_depthwise) return RunDense(images, geometry, epilogue, stream);
+    const FloatSteps& steps = layer_.steps;
+    Epilogue epilogue{};
+    epilogue.bias = packed.bias.get(), epilogue.scale = packed.scale.get();
+    epilogue.float_bias = packed.float_bias.get();
+    epilogue.y_zero = steps.count ? steps.zero : layer_.stage.y_zero;
+    epilogue.table = packed.table.get(), epilogue.channel_tables = packed.channel_tables.get();
+    epilogue.residual = residual, epilogue.y = y;
+    epilogue.channels = static_cast<uint32_t>(layer_.outputs);
+    epilogue.plane =
+        Divisor(layer_.gives_float_pixels ? 1 : images.rows.output * images.columns.output);
+    for (size_t i = 0; i < steps.count; ++i) epilogue.step_kinds |= steps.kinds[i] << 4 * i;
+    epilogue.step_count = static_cast<uint32_t>(steps.count);
+    epilogue.step_numbers = packed.step_numbers.get(), epilogue.gives_words = steps.gives_words;
+    if (!packed.taps) return RunGemm(packed, images, geometry, epilogue, stream);
     const Divisor groups(DivideUp(layer_.outputs, kGroup));
     const size_t threads = CheckedIndex(size_t{geometry.pixels} * groups.value());
-    const DepthwiseJob job{images.data,         geometry, groups, layer_.stage.x_zero,
-                           packed_->taps.get(), epilogue};
+    const DepthwiseJob job{images.data,         geometry,          groups,
+                           layer_.stage.x_zero, packed.taps.get(), epilogue};
     Grid::Launch(job, DivideUp(threads, kBlockThreads), stream);
   }
 
@@ -45,23 +45,25 @@ class Convolution {
   static constexpr size_t kChannels = GemmJob::kChannels, kDepth = GemmJob::kDepth;
 
   struct Packed {
-    template <typename T>
-    using OnGpu = std::shared_ptr<const T>;
-
     OnGpu<int32_t> bias;
-    OnGpu<float> scale, float_bias;
-    OnGpu<uint8_t> table, padding;
+    OnGpu<float> scale, float_bias, step_numbers;
+    OnGpu<uint8_t> table, channel_tables;
+    // For the GEMM, or else the taps of a depthwise layer.
     OnGpu<int8_t> tiles;
+    OnGpu<uint16_t> padding;
+    OnGpu<uint32_t> first_inputs;
     OnGpu<int16_t> taps;
     size_t passes = 1;
 
-    Packed(const ConvLayer& layer, void* stream) {
+    Packed(const ConvLayer& layer, const Panels& panels, void* stream) {
+      const auto upload = [&](const auto& values) { return Upload<Grid>(values, stream); };
       const size_t padded = DivideUp(layer.outputs, kChannels) * kChannels;
-      const auto per_channel = [&](const float* values) {
-        std::vector<float> copy(values, values + layer.outputs);
-        copy.resize(padded);
-        return Upload(copy, stream);
+      const auto per_channel = [&](const float* values, size_t rows = 1) {
+        std::vector<float> copy(values, values + rows * layer.outputs);
+        copy.resize(rows * padded);
+        return upload(copy);
       };
+      const uint32_t zero = layer.takes_words ? layer.word_zero : layer.stage.x_zero;
       std::vector<int32_t> biases(padded);
       for (size_t channel = 0; channel < layer.outputs; ++channel) {
         uint32_t sum = 0;
@@ -72,28 +74,27 @@ class Convolution {
               std::max<size_t>(passes, weight < 0 ? (127 - weight) / 128 : (weight + 126) / 127);
         }
         const uint32_t own = layer.stage.bias ? layer.stage.bias[channel] : 0;
-        biases[channel] = static_cast<int32_t>(own - sum * layer.stage.x_zero);
+        biases[channel] = static_cast<int32_t>(own - sum * zero);
       }
-      bias = Upload(biases, stream);
-      scale = per_channel(layer.stage.scale);
+      bias = upload(biases), scale = per_channel(layer.stage.scale);
       if (layer.stage.float_bias) float_bias = per_channel(layer.stage.float_bias);
-      if (layer.table && !IsIdentity(layer.table)) {
-        table = Upload(std::vector<uint8_t>(layer.table, layer.table + 256), stream);
+      const FloatSteps& steps = layer.steps;
+      if (steps.count) step_numbers = per_channel(steps.numbers, steps.count);
+      const uint8_t* codes = steps.count ? steps.table : layer.table;
+      if (codes && !steps.gives_words && !IsIdentity(codes)) {
+        table = upload(std::vector<uint8_t>(codes, codes + 256));
       }
-      if (layer.is_depthwise) {
-        taps = Upload(PackTaps(layer.weights), stream);
-      } else {
-        tiles = Upload(PackTiles(layer.weights, passes), stream);
-        padding = Upload(std::vector<uint8_t>(kChunkBytes, layer.stage.x_zero), stream);
+      if (layer.channel_tables) channel_tables = upload(PackTables(layer));
+      if (layer.is_depthwise && !layer.channels_first) {
+        taps = upload(PackTaps(layer.weights));
+        return;
       }
+      tiles = upload(panels.Pack(passes));
+      padding =
+          upload(std::vector<uint16_t>(kChunkBytes / 2, zero * (layer.takes_words ? 1 : 257)));
+      if (panels.has_groups()) first_inputs = upload(panels.first_inputs());
     }
   };
-
-  template <typename T>
-  static std::shared_ptr<const T> Upload(const std::vector<T>& values, void* stream) {
-    return std::static_pointer_cast<const T>(
-        Grid::Upload(values.data(), values.size() * sizeof(T), stream));
-  }
 
   static bool IsIdentity(const uint8_t* table) {
     int code = 0;
@@ -112,44 +113,34 @@ class Convolution {
     return packed;
   }
 
-  static std::vector<int8_t> PackTiles(const WeightMatrix& weights, size_t passes) {
-    const size_t pass_size = DivideUp(weights.Depth(), kDepth) * kChannels * kDepth;
-    std::vector<int8_t> packed(DivideUp(weights.outputs, kChannels) * passes * pass_size);
-    for (size_t channel = 0; channel < weights.outputs; ++channel) {
-      int8_t* row =
-          &packed[channel / kChannels * passes * pass_size + channel % kChannels * kDepth];
-      for (size_t tap = 0, k = 0; tap < weights.taps; ++tap) {
-        for (size_t input = 0; input < weights.inputs; ++input, ++k) {
-          int rest = weights.At(channel, input * weights.taps + tap);
-          int8_t* to = row + k / kDepth * kChannels * kDepth + k % kDepth;
-          for (size_t pass = 0; pass < passes; ++pass) {
-            rest -= to[pass * pass_size] = static_cast<int8_t>(std::clamp(rest, -128, 127));
-          }
-        }
-      }
+  static std::vector<uint8_t> PackTables(const ConvLayer& layer) {
+    std::vector<uint8_t> packed(DivideUp(layer.outputs, kGroup) * kGroup * 256);
+    for (size_t channel = 0; channel < layer.outputs; ++channel) {
+      std::copy_n(layer.channel_tables[channel].codes, 256, &packed[channel * 256]);
     }
     return packed;
   }
 
-  void RunDense(const Images& images, const Geometry& geometry, const Epilogue& epilogue,
-                void* stream) const {
-    const size_t plane = images.rows.input * images.columns.input, inputs = layer_.inputs;
-    const size_t alignment = inputs | reinterpret_cast<uintptr_t>(images.data);
+  void RunGemm(const Packed& packed, const Images& images, const Geometry& geometry,
+               const Epilogue& epilogue, void* stream) const {
+    const size_t plane = images.rows.input * images.columns.input, inputs = layer_.InputBytes();
+    const size_t alignment = panels_.offset_bits() | reinterpret_cast<uintptr_t>(images.data);
     GemmJob job{};
     job.x = images.data;
     job.geometry = geometry;
     job.image_stride = plane * inputs;
     job.pixel_stride = layer_.channels_first ? 1 : inputs;
     job.channel_stride = layer_.channels_first ? plane : 1;
-    job.inputs = Divisor(inputs);
+    job.inputs = Divisor(panels_.inputs());
+    job.first_inputs = packed.first_inputs.get();
+    job.takes_words = layer_.takes_words;
     job.kernel_width = Divisor(layer_.horizontal.kernel);
-    job.plane = Divisor(images.rows.output * images.columns.output);
     job.piece = layer_.channels_first || alignment % 8 ? 1 : alignment % 16 ? 8 : 16;
-    job.depth = static_cast<uint32_t>(layer_.weights.Depth());
+    job.depth = static_cast<uint32_t>(panels_.depth());
     job.steps_per_pass = Divisor(DivideUp(job.depth, kDepth));
-    job.steps = static_cast<int>(packed_->passes * job.steps_per_pass.value());
-    job.weights = packed_->tiles.get();
-    job.padding = packed_->padding.get();
+    job.steps = static_cast<int>(packed.passes * job.steps_per_pass.value());
+    job.weights = packed.tiles.get();
+    job.padding = reinterpret_cast<const uint8_t*>(packed.padding.get());
     job.epilogue = epilogue;
     // Timing a tile only writes the result more than once.
     const auto time = [&](int tile) {
@@ -166,14 +157,16 @@ class Convolution {
     if (!WithJob(job, tile, launch)) WithJob(job, 0, launch);
   }
 
-  // Calls body(job, blocks), unless that tile would reach beyond the panels of the weights.
+  // Calls body(job, blocks), unless that tile would reach beyond the panels of the weights, or span
+  // two that read other inputs.
   template <typename Body>
   bool WithJob(const GemmJob& job, int tile, Body body) const {
     bool fits = false;
     WithTile(tile, [&](auto shape) {
       using Shape = decltype(shape);
-      const size_t across = DivideUp(layer_.outputs, Shape::kChannels);
-      fits = across * Shape::kChannels <= DivideUp(layer_.outputs, kChannels) * kChannels;
+      const size_t across = DivideUp(panels_.columns(), Shape::kChannels);
+      fits = across * Shape::kChannels <= DivideUp(panels_.columns(), kChannels) * kChannels &&
+             (Shape::kChannels <= kChannels || !panels_.has_groups());
       TiledGemmJob<Shape> tiled{job};
       tiled.channel_tiles = Divisor(across);
       if (fits) body(tiled, CheckedIndex(DivideUp(job.geometry.pixels, Shape::kPixels) * across));
@@ -182,9 +175,9 @@ class Convolution {
   }
 
   const ConvLayer layer_;
+  const Panels panels_;
   TileChoice choice_;
-  mutable std::once_flag is_packed_;
-  mutable std::unique_ptr<const Packed> packed_;
+  PackedOnce<Packed> packed_;
 };
 
 }  // namespace qonnx::cuda

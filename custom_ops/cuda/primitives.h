@@ -88,6 +88,18 @@ QONNX_INLINE void LoadMatrices(uint32_t (&r)[4], const void* row) {
 #endif
 }
 
+// sum + the products of four unsigned bytes with four signed ones.
+QONNX_INLINE int32_t AddQuad(int32_t sum, uint32_t unsigned_bytes, uint32_t signed_bytes) {
+#ifdef __CUDA_ARCH__
+  asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(unsigned_bytes), "r"(signed_bytes));
+#else
+  for (int shift = 0; shift < 32; shift += 8) {
+    sum += uint8_t(unsigned_bytes >> shift) * int8_t(signed_bytes >> shift);
+  }
+#endif
+  return sum;
+}
+
 QONNX_INLINE void Mma8x8x16(int32_t* c, uint32_t a, uint32_t b) {
 #ifdef __CUDA_ARCH__
   asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"

@@ -34,6 +34,36 @@ struct FloatSteps {
   enum Kind { kMul, kDiv, kAdd, kMax, kMin, kHardSigmoid, kHardSwish, kSixfoldSwish };
   static constexpr size_t kMost = 8;
 
+  // Takes all of `values` through one step, which repays choosing it.
+  template <typename F, size_t kCount>
+  static QONNX_INLINE void Apply(Kind kind, F (&values)[kCount], F number) {
+    switch (kind) {
+      case kMul:
+        QONNX_UNROLLED for (F& x : values) x = x * number;
+        return;
+      case kDiv:
+        QONNX_UNROLLED for (F& x : values) x = x / number;
+        return;
+      case kAdd:
+        QONNX_UNROLLED for (F& x : values) x = x + number;
+        return;
+      case kMax:
+        QONNX_UNROLLED for (F& x : values) x = Max(number, x);
+        return;
+      case kMin:
+        QONNX_UNROLLED for (F& x : values) x = Min(number, x);
+        return;
+      case kHardSigmoid:
+        QONNX_UNROLLED for (F& x : values) x = HardSigmoid(x);
+        return;
+      case kHardSwish:
+        QONNX_UNROLLED for (F& x : values) x = HardSwish(x);
+        return;
+      default:
+        QONNX_UNROLLED for (F& x : values) x = x * ShiftedRelu6(x);
+    }
+  }
+
   // 0 if the layer has none.
   size_t count;
   Kind kinds[kMost];
@@ -53,11 +83,11 @@ struct ConvLayer {
   OutputStage stage;
   // Applied to the resulting codes. Null for a float result.
   const uint8_t* table;
-  // Unless null, one for each output channel, and `table` is the identity. On the CPU only.
+  // Unless null, one for each output channel, and `table` is the identity.
   const ChannelTable* channel_tables;
   // Unless a node names one of kGpuTiles, a GPU takes the fastest.
   std::optional<int> gpu_tile;
-  // The rest is for the CPU only. Whether a float result has the channels last:
+  // Whether a float result has the channels last.
   bool gives_float_pixels;
   FloatSteps steps;
   // Whether a dense layer's codes have 16 bits, as two channels of bytes, with this zero point.
@@ -93,6 +123,28 @@ struct RunTimeInput {
   // What takes the zero point out of each channel's sum.
   const int32_t* bias;
   const float* scale;
+};
+
+// Each pixel of `y` has the channels of all frames under one window. Padding has the code `zero`.
+struct FramesJob {
+  const uint8_t* x;
+  uint8_t* y;
+  // Of `y`.
+  size_t size;
+  // Of one frame of `x`.
+  size_t pixels, channels;
+  Window window;
+  Extent frames;
+  uint8_t zero;
+
+  // Where `x` has the frame that one of y's images reads at a tap, or null for padding.
+  QONNX_INLINE const uint8_t* Frame(size_t image, size_t tap) const {
+    // It wraps round before the first frame.
+    const size_t frame =
+        image % frames.output * window.stride + tap * window.dilation - frames.before;
+    if (frame >= frames.input) return nullptr;
+    return x + (image / frames.output * frames.input + frame) * pixels * channels;
+  }
 };
 
 struct Images {

@@ -23,6 +23,9 @@ struct WeightMatrix {
   }
 };
 
+// A block of codes with one scale is multiplied in runs of at most this many.
+inline constexpr size_t kLongestRun = 32;
+
 // From the int32 accumulator, the sum of (x - x_zero) * weight, to a result. The arrays hold one
 // value for each output channel.
 struct OutputStage {

@@ -43,6 +43,12 @@ struct TableJob {
   const uint8_t* table;
 };
 
+struct CopyJob {
+  const uint8_t* x;
+  uint8_t* y;
+  size_t size;
+};
+
 struct QuantizeJob {
   const float* x;
   uint8_t* y;

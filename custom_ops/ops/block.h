@@ -34,7 +34,7 @@ class IntegerBlock {
         averages_(attributes.Int("averages", 0, 1)) {
     for (size_t i = 0, count = attributes.Int("layers", 1, kMostLayers); i < count; ++i) {
       const std::string prefix = std::to_string(i) + '_';
-      layers_.emplace_back(attributes.Part(prefix, kFirstLayer - 1 + i * kLayerInputs), true, true);
+      layers_.emplace_back(attributes.Part(prefix, kFirstLayer - 1 + i * kLayerInputs), true);
       const ConvLayer& layer = layers_[i].layer;
       Require(layers_[i].rank == layers_[0].rank, "the layers must have the same rank");
       Require(i == 0 || (layer.InputBytes() == layers_[i - 1].layer.OutputBytes() &&

@@ -1,5 +1,4 @@
-// Convolutions of uint8 codes over one or two axes. No sum saturates. On a GPU they are dense or
-// depthwise.
+// Convolutions of uint8 codes over one or two axes. No sum saturates.
 //
 //   IntegerConv(x, weights, scale, bias, table)
 //       table[rint(float(sum + bias) * scale) + y_zero], with the channels last
@@ -7,13 +6,12 @@
 //       IntegerAdd(IntegerConv(...), residual, sum_table), for a residual of the result's shape.
 //       With `residual_first`, the two terms change places.
 //   IntegerConvToFloat(x, weights, scale, bias)
-//       float(sum) * scale + bias, with the channels first; on a GPU dense only
+//       float(sum) * scale + bias, with the channels first
 //   IntegerConvToFloatPixels(x, weights, scale, bias)
-//       The same with the channels last, on the CPU only
+//       The same with the channels last
 //
-// The weights are int8, laid out as for ONNX's Conv, and `w_zero` is their zero point. On the CPU,
-// `table` may also be the bytes of a ChannelTable for each output channel. These flags are for
-// the CPU too:
+// The weights are int8, laid out as for ONNX's Conv, and `w_zero` is their zero point. `table`
+// may also be the bytes of a ChannelTable for each output channel. There are these flags:
 //
 //   takes_words   x has 16-bit codes, each as two channels of bytes. The sums wrap round.
 //   has_steps     The codes come from the float result, through `steps` (FloatSteps), and `bias` is
@@ -30,8 +28,8 @@ namespace qonnx {
 // What the attributes and inputs 1 to 4 say about a layer.
 class ConvSpec {
  public:
-  ConvSpec(const Attributes& attributes, bool gives_codes, bool is_on_host,
-           bool gives_float_pixels = false, size_t float_bias_place = 3)
+  ConvSpec(const Attributes& attributes, bool gives_codes, bool gives_float_pixels = false,
+           size_t float_bias_place = 3)
       : windows_(attributes, KernelShape(attributes.Constant<int8_t>(1))) {
     const auto weights = attributes.Constant<int8_t>(1);
     layer.gives_float_pixels = gives_float_pixels;
@@ -41,15 +39,12 @@ class ConvSpec {
     const auto inputs = static_cast<size_t>(weights.shape[1]), depth = weights.size / layer.outputs;
     layer.is_depthwise = groups > 1 && groups == layer.outputs && inputs == 1;
     layer.channels_first = attributes.Int("channels_first", 0, 1);
-    Require(layer.outputs % groups == 0 && (groups == 1 || gives_codes || is_on_host),
-            "group must be a divisor of the output channels, and on a GPU 1 for a float result");
-    Require(is_on_host || groups == 1 || (layer.is_depthwise && !layer.channels_first),
-            "on this device, group must be 1, or the count of channels with the channels last");
+    Require(layer.outputs % groups == 0, "group must be a divisor of the output channels");
     const auto w_zero = static_cast<int>(attributes.Int("w_zero", -128, 127));
     layer.inputs = groups * inputs;
     layer.weights = {weights.data, w_zero, layer.outputs, inputs, depth / inputs, depth, 1};
     layer.vertical = windows_.vertical, layer.horizontal = windows_.horizontal;
-    ReadOutputStage(attributes, gives_codes, layer, is_on_host);
+    ReadOutputStage(attributes, gives_codes, layer);
     if (!gives_codes)
       layer.stage.float_bias = PerChannel<float>(attributes, float_bias_place, layer.outputs);
   }
@@ -103,7 +98,7 @@ class IntegerConv {
   using Device = OnDevice;
 
   explicit IntegerConv(const Attributes& attributes)
-      : spec_(attributes, std::is_same_v<Output, uint8_t>, Device::kIsHost, kGivesFloatPixels) {
+      : spec_(attributes, std::is_same_v<Output, uint8_t>, kGivesFloatPixels) {
     if (Device::kIsHost) spec_.PreferColumn();
     convolution_ = Device::MakeConvolution(spec_.layer);
     if constexpr (kAddsResidual) {

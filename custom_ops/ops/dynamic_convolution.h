@@ -14,7 +14,7 @@ class DynamicConv {
 
   // Input 2 stands in for the constant scale too.
   explicit DynamicConv(const Attributes& attributes)
-      : spec_(attributes, false, true, attributes.Flag("gives_pixels"), 2) {
+      : spec_(attributes, false, attributes.Flag("gives_pixels"), 2) {
     spec_.PreferColumn();
     convolution_ = Device::MakeConvolution(spec_.layer);
     Require(!spec_.layer.takes_words, "the codes must be bytes");

@@ -10,7 +10,9 @@
 #include "ops/pact.h"
 #include "ops/pooling.h"
 #include "ops/quantize.h"
+#include "ops/stack_frames.h"
 #include "ops/table.h"
+#include "ops/word_bytes.h"
 
 namespace qonnx {
 
@@ -21,6 +23,12 @@ void AddFloatOps(Ops& ops, abi::ElementType type) {
   ops.Add<HardActivation<Device, T, true>>("HardSwish", {type}, type);
   ops.Add<Pact<Device, T, T>>("Pact", {type, kFloat, kFloat, kFloat, kFloat}, type);
   ops.Add<Pact<Device, T, uint8_t>>("PactCodes", {type, kFloat, kFloat}, abi::kUint8);
+}
+
+// Those of a product whose weights have a scale for each group.
+inline Parameters GroupedInputs() {
+  using abi::kFloat, abi::kUint8;
+  return {{kFloat, kUint8, kFloat, kFloat, kFloat, kUint8, kFloat, kFloat}, 7};
 }
 
 template <typename Device>
@@ -34,6 +42,11 @@ void AddLayerOps(Ops& ops) {
       "IntegerConvAdd", {kUint8, kInt8, kFloat, kInt32, kUint8, kUint8, kUint8}, kUint8, on_host);
   ops.Add<IntegerConv<Device, float>>("IntegerConvToFloat", {kUint8, kInt8, kFloat, kFloat}, kFloat,
                                       on_host);
+  ops.Add<IntegerConv<Device, float, false, true>>(
+      "IntegerConvToFloatPixels", {kUint8, kInt8, kFloat, kFloat}, kFloat, on_host);
+  ops.AddGeneral<StackFrames<Device>>("StackFrames", {Types(2, kUint8), 1}, {{kUint8}},
+                                      on_host & 2);
+  ops.Add<WordBytes<Device>>("WordBytes", {abi::kUint16}, kUint8);
   ops.Add<IntegerMatMul<Device, uint8_t>>("IntegerMatMul", to_codes, kUint8, on_host);
   ops.Add<IntegerMatMul<Device, float>>("IntegerMatMulToFloat",
                                         {kUint8, kInt8, kFloat, kInt32, kFloat}, kFloat, on_host);
@@ -43,10 +56,12 @@ void AddLayerOps(Ops& ops) {
   ops.Add<GlobalPool<Device, float>>("ImageMean", {kUint8}, kFloat);
 }
 
-template <typename Device>
+template <typename Device, typename BlockLinear = typename Device::BlockLinear>
 void AddDeviceOps(Ops& ops) {
   using abi::kInt8, abi::kUint8;
   AddLayerOps<Device>(ops);
+  ops.AddGeneral<BlockLinear>("BlockLinear", GroupedInputs(), Variadic({abi::kFloat}),
+                              Device::kIsHost ? 0 : 0b111110);
   ops.Add<QuantizeCodes<Device>>("QuantizeCodes", {abi::kFloat, kUint8}, kUint8);
   AddFloatOps<Device, float>(ops, abi::kFloat);
   AddFloatOps<Device, Half>(ops, abi::kFloat16);

@@ -5,7 +5,7 @@
 //   IntegerMatMulToFloat(x, weights, scale, bias, float_bias)
 //       float(sum + bias) * scale + float_bias
 //
-// On the CPU they take words and have steps as the convolutions do.
+// They take words and have steps as the convolutions do.
 #pragma once
 
 #include <memory>
@@ -48,7 +48,7 @@ class IntegerMatMul {
     layer.vertical = layer.horizontal = {1, 1, 1, 0, 0};
     const auto w_zero = static_cast<int>(attributes.Int("w_zero", -128, 127));
     layer.weights = {weights.data, w_zero, layer.outputs, layer.inputs, 1, 1, layer.outputs};
-    ReadOutputStage(attributes, kGivesCodes, layer, Device::kIsHost);
+    ReadOutputStage(attributes, kGivesCodes, layer);
     if (!kGivesCodes) {
       layer.stage.bias = PerChannel<int32_t>(attributes, 3, layer.outputs);
       layer.stage.float_bias = PerChannel<float>(attributes, 4, layer.outputs);

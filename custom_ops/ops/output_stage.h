@@ -43,15 +43,13 @@ inline void ReadFloatSteps(const Attributes& attributes, ConvLayer& layer) {
 }
 
 // Leaves the biases of a float result to the caller.
-inline void ReadOutputStage(const Attributes& attributes, bool gives_codes, ConvLayer& layer,
-                            bool is_on_host) {
+inline void ReadOutputStage(const Attributes& attributes, bool gives_codes, ConvLayer& layer) {
   for (int tile = 0; tile < kGpuTileCount; ++tile) {
     if (attributes.Flag(kGpuTiles[tile])) layer.gpu_tile = tile;
   }
   OutputStage& stage = layer.stage;
   layer.takes_words = attributes.Flag("takes_words");
   const bool has_steps = gives_codes && attributes.Flag("has_steps");
-  Require(is_on_host || !(layer.takes_words || has_steps), "words and steps need the CPU");
   if (layer.takes_words) {
     Require(!layer.is_depthwise && !layer.channels_first && (has_steps || !gives_codes),
             "words need a dense layer with a float result or steps, and the channels last");
@@ -68,7 +66,7 @@ inline void ReadOutputStage(const Attributes& attributes, bool gives_codes, Conv
   stage.bias = PerChannel<int32_t>(attributes, 3, layer.outputs);
   stage.y_zero = static_cast<int32_t>(attributes.Int("y_zero", 0, 255));
   const auto table = attributes.Constant<uint8_t>(4);
-  if (is_on_host && table.size == layer.outputs * sizeof(ChannelTable)) {
+  if (table.size == layer.outputs * sizeof(ChannelTable)) {
     layer.channel_tables = reinterpret_cast<const ChannelTable*>(table.data);
   }
   layer.table = layer.channel_tables ? IdentityTable() : Entries(table);

@@ -4,6 +4,7 @@
 #include "cpu/device.h"
 #include "cuda/ops.h"
 #include "ops/block.h"
+#include "ops/block_linear.h"
 #include "ops/dynamic_codes.h"
 #include "ops/dynamic_convolution.h"
 #include "ops/every_device.h"
@@ -14,9 +15,7 @@
 #include "ops/pad_pixels.h"
 #include "ops/reductions.h"
 #include "ops/scaled_codes.h"
-#include "ops/stack_frames.h"
 #include "ops/transformer.h"
-#include "ops/word_bytes.h"
 
 #ifdef _WIN32
 #define QONNX_EXPORT extern "C" __declspec(dllexport)
@@ -51,7 +50,7 @@ void AddFloatOps(Ops& ops) {
 
 Ops DeviceOps() {
   Ops ops;
-  AddDeviceOps<cpu::Device>(ops);
+  AddDeviceOps<cpu::Device, BlockLinear>(ops);
   return ops;
 }
 
@@ -65,15 +64,11 @@ Ops AllOps() {
   ops.AddGeneral<GatherChannels>("GatherChannels",
                                  Variadic({abi::kUint8, abi::kFloat, abi::kFloat, abi::kUint8}),
                                  Variadic({abi::kUint8}));
-  ops.Add<IntegerConv<cpu::Device, float, false, true>>(
-      "IntegerConvToFloatPixels", {abi::kUint8, abi::kInt8, abi::kFloat, abi::kFloat}, abi::kFloat);
   ops.Add<FloatDepthwise>("FloatDepthwise", {abi::kFloat, abi::kFloat, abi::kFloat}, abi::kFloat);
   ops.Add<SpreadPixels>("SpreadPixels", {abi::kUint8}, abi::kUint8);
   ops.Add<DynamicConv>(
       "DynamicConv", {abi::kUint8, abi::kInt8, abi::kFloat, abi::kUint8, abi::kFloat}, abi::kFloat);
-  ops.AddGeneral<StackFrames>("StackFrames", {Types(2, abi::kUint8), 1}, {{abi::kUint8}});
   ops.Add<PadPixels>("PadPixels", {abi::kUint8, abi::kUint8}, abi::kUint8);
-  ops.Add<WordBytes>("WordBytes", {abi::kUint16}, abi::kUint8);
   ops.Add<NanToZero>("NanToZero", {abi::kFloat}, abi::kFloat);
   ops.Add<ScaledCodes>("ScaledCodes", {abi::kFloat, abi::kFloat, abi::kUint8}, abi::kUint8);
   return ops;

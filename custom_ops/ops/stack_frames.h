@@ -4,16 +4,14 @@
 // which is an attribute unless it is an input.
 #pragma once
 
-#include <cstring>
-
-#include "cpu/device.h"
 #include "ops/windows.h"
 
 namespace qonnx {
 
+template <typename OnDevice>
 class StackFrames {
  public:
-  using Device = cpu::Device;
+  using Device = OnDevice;
 
   explicit StackFrames(const Attributes& attributes)
       : windows_(attributes, attributes.Ints("kernel_shape", 1, 1, 4096)),
@@ -32,25 +30,12 @@ class StackFrames {
     uint8_t* const y = context.Output<uint8_t>({images, x.shape[2], x.shape[3], depth});
     const size_t pixels = x.shape[2] * x.shape[3], channels = x.shape[4];
     if (images == 0 || pixels * channels == 0) return;
-    context.ForEach(images, [&](size_t image) {
-      for (size_t tap = 0; tap < window.kernel; ++tap) {
-        // It wraps round before the first frame.
-        const size_t frame =
-            image % frames.output * window.stride + tap * window.dilation - frames.before;
-        const size_t first = (image / frames.output * frames.input + frame) * pixels * channels;
-        uint8_t* to = y + image * pixels * depth + tap * channels;
-        for (size_t pixel = 0; pixel < pixels; ++pixel, to += depth) {
-          if (frame < frames.input) {
-            std::memcpy(to, x.data + first + pixel * channels, channels);
-          } else {
-            std::memset(to, zero, channels);
-          }
-        }
-      }
-    });
+    const size_t size = images * pixels * depth;
+    device_.Run(context, FramesJob{x.data, y, size, pixels, channels, window, frames, zero});
   }
 
  private:
+  Device device_;
   Windows windows_;
   uint8_t zero_;
 };

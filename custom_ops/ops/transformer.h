@@ -3,8 +3,8 @@
 
 #include "abi/op.h"
 #include "ops/attention.h"
-#include "ops/block_linear.h"
 #include "ops/cached_attention.h"
+#include "ops/every_device.h"
 #include "ops/grouped_linear.h"
 #include "ops/linear.h"
 #include "ops/normalize.h"
@@ -20,9 +20,7 @@ inline void AddTransformerOps(Ops& ops) {
   ops.AddGeneral<Linear<float>>("Linear", linear, Variadic({kFloat}));
   ops.AddGeneral<Linear<uint8_t>>("LinearToCodes", linear, {{kUint8}});
   ops.AddGeneral<Linear<int32_t>>("LinearToSums", linear, {{kInt32}});
-  const Parameters grouped{{kFloat, kUint8, kFloat, kFloat, kFloat, kUint8, kFloat, kFloat}, 7};
-  ops.AddGeneral<GroupedLinear>("GroupedLinear", grouped, Variadic({kFloat}));
-  ops.AddGeneral<BlockLinear>("BlockLinear", grouped, Variadic({kFloat}));
+  ops.AddGeneral<GroupedLinear>("GroupedLinear", GroupedInputs(), Variadic({kFloat}));
   ops.AddGeneral<Normalize<true>>("Normalize", {Types(4, kFloat)}, {{kFloat, kUint8}, 1});
   ops.Add<Normalize<false>>("NormalizeToCodes", Types(4, kFloat), kUint8);
   ops.Add<Rotary>("Rotary", Types(3, kFloat), kFloat);

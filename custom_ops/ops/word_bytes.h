@@ -1,15 +1,15 @@
 // WordBytes(x): uint16 codes [..., channels] as the bytes [..., 2 * channels] that layers take.
 #pragma once
 
-#include <cstring>
-
-#include "cpu/device.h"
+#include "abi/context.h"
+#include "jobs/pointwise.h"
 
 namespace qonnx {
 
+template <typename OnDevice>
 class WordBytes {
  public:
-  using Device = cpu::Device;
+  using Device = OnDevice;
 
   explicit WordBytes(const Attributes&) {}
 
@@ -19,8 +19,12 @@ class WordBytes {
     Require(!shape.empty(), "the input must have an axis of channels");
     shape.back() *= 2;
     uint8_t* y = context.Output<uint8_t>(shape);
-    if (x.size) std::memcpy(y, x.data, 2 * x.size);
+    const auto* bytes = reinterpret_cast<const uint8_t*>(x.data);
+    if (x.size) device_.Run(context, CopyJob{bytes, y, 2 * x.size});
   }
+
+ private:
+  Device device_;
 };
 
 }  // namespace qonnx

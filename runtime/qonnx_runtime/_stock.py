@@ -122,6 +122,7 @@ def run_exposing(
     feeds: Mapping[str, np.ndarray],
     exposed: Sequence[ir.Value],
     optimized: bool = False,
+    options: ort.SessionOptions | None = None,
 ) -> dict[ir.Value, np.ndarray]:
     """The outputs and `exposed`, by default with each node run as it is written."""
     outputs = model.graph.outputs
@@ -129,7 +130,7 @@ def run_exposing(
     outputs.extend(value for value in dict.fromkeys(exposed) if not value.is_graph_output())
     try:
         settings = {} if optimized else {"graph_optimization_level": NO_OPTIMIZATION}
-        results = run_once(model, feeds, **settings)
+        results = run_once(model, feeds, options=options, **settings)
         return {value: results[str(value.name)] for value in outputs}
     finally:
         while len(outputs) > count:

@@ -148,14 +148,16 @@ def test_what_nvcc_makes_of_the_kernels(tmp_path, pytestconfig):
     kernels = [
         kernel for path in tmp_path.glob("*.ptx") for kernel in path.read_text().split(".entry")[1:]
     ]
-    assert len(kernels) == len(local_bytes) == 21 * len(architectures)
+    assert len(kernels) == len(local_bytes) == 24 * len(architectures)
     assert set(local_bytes) == {("0", "0", "0")}
     for kernel in kernels:
         name = kernel.split("(")[0]
         assert not re.search(r"div\.(approx|full)|\.ftz|(mul|add|sub)\.f32", kernel), name
-        # Only a sum of codes is written with fused multiply-adds.
-        assert "fma." not in kernel or re.search("FormJob|GemmJob|DepthwiseJob", name), name
-        if re.search("GemmJob|DepthwiseJob|WindowJob|PoolJob", name):
+        # Only sums of codes and of blocks are written with fused multiply-adds.
+        assert "fma." not in kernel or re.search("FormJob|GemmJob|DepthwiseJob|BlockJob", name), (
+            name
+        )
+        if re.search("GemmJob|DepthwiseJob|WindowJob|PoolJob|BlockJob|FramesJob", name):
             continue
         assert re.search(r"ld\.global\S*\.(v4\.[ufb]32|v2\.[ub]64)", kernel), name
         # Codes are narrower than the floats that they are made of.

@@ -21,6 +21,7 @@ from kernel_cases.convolutions import (
     odd_convolution_cases,
     residual_cases,
     wide_weight_cases,
+    word_block_cases,
     word_cases,
 )
 from kernel_cases.formulas import dynamic_code_cases, formula_cases, pad_cases, reduction_cases
@@ -32,15 +33,17 @@ from kernel_cases.pointwise import (
     table_cases,
 )
 from kernel_cases.resampling import layout_cases, mean_cases, pooling_cases
+from kernel_cases.transformers import plain_block_cases
 
 POINTWISE = (activation_cases, pact_cases, table_cases, arithmetic_cases, quantize_cases)
 DENSE = (dense_cases, odd_convolution_cases, wide_weight_cases, residual_cases, matmul_cases)
-ON_CUDA = (*POINTWISE, depthwise_cases, *DENSE, pooling_cases, mean_cases)
-_ON_CPU = (depthwise_window_cases, grouped_cases, narrow_cases, block_cases, channel_table_cases)
-_FLOAT_STEPS = (formula_cases, reduction_cases, dynamic_code_cases)
-_OTHERS = (low_bit_cases, layout_cases, pad_cases, feature_cases, dynamic_cases, frame_cases)
-_IN_FLOATS = (float_pixel_cases, float_depthwise_cases, float_step_cases, word_cases)
-ALL = (*ON_CUDA, *_ON_CPU, *_IN_FLOATS, *_FLOAT_STEPS, *_OTHERS)
+_STAGES = (channel_table_cases, float_pixel_cases, float_step_cases, word_cases)
+_SHAPES = (depthwise_cases, grouped_cases, frame_cases, plain_block_cases)
+ON_CUDA = (*POINTWISE, *DENSE, *_SHAPES, *_STAGES, pooling_cases, mean_cases)
+_ON_CPU = (depthwise_window_cases, narrow_cases, block_cases, word_block_cases)
+_FLOAT_STEPS = (float_depthwise_cases, formula_cases, reduction_cases, dynamic_code_cases)
+_OTHERS = (low_bit_cases, layout_cases, pad_cases, feature_cases, dynamic_cases)
+ALL = (*ON_CUDA, *_ON_CPU, *_FLOAT_STEPS, *_OTHERS)
 
 
 def cases_of(*families):

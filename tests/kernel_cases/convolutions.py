@@ -122,6 +122,8 @@ def tile_cases(random):
     yield convolution(random, (1, 1, 1, 840), 70, 1, to_floats=True)
     yield convolution(random, (1, 15, 17, 3), 65, 7, 2, channels_first=1)
     yield convolution(random, (1, 5, 5, 256), 33, 1)
+    yield convolution(random, (1, 6, 5, 96), 192, 3, group=4)
+    yield on_words(random, random.integers(0, 2**16, (1, 5, 5, 24), np.uint16), 50, 3)
     yield from itertools.islice(residual_cases(random), 2)
     yield from itertools.islice(matmul_cases(random), 4)
 
@@ -138,6 +140,7 @@ def grouped_cases(random):
             yield convolution(random, (2, 13, 14, inputs), outputs, kernel, stride, group=group)
     yield convolution(random, (1, 50, 12), 18, 5, dilation=2, group=3, w_zero=-9)
     yield convolution(random, (1, 9, 9, 4), 8, 3, group=2, channels_first=1)
+    yield convolution(random, (1, 5, 6, 70), None, 3, to_floats=True, channels_first=1)
 
 
 def narrow_cases(random):
@@ -305,6 +308,9 @@ def word_cases(random):
         yield Case("WordBytes", [words], words.view(u8), {})
         yield (case := on_words(random, words, outputs, kernel))
         yield with_steps(random, case, [3, 6])
+
+
+def word_block_cases(random):
     for shape in ((1, 70, 45, 16), (2, 5, 5, 9)):
         layers = [convolution(random, shape, 40, 1)]
         x = layers[0].expected

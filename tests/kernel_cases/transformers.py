@@ -149,6 +149,31 @@ def block_product_cases(random):
         yield Near("BlockLinear", inputs, y, attributes | _one_result(width), 2e-5)
 
 
+def plain_block_cases(random):
+    """To the bit, which is the same on every device. There is no gate and no residual."""
+    layouts = [(37, 16, 70), (96, 32, 3), (300, 64, 130), (520, 256, 17)]
+    for (depth, block, width), bits, rows in itertools.product(layouts, (4, 8), (1, 11)):
+        blocks, run = -(-depth // block), min(block, 32)
+        x = random.standard_normal((rows, depth), f32)
+        x[1:4, -1] = f32([np.nan, np.inf, 1e30])[: rows - 1]
+        parts = np.pad(x, [(0, 0), (0, blocks * block - depth)]).reshape(rows, blocks, block)
+        peaks = np.nanmax(abs(parts), -1, keepdims=True)
+        levels = np.rint(parts * (f32(127) / peaks)).reshape(rows, -1)
+        stored, zero = (codes(random, n, width) >> 8 - bits for n in (blocks * block, blocks))
+        scale, bias = (
+            random.standard_normal((blocks, width), f32),
+            random.standard_normal(width, f32),
+        )
+        y = np.zeros((rows, width), f32)
+        for k in range(0, depth, run):
+            sums = f64(levels[:, k : k + run]) @ (f64(stored[k : k + run]) - zero[k // block])
+            y = f32(sums * (scale[k // block] * (peaks[:, k // block] / f32(127))) + y)
+        packed = _nibbles(stored) if bits == 4 else stored
+        attributes = {"depth": depth, "block": block, "bits": bits, "has_zeros": 1}
+        inputs = [x, packed, bias, np.ones(width, f32), scale, zero, x]
+        yield Case("BlockLinear", inputs, y + bias, attributes | _one_result(width))
+
+
 def normalize_cases(random):
     shapes, forms = ((1,), (0, 9), (2, 3, 37), (70, 768)), ((0, 0), (1, 0), (1, 1))
     for shape, (centred, in_order) in itertools.product(shapes, forms):

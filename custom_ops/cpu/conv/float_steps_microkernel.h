@@ -7,31 +7,6 @@
 namespace qonnx::cpu {
 namespace {
 
-// On several pixels at once, which repays choosing the step.
-template <size_t kPixels>
-QONNX_INLINE void FloatStep(FloatSteps::Kind kind, F (&values)[kPixels], F number) {
-  const auto map = [&](auto function)
-                       QONNX_LAMBDA { QONNX_UNROLLED for (F& x : values) x = function(x); };
-  switch (kind) {
-    case FloatSteps::kMul:
-      return map([&](F x) QONNX_LAMBDA { return x * number; });
-    case FloatSteps::kDiv:
-      return map([&](F x) QONNX_LAMBDA { return x / number; });
-    case FloatSteps::kAdd:
-      return map([&](F x) QONNX_LAMBDA { return x + number; });
-    case FloatSteps::kMax:
-      return map([&](F x) QONNX_LAMBDA { return Max(number, x); });
-    case FloatSteps::kMin:
-      return map([&](F x) QONNX_LAMBDA { return Min(number, x); });
-    case FloatSteps::kHardSigmoid:
-      return map([](F x) QONNX_LAMBDA { return HardSigmoid(x); });
-    case FloatSteps::kHardSwish:
-      return map([](F x) QONNX_LAMBDA { return HardSwish(x); });
-    default:
-      return map([](F x) QONNX_LAMBDA { return x * ShiftedRelu6(x); });
-  }
-}
-
 template <size_t kPixels>
 QONNX_INLINE void RunOnPixels(const FloatSteps& steps, const float* x, size_t channels,
                               uint8_t* y) {
@@ -43,7 +18,7 @@ QONNX_INLINE void RunOnPixels(const FloatSteps& steps, const float* x, size_t ch
     QONNX_UNROLLED for (size_t p = 0; p < kPixels; ++p) values[p] =
         Isa::Load(x + p * channels + c, count);
     for (size_t i = 0; i < steps.count; ++i) {
-      FloatStep(steps.kinds[i], values, Isa::Load(steps.numbers + i * channels + c, count));
+      FloatSteps::Apply(steps.kinds[i], values, Isa::Load(steps.numbers + i * channels + c, count));
     }
     QONNX_UNROLLED for (size_t p = 0; p < kPixels; ++p) {
       const I whole = Isa::Round(Min(Max(values[p], low), high));

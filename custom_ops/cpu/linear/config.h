@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "cpu/gemm/config.h"
+#include "jobs/matrix.h"
 #include "jobs/quantizer.h"
 
 namespace qonnx::cpu {
@@ -70,9 +71,6 @@ struct GroupedBlock {
   // For `by_floats`: kFloatDepth + rows times a panel.
   float* scratch;
 };
-
-// A block of codes is multiplied in runs of at most this many.
-inline constexpr size_t kLongestRun = 32;
 
 struct Run {
   // That of its block.

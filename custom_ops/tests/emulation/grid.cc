@@ -1,6 +1,7 @@
 // Stands in for cuda/launch.cu: runs the CUDA kernels' own bodies on the host.
 #include <cstdlib>
 #include <fstream>
+#include <functional>
 
 #include "cuda/device.h"
 #include "cuda/ops.h"
@@ -12,6 +13,7 @@ extern "C" {
 __attribute__((weak, visibility("default"))) int cudaGetDevice(int*);
 __attribute__((weak, visibility("default"))) int cudaSetDevice(int);
 __attribute__((weak, visibility("default"))) void MockKernelRuns(bool);
+__attribute__((weak, visibility("default"))) bool MockRecords(const std::function<void()>&);
 }
 
 namespace qonnx::cuda {
@@ -51,6 +53,7 @@ struct Emulated {
   template <typename Job>
   static void Launch(const Job& job, size_t blocks, void*) {
     using Kernel = KernelFor<Job>;
+    if (MockRecords && MockRecords([=] { Launch(job, blocks, nullptr); })) return;
     const std::lock_guard<std::mutex> lock(one_kernel_at_a_time);
     Log("ran ", job);
     if (MockKernelRuns) MockKernelRuns(true);
@@ -69,6 +72,7 @@ struct Emulated {
   }
 
   static std::shared_ptr<const void> Upload(const void* data, size_t bytes, void*) {
+    Require(!MockRecords || !MockRecords([] {}), "no upload is possible while stream is capturing");
     auto* copy = static_cast<char*>(std::memcpy(std::malloc(bytes), data, bytes));
     // For the test that a session notices a GPU that computes wrongly.
     if (std::getenv("QONNX_EMULATE_FAULT")) copy[0] ^= 0x55;

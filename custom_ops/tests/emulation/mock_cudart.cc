@@ -9,7 +9,10 @@
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
+#include <functional>
 #include <map>
+#include <utility>
+#include <vector>
 
 namespace {
 
@@ -21,6 +24,10 @@ struct Allocation {
 // Never destroyed: onnxruntime frees memory while the process exits.
 auto& allocations = *new std::map<void*, Allocation>;
 thread_local int current_device;
+
+using Graph = std::vector<std::function<void()>>;
+// While a stream is captured, its work is noted here and not done.
+Graph* recording;
 
 template <typename Handle>
 cudaError_t Create(Handle* handle) {
@@ -39,6 +46,7 @@ cudaError_t Give(T* out, T value) {
 
 extern "C" {
 
+int mock_graph_launches;
 int mock_copies_to_host, mock_copies_to_device, mock_foreign_kernels, mock_our_kernels;
 // Those of our kernels that started while another GPU than that of the memory was current.
 int mock_kernels_on_wrong_device;
@@ -56,7 +64,34 @@ void MockKernelRuns(bool runs) {
   mock_our_kernels += runs, mock_kernels_on_wrong_device += runs && !has_memory;
 }
 
+bool MockRecords(const std::function<void()>& work) {
+  if (recording) recording->push_back(work);
+  return recording;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t) {
+  return recording ? cudaErrorStreamCaptureUnsupported : cudaSuccess;
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t, cudaStreamCaptureMode) {
+  return Give(&recording, new Graph);
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t, cudaGraph_t* graph) {
+  return Give(graph, reinterpret_cast<cudaGraph_t>(std::exchange(recording, nullptr)));
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* out, cudaGraph_t graph, unsigned long long) {
+  return Give(out, reinterpret_cast<cudaGraphExec_t>(graph));
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t) {
+  for (const auto& work : *reinterpret_cast<Graph*>(graph)) work();
+  return ++mock_graph_launches, cudaSuccess;
+}
+
 cudaError_t cudaMalloc(void** out, size_t bytes) {
+  if (recording) return cudaErrorStreamCaptureUnsupported;
   *out = mmap(nullptr, bytes + 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   allocations[*out] = {bytes + 1, current_device};
   return cudaSuccess;
@@ -76,6 +111,7 @@ cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind 
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t) {
+  if (MockRecords([=] { cudaMemcpy(to, from, bytes, kind); })) return cudaSuccess;
   return cudaMemcpy(to, from, bytes, kind);
 }
 
@@ -99,9 +135,11 @@ cudaError_t cudaDriverGetVersion(int* version) { return Give(version, CUDART_VER
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return Create(stream); }
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return Create(event); }
 cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
-  return Give(status, cudaStreamCaptureStatusNone);
+  return Give(status, recording ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone);
 }
-const char* cudaGetErrorString(cudaError_t) { return "mock"; }
+const char* cudaGetErrorString(cudaError_t error) {
+  const bool is_captured = error == cudaErrorStreamCaptureUnsupported;
+  return is_captured ? "operation not permitted when stream is capturing" : "mock"; }
 const char* cudaGetErrorName(cudaError_t) { return "mock"; }
 // What nvcc makes of <<<...>>>.
 int __cudaLaunchKernel() { return ++mock_foreign_kernels, 0; }

@@ -13,9 +13,8 @@ class Backend:
     threads: int = 0
     # The file's, which says what standard operators may be added.
     opset: int = 21
-    # What its integer layers take: groups other than depthwise, int8 inputs, and weights that pass
-    # int8 once their zero point is taken off.
-    takes_groups: bool = True
+    # What its integer layers take: int8 inputs, and weights that pass int8 once their zero point
+    # is taken off.
     takes_signed_codes: bool = True
     takes_wide_weights: bool = True
     # The kinds of dense layer for which onnxruntime's integer kernels are the faster.

@@ -27,7 +27,7 @@ from qonnx_core.timing import Run, median_times
 from qonnx_runtime._backends.cpu.compiling import compile_model
 from qonnx_runtime._backends.cuda.provider import cuda_providers, gpu_of
 from qonnx_runtime._backends.library import library_path, options_with_kernels
-from qonnx_runtime._cli import costs
+from qonnx_runtime._cli import costs, gpu_layers
 from qonnx_runtime._cli.arrays import PROBE_SIZE, inputs_from, read_arrays
 from qonnx_runtime._cli.comparison import compare_models
 from qonnx_runtime._cli.inspection import inspect_model
@@ -176,6 +176,13 @@ def bench(args: Namespace) -> Result:
         ]
         heads = "node", "kernel", "ours", "ms", "share", "why not ours"
         text += f"\n{as_table(heads, rows)}"
+    if gpu is not None:
+        alone = gpu_layers.measure_layers(model.clone(), feeds, providers, gpu, args.seconds)
+        data |= {"gpu": gpu_layers.gpu_name(gpu), "gpu_layers": alone}
+        text = "\n".join([data["gpu"], text, *([gpu_layers.as_text(alone)] if alone else [])])
+        if not all(row["same_bits"] for row in alone):
+            verdict = "A layer does not have the CPU's bits. Please report this output."
+            return Result(data, f"{text}\n{verdict}", ok=False)
     if is_same:
         return Result(data, text)
     excuse = ""

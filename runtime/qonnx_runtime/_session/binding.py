@@ -63,11 +63,21 @@ def _span(x: np.ndarray | ort.OrtValue) -> tuple[int, int]:
     return (x.data_ptr(), x.data_ptr() + size) if size else (0, 0)
 
 
+def fill(outputs: Mapping[str, ort.OrtValue | None], results: Sequence[ort.OrtValue]) -> list[Any]:
+    for y, result in zip(outputs.values(), results, strict=True):
+        if y is not None and y.data_ptr() != result.data_ptr():
+            if y.shape() != result.shape():
+                raise ValueError(f"an output has the shape {result.shape()}")
+            y.update_inplace(result)
+    return [*outputs.values()]
+
+
 def run_bound(
     session: ort.InferenceSession,
     feeds: Mapping[str, Any],
     outputs: Mapping[str, ort.OrtValue | None],
     gpu: int | None,
+    options: ort.RunOptions | None = None,
 ) -> list[ort.OrtValue]:
     """An output of None is allocated where the session runs."""
     binding = session.io_binding()
@@ -87,14 +97,10 @@ def run_bound(
             binding.bind_ortvalue_output(name, y)
     # The caller's streams are not onnxruntime's.
     binding.synchronize_inputs()
-    session.run_with_iobinding(binding)
+    session.run_with_iobinding(binding, options)
     results = binding.get_outputs()
-    for y, result in zip(outputs.values(), results, strict=True):
-        # An output that is also an input comes back as that input.
-        if y is not None and y.data_ptr() != result.data_ptr():
-            if y.shape() != result.shape():
-                raise ValueError(f"an output has the shape {result.shape()}")
-            y.update_inplace(result.numpy())
+    # An output that is also an input comes back as that input.
+    fill(outputs, results)
     binding.synchronize_outputs()
     # Each result keeps the binding alive, and so would keep the inputs.
     binding.clear_binding_inputs()

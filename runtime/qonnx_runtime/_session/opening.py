@@ -58,6 +58,8 @@ class Opened:
     outputs: tuple[TensorInfo, ...]
     instruction_set: str
     gpu: int | None = None
+    # Whether a run is recorded as a CUDA graph, and so needs its tensors at fixed addresses.
+    has_graphs: bool = False
     kernels: dict[str, str] = field(default_factory=dict)
     # On the CPU, why onnxruntime runs each quantized node that is not ours.
     missed: Mapping[str, str] = field(default_factory=dict)
@@ -75,12 +77,14 @@ def open_model(
     providers: Providers | None = None,
     cuda_plan: str | None = None,
     same_bits: bool = True,
+    cuda_graph: bool = False,
 ) -> Opened:
     """The arguments are those of `Session`. Nothing that they refer to is changed."""
     if threads is not None and (type(threads) is not int or threads < 0):
         raise QonnxError(f"Expected threads to be a count, or 0 for all, not {threads!r}.")
-    if not isinstance(same_bits, bool):
-        raise QonnxError(f"Expected same_bits to be True or False, not {same_bits!r}.")
+    for name, flag in (("same_bits", same_bits), ("cuda_graph", cuda_graph)):
+        if not isinstance(flag, bool):
+            raise QonnxError(f"Expected {name} to be True or False, not {flag!r}.")
     if not isinstance(options, ort.SessionOptions | None):
         raise QonnxError(
             "Expected session_options to be an onnxruntime.SessionOptions, "
@@ -99,6 +103,10 @@ def open_model(
             gpu = named
     if gpu is not None:
         providers = provider.cuda_providers(gpu, providers)
+        cuda_graph |= provider.has_graphs(providers)
+        providers = provider.with_graphs(providers, cuda_graph)
+    elif cuda_graph:
+        raise QonnxError("cuda_graph needs a GPU. Pass device='cuda' too, or leave it out.")
     elif providers:
         _require_installed(providers)
     else:
@@ -111,7 +119,8 @@ def open_model(
         check_outputs([Path(options.optimized_model_filepath)], files_read(source))
     with collected_at_the_end(), nullcontext() if gpu is None else same_current_gpu():
         opened = _Opener(source, gpu, threads, options, providers, plan, same_bits).open()
-    opened.gpu, opened.warnings = gpu, warnings + opened.warnings
+    opened.gpu, opened.has_graphs = gpu, cuda_graph
+    opened.warnings = warnings + opened.warnings
     return opened
 
 

@@ -1,6 +1,7 @@
 """An onnxruntime session that hands the nodes where we win to our kernels."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -13,9 +14,10 @@ from qonnx_core.formats.loading import ModelSource
 from qonnx_core.graph.interface import TensorInfo
 from qonnx_runtime._backends.cuda.provider import failure_of_the_gpu
 from qonnx_runtime._backends.library import same_current_gpu
-from qonnx_runtime._session.binding import bind_outputs, run_bound
+from qonnx_runtime._session.binding import bind_outputs, fill, run_bound
 from qonnx_runtime._session.inputs import any_on_gpu, bind
 from qonnx_runtime._session.opening import ON_THE_CPU, describe_argument, open_model
+from qonnx_runtime._session.replay import Replay
 from qonnx_runtime._session.values import as_array, comes_back_as_array
 from qonnx_runtime._stock import Providers
 
@@ -33,6 +35,8 @@ class Session:
         cuda_plan: "integer" runs quantized layers on our CUDA kernels, with the CPU's bits, and
             "float" on onnxruntime's. By default the environment variable QONNX_CUDA_PLAN, or else
             "integer".
+        cuda_graph: Record the first run as a CUDA graph, and replay it with one launch. Every
+            run then needs the first one's shapes.
         same_bits: False also fuses attention, normalization and GELU on the CPU, and has a faster
             product for weights in groups. Sums of floats then run in another order than
             onnxruntime's, which changes their last bits.
@@ -54,10 +58,11 @@ class Session:
         session_options: ort.SessionOptions | None = None,
         providers: Providers | None = None,
         cuda_plan: str | None = None,
+        cuda_graph: bool = False,
         same_bits: bool = True,
     ) -> None:
         opened = open_model(
-            model, device, threads, session_options, providers, cuda_plan, same_bits
+            model, device, threads, session_options, providers, cuda_plan, same_bits, cuda_graph
         )
         self.inputs: tuple[TensorInfo, ...] = opened.inputs
         self.outputs: tuple[TensorInfo, ...] = opened.outputs
@@ -67,6 +72,7 @@ class Session:
 
         self._session = session = opened.session
         self._gpu, self._corrected = opened.gpu, opened.corrected
+        self._replay = Replay(session, opened.gpu or 0) if opened.has_graphs else None
         self._takes_gpu_memory = self._gpu is not None or any(
             name not in ON_THE_CPU for name in session.get_providers()
         )
@@ -87,6 +93,8 @@ class Session:
             if self._gpu is None:
                 return self._run_to_arrays(feeds)
             with same_current_gpu():
+                if self._replay is not None:
+                    return self._replay.run(feeds, self._replay.copies if is_on_gpu else _arrays)
                 if not is_on_gpu:
                     return self._run_to_arrays(feeds)
                 return run_bound(self._session, feeds, dict.fromkeys(self._output_names), self._gpu)
@@ -100,7 +108,10 @@ class Session:
         bound = bind_outputs(self.outputs, outputs, feeds)
         try:
             with contextlib.nullcontext() if self._gpu is None else same_current_gpu():
-                run_bound(self._session, feeds, bound, self._gpu)
+                if self._replay is not None:
+                    self._replay.run(feeds, functools.partial(fill, bound))
+                else:
+                    run_bound(self._session, feeds, bound, self._gpu)
         except Exception as error:
             raise self._failure(feeds | bound, error) from error
 
@@ -112,6 +123,7 @@ class Session:
         # onnxruntime also changes the current GPU as it frees memory.
         if getattr(self, "_gpu", None) is not None and not sys.is_finalizing():
             with same_current_gpu():
+                self._replay = None
                 del self._session
 
     def _run_to_arrays(self, feeds: dict[str, Any]) -> list[np.ndarray]:
@@ -152,6 +164,8 @@ class Session:
         return True
 
     def _failure(self, tensors: dict[str, Any], error: Exception) -> QonnxError:
+        if isinstance(error, QonnxError):
+            return QonnxError(str(error))
         if self._takes_gpu_memory and (failure := failure_of_the_gpu(error)):
             return failure
         given = "; ".join(f"{name}: {_shape_of(x)}" for name, x in tensors.items())
@@ -161,6 +175,12 @@ class Session:
             f"{'; '.join(map(str, expected))}, with axes of one name equal in size and "
             f"indices in range. onnxruntime said: {brief(error)}"
         )
+
+
+def _arrays(values: Sequence[ort.OrtValue]) -> list[np.ndarray]:
+    allocate = ort.OrtValue.ortvalue_from_shape_and_type
+    on_cpu = {str(i): allocate(y.shape(), y.element_type()) for i, y in enumerate(values)}
+    return list(map(as_array, fill(on_cpu, values)))
 
 
 def _shape_of(value: Any) -> str:

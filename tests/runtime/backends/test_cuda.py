@@ -1,6 +1,9 @@
 """`Session` on CUDA. Each test runs on the CPU's kernels, and on a GPU if there is one."""
 
+import json
+
 import numpy as np
+import onnx
 import onnxruntime as ort
 import pytest
 import torch
@@ -14,6 +17,7 @@ from qonnx_runtime import QonnxError, Session
 from qonnx_runtime._backends.cuda import provider
 from qonnx_runtime._backends.cuda.plan import rewrite_for_cuda
 from qonnx_runtime._backends.library import options_with_kernels
+from qonnx_runtime._cli import gpu_layers
 from qonnx_runtime._cli.main import main
 from qonnx_runtime._stock import CPU
 from qonnx_torch import PACT, HardSwish, validate_parity
@@ -109,7 +113,24 @@ def test_parity_and_the_commands_take_the_device(place, tmp_path):
         model, with_constant(proto, name, lambda s: 1.5 * s), (x,), device="cuda"
     ).ok
     assert main(["verify", path, reference, "--device", "cuda"]) == 0
-    assert main(["bench", path, "--device", "cuda", "--seconds", "0.1"]) == 0
+
+
+def test_bench_checks_and_times_each_layer(place, tmp_path, capsys, monkeypatch):
+    onnx.save(mobile_net(), path := str(tmp_path / "m.onnx"))
+    command = ["bench", path, "--device", "cuda", "--seconds", "0.1", "--shape", "v0=1x3x9x9"]
+    assert main([*command, "--json"]) == 0
+    rows = json.loads(capsys.readouterr().out)["gpu_layers"]
+    assert (len(rows), rows[0]["input"]) == (7, [1, 3, 9, 9])
+    assert all(row["ours_ms"] * row["float32_ms"] * row["float16_ms"] > 0 for row in rows)
+    run = gpu_layers.run_by_name
+    monkeypatch.setattr(gpu_layers, "run_by_name", lambda *a: {"y": run(*a)["y0"] + 1})
+    assert main(command) == 1
+    assert "does not have the CPU's bits" in capsys.readouterr().out
+
+
+def test_a_graph_needs_a_gpu():
+    with pytest.raises(QonnxError, match="cuda_graph needs a GPU"):
+        Session(mobile_net(), cuda_graph=True)
 
 
 def test_nodes_left_on_the_cpu_are_reported(monkeypatch):

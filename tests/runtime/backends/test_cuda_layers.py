@@ -5,6 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import torch
 from torch import nn
 
 from helpers import SmallResNet, calibrated, export, images, needs_tuned_kernels, run_stock
@@ -15,7 +16,7 @@ from qonnx_runtime._backends.cuda import self_check
 from qonnx_runtime._backends.cuda.plan import rewrite_for_cuda
 from qonnx_runtime._backends.library import options_with_kernels
 from qonnx_runtime._stock import CPU
-from qonnx_torch import PACT, HardSwish
+from qonnx_torch import PACT, HardSwish, Rule
 
 # Our sums of codes round as onnxruntime's do on x86 with AVX2.
 pytestmark = needs_tuned_kernels
@@ -177,9 +178,69 @@ def test_int8_activations_and_a_float_bias(place):
     assert same_bits(proto, noise(2, 8, 9, 9))["IntegerConv"] == 1
 
 
+def test_three_axes(place):
+    g = Qdq()
+    x = g.conv(g.quantized(g.input("n", 2, 5, 6, 7)), 8, 2, 3, 3, 3, pads=[1] * 6)
+    proto = g.model(g.conv(g.conv(x, 8, 8, 1, 3, 3), 4, 8, 3, 1, 1))
+    assert same_bits(proto, noise(2, 2, 5, 6, 7))["IntegerConv"] == 3
+    assert stock_operators(proto)["Transpose"] == 2
+
+
+def inverted_residual(activation):
+    return nn.Sequential(
+        nn.Conv2d(3, 24, 1), activation, nn.Conv2d(24, 24, 3, groups=24), activation,
+        nn.Conv2d(24, 8, 1), nn.ReLU(), nn.Conv2d(8, 8, 1),
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize("activation", [nn.Hardswish(), nn.SiLU()])
+def test_a_range_for_each_channel_is_part_of_the_layer(place, activation):
+    model = inverted_residual(activation)
+    model[0].weight.data *= torch.logspace(-1, 1, 24).view(-1, 1, 1, 1)
+    proto = export(calibrated(model, images(16), min_sqnr=0), images()).model
+    assert "Mul" in {node.op_type for node in proto.graph.node}
+    assert same_bits(proto, images().numpy())["QuantizeCodes"] == 1
+    assert not stock_operators(proto).keys() & {"Mul", "Sigmoid"}
+
+
+@pytest.mark.parametrize("layer", ["0", "4"])
+def test_inputs_of_sixteen_bits(place, layer):
+    rules = {layer: Rule(activation_bits=16)}
+    model = calibrated(inverted_residual(nn.Hardswish()), images(16), rules=rules)
+    proto = export(model, images()).model
+    kernels = Session(proto, device="cuda").kernels.values()
+    assert sum("Conv" in kernel for kernel in kernels) == 4
+    graph = rewrite_for_cuda(load_model(proto), options_with_kernels(), [CPU]).model.graph
+    assert sum(node.attributes.get_int("takes_words", 0) for node in graph) == 1
+    assert "QuantizeLinear" not in stock_operators(proto)
+    x = images().numpy()
+    expected = Session(proto, same_bits=False).run(x)
+    np.testing.assert_array_equal(Session(proto, device="cuda").run(x)[0], expected[0])
+
+
+@pytest.mark.parametrize("pads", [0, 1])
+def test_an_input_with_an_offset(place, pads):
+    model = nn.Sequential(PACT(4, 1.3, low=-0.37), nn.Conv2d(3, 8, 3, padding=pads))
+    proto, x = export(calibrated(model, images()), images()).model, images().numpy()
+    assert "IntegerConv" in Session(proto, device="cuda").kernels["1.Conv.ConvInteger"]
+    actual = Session(proto, device="cuda").run(x)[0]
+    np.testing.assert_allclose(actual, run_stock(proto, x)[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_inputs_that_are_rounded_in_blocks(place, bits):
+    model, x = nn.Sequential(nn.Linear(80, 70)), torch.from_numpy(noise(2, 9, 80))
+    rules = {"0": Rule(mode="blockwise", weight_bits=bits)}
+    proto = export(calibrated(model, x, rules=rules), x).model
+    session = Session(proto, device="cuda")
+    assert [*session.kernels.values()] == ["BlockLinear"]
+    expected = Session(proto, same_bits=False).run(x.numpy())
+    np.testing.assert_array_equal(session.run(x.numpy())[0], expected[0])
+
+
 def test_a_layer_without_an_integer_kernel_is_named(place):
     g = Qdq()
-    proto = g.model(g.conv(g.quantized(g.input(1, 2, 5, 5, 5)), 4, 2, 3, 3, 3))
+    proto = g.model(g.conv(g.quantized(g.input(1, 2, 5, 5, 5)), 4, 1, 3, 3, 3, group=2))
     with pytest.warns(UserWarning, match="no integer kernel on CUDA for v"):
         session = Session(proto, device="cuda")
     x = noise(1, 2, 5, 5, 5)

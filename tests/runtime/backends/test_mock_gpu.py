@@ -6,6 +6,7 @@ Nothing here imports PyTorch, which would load the real cudart first.
 import contextlib
 import gc
 import os
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -75,13 +76,53 @@ def test_a_small_net_gives_the_cpus_bits(gpu):
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_whole_networks_copy_nothing_between_layers(gpu, name):
-    proto, x = onnx.load(f"{FOLDER}/{name}.onnx"), noise(2, 3, 64, 64)
+    if not (path := Path(FOLDER, f"{name}.onnx")).exists():
+        pytest.skip(f"the hub did not give {name}")
+    proto, x = onnx.load(path), noise(1, 3, 224, 224)
     session = Session(proto, device="cuda")
     y, (to_device, to_host, foreign, ours) = counted_run(gpu, session, x)
     assert (to_device, to_host, foreign, ours) == (1, 1, 0, len(session.kernels))
-    layers = sum(node.op_type in ("Conv", "ConvInteger", "Gemm") for node in proto.graph.node)
+    layers = sum(
+        node.op_type in ("Conv", "ConvInteger", "Gemm", "MatMulInteger")
+        for node in proto.graph.node
+    )
     assert sum("Conv" in k or "MatMul" in k for k in session.kernels.values()) == layers
     np.testing.assert_array_equal(y, run_stock(proto, x)[0])
+
+
+def test_a_text_encoder_copies_nothing_between_layers(gpu):
+    session = Session(f"{FOLDER}/minilm.onnx", device="cuda")
+    assert [*session.kernels.values()].count("IntegerMatMulToFloat") == 37
+    gpu.take("copies_to_host")
+    session.run(*[np.ones((1, 32), np.int64)] * len(session.inputs))
+    assert gpu.take("copies_to_host") == len(session.outputs)
+
+
+def test_sixteen_bits_stay_on_the_gpu(gpu):
+    g, grid = Qdq(), (np.float32(1e-4), np.uint16(30_000))
+    words = g.op("QuantizeLinear", g.input(2, 8), *grid)
+    assert not Session(g.model(g.op("DequantizeLinear", words, *grid)), device="cuda").nodes_on_cpu
+
+
+def test_a_run_is_replayed_as_one_graph(gpu):
+    session = Session(proto := small_net(), device="cuda", cuda_graph=True)
+    xs = noise(4, 2, 3, 20, 20)
+    results = [session.run(xs[0])[0]]
+    gpu.take("graph_launches")
+    results += [session.run(xs[1])[0]]
+    (on_gpu,) = session.run(ort.OrtValue.ortvalue_from_numpy(xs[2], "cuda", 0))
+    session.run_into([into := np.empty_like(results[0])], xs[3])
+    assert (gpu.take("graph_launches"), on_gpu.device_name()) == (3, "cuda")
+    for y, x in zip([*results, on_gpu.numpy(), into], xs, strict=True):
+        np.testing.assert_array_equal(y, run_stock(proto, x)[0])
+    with pytest.raises(QonnxError, match=r"shapes of the first run.*\[2, 3, 20, 20\]"):
+        session.run(noise(1, 3, 20, 20))
+
+
+def test_what_a_graph_would_freeze_is_refused(gpu):
+    proto = from_text("g (float[6] x, int64[2] s) => (float[a, b] y) { y = Reshape(x, s) }")
+    with pytest.raises(QonnxError, match=r"The CPU reads s\b.*Leave out cuda_graph"):
+        Session(proto, device="cuda", cuda_graph=True)
 
 
 def test_a_gpu_that_computes_wrongly_is_refused(gpu, monkeypatch):

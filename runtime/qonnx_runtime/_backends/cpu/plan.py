@@ -18,12 +18,9 @@ from qonnx_runtime._backends.cpu.floats.layouts import keep_channels_last
 from qonnx_runtime._backends.cpu.floats.reductions import group_norms, reductions
 from qonnx_runtime._backends.cpu.images.blocks import blocks
 from qonnx_runtime._backends.cpu.images.channel_ranges import channel_ranges
-from qonnx_runtime._backends.cpu.images.channel_tables import channel_tables
 from qonnx_runtime._backends.cpu.images.dynamic_convolutions import dynamic_convolutions
 from qonnx_runtime._backends.cpu.images.float_depthwise import float_depthwise
-from qonnx_runtime._backends.cpu.images.float_steps import float_steps
 from qonnx_runtime._backends.cpu.images.paddings import paddings
-from qonnx_runtime._backends.cpu.images.volumes import volumes
 from qonnx_runtime._backends.cpu.race import outrun_layers
 from qonnx_runtime._backends.cpu.rows.attention import attention, nan_to_zero
 from qonnx_runtime._backends.cpu.rows.block_products import block_products
@@ -39,12 +36,15 @@ from qonnx_runtime._backends.cpu.rows.recurrences import recurrences
 from qonnx_runtime._backends.cpu.rows.rotary import rotary
 from qonnx_runtime._backends.cpu.rows.row_quantizer import scaled_codes
 from qonnx_runtime._backends.fusions.arithmetic import arithmetic
+from qonnx_runtime._backends.fusions.channel_tables import channel_tables
 from qonnx_runtime._backends.fusions.convolutions import convolutions, input_layouts
+from qonnx_runtime._backends.fusions.float_steps import float_steps
 from qonnx_runtime._backends.fusions.means import means
 from qonnx_runtime._backends.fusions.merges import merge_kernels
 from qonnx_runtime._backends.fusions.pools import pools
 from qonnx_runtime._backends.fusions.quantizers import stem_quantizers
 from qonnx_runtime._backends.fusions.two_bytes import two_bytes
+from qonnx_runtime._backends.fusions.volumes import volumes
 from qonnx_runtime._backends.library import cpu_support, kernel_names
 from qonnx_runtime._backends.matching.patterns import in_order, with_other_bits
 from qonnx_runtime._backends.matching.reasons import missed_nodes

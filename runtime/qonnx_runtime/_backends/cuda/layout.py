@@ -31,7 +31,7 @@ def sink_transposes(graph: ir.Graph, _: Backend) -> None:
 
 def _channels_last(value: ir.Value | None) -> tuple[ir.Value, int] | None:
     """The tensor from which `value` is transposed to channels first, and its rank."""
-    for rank in (3, 4):
+    for rank in (3, 4, 5):
         if value is not None and (source := transposed_from(value, to_first(rank))):
             return source, rank
     return None

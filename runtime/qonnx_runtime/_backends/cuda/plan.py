@@ -11,15 +11,22 @@ from qonnx_core.graph.layers import find_layers
 from qonnx_core.text import listed
 from qonnx_runtime._backends.backend import Backend
 from qonnx_runtime._backends.cuda import float_layers, layout, qdq
+from qonnx_runtime._backends.cuda.block_products import block_products
+from qonnx_runtime._backends.cuda.provider import with_graphs
 from qonnx_runtime._backends.cuda.self_check import differing_kernels
+from qonnx_runtime._backends.cuda.words import spell_out_words
 from qonnx_runtime._backends.fusions.arithmetic import arithmetic
+from qonnx_runtime._backends.fusions.channel_tables import channel_tables
 from qonnx_runtime._backends.fusions.convolutions import convolutions, input_layouts
+from qonnx_runtime._backends.fusions.float_steps import float_steps
 from qonnx_runtime._backends.fusions.means import means
 from qonnx_runtime._backends.fusions.merges import merge_kernels
 from qonnx_runtime._backends.fusions.pools import pools
 from qonnx_runtime._backends.fusions.products import products
 from qonnx_runtime._backends.fusions.quantizers import quantizers
 from qonnx_runtime._backends.fusions.residuals import residuals
+from qonnx_runtime._backends.fusions.two_bytes import two_bytes
+from qonnx_runtime._backends.fusions.volumes import volumes
 from qonnx_runtime._backends.library import kernel_names
 from qonnx_runtime._backends.matching.forms import matches
 from qonnx_runtime._backends.matching.patterns import in_order
@@ -33,8 +40,13 @@ _PLAN_VARIABLE = "QONNX_CUDA_PLAN"
 _in_float = in_order(arithmetic, pointwise)
 _in_integers = in_order(
     in_order(qdq.unsign_activations, qdq.drop_idle_clamps),
-    in_order(convolutions, products, pools, means, qdq.quantize_before_moves),
+    # Before other steps take its two products one by one.
+    two_bytes,
+    in_order(convolutions, volumes, products, block_products),
+    in_order(pools, means, qdq.quantize_before_moves),
     _in_float,
+    # The steps after a layer are in sight once its Transpose has sunk past them.
+    in_order(layout.sink_transposes, channel_tables, merge_kernels, float_steps),
     # No step above can read our Q.
     quantizers,
     # A layer's choice of layout waits until the Transposes around it are settled.
@@ -65,16 +77,17 @@ def rewrite_for_cuda(
         model,
         options,
         without=[] if in_integers else ["WeightBiasQuantization"],
-        providers=providers,
+        providers=with_graphs(providers, False),
         graph_optimization_level=min(_LEVELS.ORT_ENABLE_BASIC, level, key=int),
     )
     _remove_copies(model)
     begin(model, calls)
-    backend = Backend(kernel_names(on_every_device=True), takes_groups=False)
+    backend = Backend(kernel_names(on_every_device=True), opset=model.opset_imports.get("", 0))
     (_in_integers if in_integers else _in_float)(model.graph, backend)
     left_in_float = _layers_left_in_float(model.graph) if in_integers else []
     float_layers.compute_sums_in_float(model.graph)
     float_layers.fold_weights(model)
+    spell_out_words(model.graph, backend)
     return Rewritten(model, finish(model, backend), [], True, left_in_float)
 
 
@@ -100,7 +113,7 @@ def _remove_copies(model: ir.Model) -> None:
 
 
 def require_right_kernels(model: ir.Model, providers: Providers, plan: str) -> None:
-    if not (wrong := differing_kernels(model, providers)):
+    if not (wrong := differing_kernels(model, with_graphs(providers, False))):
         return
     remedy = (
         f"Pass cuda_plan='float' or set {_PLAN_VARIABLE}=float, to run the layers in float"

@@ -12,6 +12,7 @@ from qonnx_runtime._stock import CPU, Providers
 
 CUDA = "CUDAExecutionProvider"
 RECORD_PLACEMENT = "session.record_ep_graph_assignment_info"
+_GRAPHS = "enable_cuda_graph"
 _SIZE_TYPES = (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL)
 
 
@@ -49,6 +50,20 @@ def cuda_providers(gpu: int, given: Providers | None) -> Providers:
     return [(CUDA, chosen), CPU]
 
 
+def with_graphs(providers: Providers, is_on: bool) -> Providers:
+    """With the option by which the provider records a run as a CUDA graph, or without it."""
+    first, *rest = providers
+    return [
+        first if isinstance(first, str) else (first[0], {**first[1], _GRAPHS: int(is_on)}),
+        *rest,
+    ]
+
+
+def has_graphs(providers: Providers) -> bool:
+    first = providers[0]
+    return not isinstance(first, str) and str(first[1].get(_GRAPHS)).lower() in ("1", "true")
+
+
 def require_device(device: str) -> None:
     if (gpu := gpu_of(device)) is not None:
         cuda_providers(gpu, None)
@@ -61,6 +76,11 @@ def failure_of_the_gpu(error: Exception) -> QonnxError | None:
         return QonnxError(
             "onnxruntime needs cuDNN for a float layer of this model, and could not load it. Run "
             f"`pip install 'onnxruntime-gpu[cuda,cudnn]'`. It said: {brief(error)}"
+        )
+    if re.search(r"stream is capturing|during capture|StreamCapture", text):
+        return QonnxError(
+            "A node of this model waits for the GPU, which a CUDA graph cannot do. Leave out "
+            f"cuda_graph. {brief(error)}"
         )
     if re.search(r"out of memory|Failed to allocate memory|ALLOC_FAILED", text):
         return QonnxError(

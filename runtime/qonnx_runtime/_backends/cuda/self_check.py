@@ -46,8 +46,7 @@ def differing_kernels(model: ir.Model, providers: Providers) -> list[str]:
 
 def _tiles_of(node: ir.Node) -> Sequence[str]:
     """A session may come to run any of the GEMM's, for some size."""
-    is_dense = "Conv" in node.op_type and node.attributes.get_int("group", 1) == 1
-    return _TILES if is_dense or "MatMul" in node.op_type else [""]
+    return _TILES if "Conv" in node.op_type or "MatMul" in node.op_type else [""]
 
 
 def _configuration(node: ir.Node) -> Hashable:
@@ -97,26 +96,33 @@ def _data_places(node: ir.Node) -> tuple[int, ...]:
         "IntegerMulAdd": (0, 1, 2),
         "IntegerAddMul": (0, 1, 2),
         "IntegerConvAdd": (0, 5),
+        "BlockLinear": (0, 6),
     }.get(node.op_type, (0,))
 
 
 def _shape(node: ir.Node, place: int) -> list[int]:
     images, parameter = len(_SPREADS), constant(node.inputs[1]) if node.inputs[1:] else None
+    get = node.attributes.get_int
+    width = 1 + get("takes_words", 0)
+    if node.op_type == "BlockLinear":
+        return [images, _OUTPUT_SIDE, get("depth", 0)]
+    if node.op_type == "StackFrames":
+        return [images, *_sides(node, node.attributes["kernel_shape"].as_ints(), 1)[0], 3, 5, 7]
     if "MatMul" in node.op_type and parameter is not None:
-        return [images, _OUTPUT_SIDE**2, len(parameter)]
+        return [images, _OUTPUT_SIDE**2, width * len(parameter)]
     if "Conv" in node.op_type and parameter is not None:
-        channels = parameter.shape[1] * node.attributes.get_int("group", 1)
+        channels = width * parameter.shape[1] * get("group", 1)
         inputs, outputs = _sides(node, parameter.shape[2:], channels)
         if place > 0:
             return [images, *outputs, len(parameter)]
-        is_planar = node.attributes.get_int("channels_first")
+        is_planar = get("channels_first")
         return [images, channels, *inputs] if is_planar else [images, *inputs, channels]
     declared = node.outputs[0].shape
     channels = declared[-1] if declared and isinstance(declared[-1], int) else 43
     if kernel := node.attributes.get_ints("kernel_shape"):
         return [images, *_sides(node, kernel, channels)[0], channels]
     if "Pact" in node.op_type and parameter is not None and parameter.size > 1:
-        axis = node.attributes.get_int("axis", 0)
+        axis = get("axis", 0)
         shape = [images] * (abs(axis) + 2)
         shape[axis] = parameter.size
         return shape
@@ -148,5 +154,5 @@ def _noise(
     steps = random.uniform(-1, 1, shape) * spread
     if dtype.kind == "f":
         return (steps * node.attributes.get_float("scale", 0.1)).astype(dtype)
-    codes = np.rint(steps).astype(np.int64) + node.attributes.get_int("x_zero", 128)
-    return codes.clip(0, 255).astype(np.uint8).view(dtype)
+    zero = node.attributes.get_int("x_zero", 128) >> 8 * node.attributes.get_int("takes_words", 0)
+    return (np.rint(steps) + zero).clip(0, 255).astype(f"u{dtype.itemsize}").view(dtype)

@@ -14,8 +14,6 @@ from qonnx_runtime._backends.matching.patterns import Const, Match, Op, fusion
 from qonnx_runtime._backends.matching.reasons import OUTRUN, present, require
 from qonnx_runtime._backends.matching.substitute import IDENTITY
 
-# Without a kernel for groups, a layer runs as a dense one that is mostly zeros, up to this size.
-_MOST_DENSE_WEIGHTS = 1 << 24
 # With fewer input channels than this, a kernel reads the planes itself: a Transpose would be slow.
 THIN = 8
 
@@ -43,19 +41,7 @@ def convolution_of(layer: Layer, backend: Backend) -> tuple[np.ndarray, dict[str
     require(groups > 0 and len(weights) % groups == 0, "its groups do not divide its channels")
     require(not layer.gives_sums, "its sums are not cast to float32 right away")
     attributes = read_windows(layer.node, weights.shape[2:]) | layer.zero_points(backend)
-    if groups > 1 and not backend.takes_groups:
-        require(layer.y, "it has both groups and a float result")
-        if weights.shape[:2] != (groups, 1):
-            require(weights.size * groups <= _MOST_DENSE_WEIGHTS, "it has many large groups")
-            weights, groups = _block_diagonal(weights, groups, attributes["w_zero"]), 1
     return weights, attributes | {"group": groups, "channels_first": 0}
-
-
-def _block_diagonal(weights: np.ndarray, groups: int, zero: int) -> np.ndarray:
-    outputs, inputs, *kernel = weights.shape
-    dense = np.full((outputs, groups, inputs, *kernel), zero, np.int8)
-    dense[np.arange(outputs), np.arange(outputs) // (outputs // groups)] = weights
-    return dense.reshape(outputs, groups * inputs, *kernel)
 
 
 @fusion(Op("IntegerConv IntegerConvToFloat", Op("Transpose", name="x"), Const("weights")))

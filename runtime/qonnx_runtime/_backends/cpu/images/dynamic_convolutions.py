@@ -4,8 +4,8 @@ import dataclasses
 
 from qonnx_core.graph.edits import constant
 from qonnx_runtime._backends.backend import Backend
-from qonnx_runtime._backends.cpu.images.volumes import substitute_volume
 from qonnx_runtime._backends.fusions.convolutions import convolution_of
+from qonnx_runtime._backends.fusions.volumes import substitute_volume
 from qonnx_runtime._backends.inference.sizes import sizes_of
 from qonnx_runtime._backends.layers.codes import UINT8, Codes
 from qonnx_runtime._backends.layers.dense import read_layer

@@ -1,17 +1,14 @@
 """Give a MatMulNBits that rounds its input to `BlockLinear`, with the SiLU gate before it."""
 
-import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import first_input, operand
-from qonnx_core.graph.layers import BLOCK_PRODUCT, rounds_in_blocks
-from qonnx_core.scheme.blocks import BLOCK_SIZES
-from qonnx_core.scheme.packing import unpack_codes
+from qonnx_core.graph.edits import first_input
+from qonnx_core.graph.layers import BLOCK_PRODUCT
 from qonnx_runtime._backends.backend import Backend
 from qonnx_runtime._backends.cpu.rows.product import Product, product_fusion
 from qonnx_runtime._backends.inference.sizes import have_one_shape
+from qonnx_runtime._backends.layers.blocks import read_block_layer
 from qonnx_runtime._backends.matching.patterns import Op
-from qonnx_runtime._backends.matching.reasons import fixed, require
 
 _SILUS = (
     Op("QuickGelu", "x", once=True, alpha=1),
@@ -21,58 +18,18 @@ _GATES = [Op("Mul", silu, "gated", once=True) for silu in _SILUS]
 
 
 def _read(node: ir.Node, backend: Backend) -> Product:
-    require(not backend.same_bits, "onnxruntime sums it in another order")
-    require(rounds_in_blocks(node), "its input stays in float")
-    get = node.attributes.get_int
-    depth, width, bits, block = get("K", 0), get("N", 0), get("bits", 4), get("block_size", 0)
-    require(bits in (4, 8) and block in BLOCK_SIZES, "our kernels do not take its blocks")
-    require(operand(node, 4) is None, "its inputs are reordered")
-    blocks, codes, scale = -(-depth // block), *(fixed(node.inputs[i], "weight") for i in (1, 2))
-    sizes = width * blocks * block * bits // 8, width * blocks
-    require(codes.size and (codes.size, scale.size) == sizes, "its weight has another size")
-    zero = _zero_points(node, width, blocks, bits)
-    bias = None if operand(node, 5) is None else fixed(node.inputs[5], "bias")
-    require(bias is None or bias.shape == (width,), "its bias is not one row")
-
+    layer = read_block_layer(node, backend)
     x = gated = first_input(node)
     gate = next((found for form in _GATES if (found := form.match(x))), None)
     if is_gated := gate is not None and have_one_shape(gate["x"], gate["gated"]):
         assert gate is not None
         x, gated = gate["x"], gate["gated"]
-    rows = codes.reshape(width, -1)
-    attributes = {"depth": depth, "block": block, "bits": bits, "is_gated": int(is_gated)}
+    parameters, attributes = [layer.scale, layer.zero], {"is_gated": int(is_gated)}
+    attributes |= layer.attributes
+    result = node.outputs[0]
     return Product(
-        node,
-        "BlockLinear",
-        x,
-        (_four_apart(rows) if bits == 4 else rows).T,
-        [scale.reshape(width, blocks).T, np.zeros((1, width), np.uint8) if zero is None else zero],
-        (gated,),
-        attributes | {"has_zeros": int(zero is not None)},
-        node.outputs[0],
-        bias,
+        node, "BlockLinear", x, layer.codes, parameters, (gated,), attributes, result, layer.bias
     )
-
-
-def _zero_points(node: ir.Node, width: int, blocks: int, bits: int) -> np.ndarray | None:
-    """As [blocks, width]. None if each is the middle code."""
-    if operand(node, 3) is None:
-        return None
-    packed = fixed(node.inputs[3], "zero point")
-    is_whole = packed.dtype == np.uint8 and packed.size == width * -(-blocks * bits // 8)
-    require(is_whole, "its zero points are no whole numbers")
-    zero = unpack_codes(packed, bits).reshape(width, -1)[:, :blocks].T
-    return None if (zero == 2 ** (bits - 1)).all() else zero
-
-
-def _four_apart(rows: np.ndarray) -> np.ndarray:
-    """From bytes that hold two neighbouring codes, to bytes whose codes lie four apart."""
-    words = np.ascontiguousarray(rows).view("<u4")
-    # Swap the two middle bytes, and then the two middle nibbles of each half.
-    for mask, shift in ((0x0000FF00, 8), (0x00F000F0, 4)):
-        differing = (words ^ words >> shift) & np.uint32(mask)
-        words = words ^ differing ^ differing << shift
-    return words.view(np.uint8)
 
 
 block_products = product_fusion(BLOCK_PRODUCT, "BlockLinear", _read)

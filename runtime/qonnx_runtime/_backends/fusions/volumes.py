@@ -59,6 +59,7 @@ def substitute_volume(
         settings = _along(windows, [0]) | {"kernel_shape": [weights.shape[2]]}
         settings["zero"] = attributes["x_zero"]
         (flat,) = add_kernel(anchor, "StackFrames", [x, zero] if zero else [x], settings)
+        flat.type = x.type
         weights, axes = weights.swapaxes(1, 2).reshape(len(weights), -1, *weights.shape[3:]), [1, 2]
     inputs = flat, weights, *operands
     (y,) = add_kernel(anchor, kernel, inputs, attributes | _along(windows, axes), name_of(node))
