@@ -9,6 +9,7 @@ WEIGHTS is `resnet20-12fca82f.th`, from akamaster/pytorch_resnet_cifar10 there.
 import argparse
 import copy
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -18,14 +19,15 @@ from torchvision.transforms.functional import normalize, pil_to_tensor
 
 from benchmarks.accuracy.labelled_images import Score, labelled_files, logits_of, read
 from benchmarks.targets import Targets
-from qonnx_torch import export_quantized, parameter_groups, quantize
+from qonnx_torch import Distiller, export_quantized, parameter_groups, quantize
 
 # Points of top-1 that Choi et al. (arXiv 1805.06085) lose at each bit width.
 PAPER = {4: 0.3, 2: 1.9}
 SET_UPS = """The paper trains from scratch, on lossless images.
-We fine-tune the float model on JPEGs, and then the quantized one as long, with it as teacher.
+We adapt a pretrained model to JPEGs. Then a float copy and a quantized one train equally long.
 The first and last layers and the shortcuts keep 8 bits, and the exported file is scored."""
-BATCH = 64
+BATCH, LABEL_WEIGHT = 64, 0.5
+Batch = tuple[torch.Tensor, torch.Tensor]
 
 
 class Block(nn.Module):
@@ -70,58 +72,68 @@ def augmented(pixels: torch.Tensor) -> torch.Tensor:
     return as_input(torch.where(torch.rand(len(crops), 1, 1, 1) < 0.5, crops.flip(3), crops))
 
 
-def fine_tune(
-    qmodel: nn.Module, teacher: nn.Module, pixels, labels, steps: int, rate: float
-) -> None:
-    groups = parameter_groups(qmodel, weight_decay=1e-4)
-    optimizer = torch.optim.SGD(groups, rate, momentum=0.9, nesterov=True)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-    qmodel.train()
+def batches_of(pixels: torch.Tensor, labels: torch.Tensor, steps: int) -> Iterator[Batch]:
+    torch.manual_seed(steps)
     for chosen in torch.randint(len(pixels), (steps, BATCH)):
-        x = augmented(pixels[chosen])
-        with torch.no_grad():
-            wanted = (teacher(x).softmax(1) + F.one_hot(labels[chosen], 10)) / 2
+        yield (
+            augmented(pixels[chosen]).contiguous(memory_format=torch.channels_last),
+            labels[chosen],
+        )
+
+
+def train(
+    model: nn.Module, teacher: nn.Module | None, data: Batch, steps: int, test: Batch
+) -> None:
+    """Each model has the optimizer that suits it. The learning curve is printed."""
+    groups = parameter_groups(model.to(memory_format=torch.channels_last), weight_decay=1e-4)
+    optimizer: torch.optim.Optimizer = torch.optim.SGD(groups, 0.01, 0.9, nesterov=True)
+    if teacher is not None:
+        optimizer = torch.optim.AdamW(groups, 3e-3)
+        distiller = Distiller(model, teacher, features=["layer?.?"])
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    for step, (x, labels) in enumerate(batches_of(*data, steps), 1):
+        model.train()
+        if teacher is None:
+            loss = F.cross_entropy(model(x), labels)
+        else:
+            logits, loss = distiller(x)
+            loss = loss + LABEL_WEIGHT * F.cross_entropy(logits, labels)
         optimizer.zero_grad()
-        F.cross_entropy(qmodel(x), wanted).backward()
+        loss.backward()
         optimizer.step()
         schedule.step()
-    qmodel.eval()
+        if step % 1000 == 0:
+            guesses = logits_of(model.eval(), test[0][:2000], BATCH).argmax(1)
+            print(f"  step {step}: {(guesses == test[1][:2000].numpy()).mean():.1%}", flush=True)
+    model.eval()
 
 
 def main(options: argparse.Namespace, path: Path) -> None:
-    model, targets = ResNet20().eval(), Targets()
+    start, targets = ResNet20().eval(), Targets()
     stored = torch.load(options.weights, map_location="cpu")["state_dict"]
-    model.load_state_dict({key.removeprefix("module."): value for key, value in stored.items()})
+    start.load_state_dict({key.removeprefix("module."): value for key, value in stored.items()})
     files, labels = labelled_files(options.images / "train")
-    pixels = read(files[: max(options.steps * BATCH, 1024)], pil_to_tensor)
+    data = read(files, pil_to_tensor), labels
     files, answers = labelled_files(options.images / "test")
-    images, answers = (
-        as_input(read(files[: options.scored], pil_to_tensor)),
-        answers[: options.scored],
-    )
-    if options.steps:
-        # Otherwise getting used to JPEGs would count as a gain of the quantized model.
-        fine_tune(model, copy.deepcopy(model), pixels, labels, options.steps, 0.02)
-    expected = logits_of(model, images, BATCH)
-    print(
-        SET_UPS, f"float: top-1 {Score.of(expected + 1e-6, expected, answers).top1:.1f}%", sep="\n"
-    )
+    test = as_input(read(files[: options.scored], pil_to_tensor)), answers[: options.scored]
+    print(SET_UPS)
+    # Otherwise getting used to JPEGs would take up the steps that are compared.
+    train(start, None, data, options.steps // 6, test)
+    train(model := copy.deepcopy(start), None, data, options.steps, test)
+    expected = logits_of(model, test[0], BATCH)
+    print(f"float: top-1 {Score.of(expected + 1e-6, expected, test[1]).top1:.1f}%", flush=True)
 
     def score(qmodel: nn.Module) -> Score:
-        export_quantized(qmodel, (images[:2],), path, verbose=False)
-        return Score.of(logits_of(path, images, BATCH), expected, answers)
+        export_quantized(qmodel, (test[0][:2],), path, verbose=False)
+        return Score.of(logits_of(path, test[0], BATCH), expected, test[1])
 
     for bits in options.bits:
-        torch.manual_seed(0)
-        batches = as_input(pixels[:1024]).split(BATCH)
-        qmodel = quantize(model, batches, weight_bits=bits, activation_bits=bits, verbose=False)
+        batches = as_input(data[0][:1024]).split(BATCH)
+        qmodel = quantize(start, batches, weight_bits=bits, activation_bits=bits, verbose=False)
         print(f"{bits} bits, without training: {score(qmodel)}", flush=True)
-        if options.steps:
-            fine_tune(qmodel, model, pixels, labels, options.steps, 0.003 if bits > 2 else 0.02)
-            print(f"{bits} bits, after {options.steps} steps: {(trained := score(qmodel))}")
-            targets.at_most(
-                f"{bits} bits: points lost, against the paper's", trained.lost, PAPER[bits]
-            )
+        train(qmodel, start, data, options.steps, test)
+        print(f"{bits} bits, after {options.steps} steps: {(trained := score(qmodel))}", flush=True)
+        targets.at_most(f"{bits} bits: points lost, against the paper's", trained.lost, PAPER[bits])
     targets.finish()
 
 
@@ -130,7 +142,7 @@ if __name__ == "__main__":
     parser.add_argument("images", type=Path)
     parser.add_argument("weights", type=Path)
     parser.add_argument("--bits", type=int, nargs="+", choices=PAPER, default=list(PAPER))
-    parser.add_argument("--steps", type=int, default=8000, help=f"of {BATCH} images each")
+    parser.add_argument("--steps", type=int, default=6000, help=f"of {BATCH} images each")
     parser.add_argument("--scored", type=int, default=10_000, help="how many test images")
     with tempfile.TemporaryDirectory() as temporary:
         main(parser.parse_args(), Path(temporary, "model.onnx"))

@@ -16,6 +16,7 @@ import timm
 import torch
 import transformers
 from torch import nn
+from torchvision.transforms import v2
 
 from benchmarks.accuracy.labelled_images import Score, labelled_files, logits_of, read
 from benchmarks.targets import Targets
@@ -29,6 +30,9 @@ class Row:
     model: str
     weight_bits: int = 8
     activation_bits: int = 8
+    rounding: str = "auto"
+    # Random crops of each calibration photo, beside its middle.
+    crops: int = 0
     # The targets, as fields of `Score`.
     agrees: float | None = None
     lost: float | None = None
@@ -42,6 +46,7 @@ ROWS = {
     "resnet18-w8a8": Row("resnet18.a1_in1k", agrees=97),
     "resnet18-w4a8": Row("resnet18.a1_in1k", 4, agrees=87, lost=1.5, seconds=300),
     "resnet18-w4a4": Row("resnet18.a1_in1k", 4, 4, agrees=82, lost=5),
+    "resnet18-w4a4-learned": Row("resnet18.a1_in1k", 4, 4, "learned", 5, lost=1.9, seconds=1800),
     # timm has the same weights, as resnet50.a1_in1k.
     "resnet50": Row("microsoft/resnet-50", sqnr=33, agrees_when_sure=95),
     "vit": Row("google/vit-base-patch16-224", sqnr=25),
@@ -82,9 +87,13 @@ def measure(name: str, options: argparse.Namespace, folder: Path, targets: Targe
         row.model, options.folder, options.calibration, options.scored
     )
     bits = {"weight_bits": row.weight_bits, "activation_bits": row.activation_bits}
+    crop = v2.Compose(
+        [v2.RandomResizedCrop(images.shape[2:], (0.35, 1)), v2.RandomHorizontalFlip()]
+    )
+    crops = [torch.stack([*map(crop, batch)]) for _ in range(row.crops) for batch in batches]
 
     start = time.perf_counter()
-    qmodel = quantize(model, batches, **bits)
+    qmodel = quantize(model, [*batches, *crops], **bits, rounding=row.rounding)
     timed = f"{name}: seconds in quantize", time.perf_counter() - start
     targets.at_most(*timed, row.seconds) if options.speed and row.seconds else targets.note(*timed)
     export_quantized(qmodel, (images[:2],), path, verbose=False)

@@ -4,6 +4,9 @@
 // Each tensor is [batch, heads, positions, depth] once its axes are taken in the order of its
 // attribute `q_axes`, `k_axes`, `v_axes` or `y_axes`, which leaves the last one in place. Each head
 // of k and v serves `repeats` neighbouring heads of q. Batches, heads and the masks broadcast.
+//
+// IntegerAttention takes q, k and v as uint8 codes, with the attributes `q_scale`, `q_zero` and so
+// on.
 #pragma once
 
 #include "cpu/buffer.h"
@@ -12,7 +15,9 @@
 
 namespace qonnx {
 
+template <typename T>
 class Attention {
+  static constexpr bool kTakesCodes = std::is_same_v<T, uint8_t>;
   static constexpr size_t kTaskQueries = 288, kLeastTask = 128 << 10;
 
  public:
@@ -25,11 +30,19 @@ class Attention {
         y_axes_(Axes(attributes, "y_axes")),
         repeats_(static_cast<size_t>(attributes.Int("repeats", 1, INT16_MAX))),
         scale_(attributes.Float("scale")),
-        nan_to_zero_(attributes.Int("nan_to_zero", 0, 1) != 0) {}
+        nan_to_zero_(attributes.Int("nan_to_zero", 0, 1) != 0) {
+    if (!kTakesCodes) return;
+    const auto zero = [&](const char* name) {
+      return static_cast<int>(attributes.Int(name, 0, 255));
+    };
+    grids_ = {
+        {}, {}, {}, zero("q_zero"), zero("k_zero"), zero("v_zero"), attributes.Float("v_scale")};
+    scale_ *= attributes.Float("q_scale") * attributes.Float("k_scale");
+  }
 
   void Compute(const Context& context) const {
-    const auto q_in = context.Input<float>(0), k_in = context.Input<float>(1);
-    const auto v_in = context.Input<float>(2);
+    const auto q_in = context.Input<T>(0), k_in = context.Input<T>(1);
+    const auto v_in = context.Input<T>(2);
     const HeadsView q(q_in.shape, q_axes_), k(k_in.shape, k_axes_), v(v_in.shape, v_axes_);
     OptionalRows mask(context, 3), hidden(context, 4), gain(context, 5);
     const auto with_masks = [&](size_t axis, size_t size) {
@@ -59,9 +72,9 @@ class Attention {
       for (size_t task = begin; task < end; ++task) {
         const size_t first = std::min(task % parts * part, queries);
         const size_t h = task / parts % heads, b = task / parts / heads;
-        const cpu::Head head{q.Of(q_in.data, b, h, first),
-                             k.Of(k_in.data, b, h / repeats_),
-                             v.Of(v_in.data, b, h / repeats_),
+        const cpu::Head head{{},
+                             {},
+                             {},
                              mask.Of(b, h, first),
                              hidden.Of(b, h, first),
                              gain.Of(b, h, first),
@@ -72,15 +85,29 @@ class Attention {
                              v.sizes[3],
                              scale_,
                              nan_to_zero_};
-        if (const size_t needed = config_.scratch_size(head, false); scratch.size() < needed) {
-          scratch = cpu::Buffer<float>({needed});
-        }
-        config_.attend(head, scratch.data());
+        Attend(head, q.Of(q_in.data, b, h, first), k.Of(k_in.data, b, h / repeats_),
+               v.Of(v_in.data, b, h / repeats_), scratch);
       }
     });
   }
 
  private:
+  using Rows = cpu::Rows<const T>;
+
+  void Attend(cpu::Head head, Rows q, Rows k, Rows v, cpu::Buffer<float>& scratch) const {
+    const size_t needed =
+        kTakesCodes ? config_.code_scratch_size(head) : config_.scratch_size(head, false);
+    if (scratch.size() < needed) scratch = cpu::Buffer<float>({needed});
+    if constexpr (kTakesCodes) {
+      cpu::HeadCodes codes = grids_;
+      codes.q = q, codes.k = k, codes.v = v;
+      config_.attend_codes(head, codes, scratch.data());
+    } else {
+      head.q = q, head.k = k, head.v = v;
+      config_.attend(head, scratch.data());
+    }
+  }
+
   static Shape Axes(const Attributes& attributes, const char* name) {
     const Shape axes = attributes.Ints(name, 4, 0, 3), in_order{0, 1, 2, 3};
     Require(axes[3] == 3 && std::is_permutation(axes.begin(), axes.end(), in_order.begin()),
@@ -102,6 +129,7 @@ class Attention {
   size_t repeats_;
   float scale_;
   bool nan_to_zero_;
+  cpu::HeadCodes grids_{};
 };
 
 }  // namespace qonnx

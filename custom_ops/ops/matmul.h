@@ -14,7 +14,7 @@
 
 namespace qonnx {
 
-// It runs as a 1x1 convolution, with an image of one pixel for each row.
+// It runs as a 1x1 convolution, on an image with a row of one pixel for each row.
 template <typename OnDevice, typename Output>
 class IntegerMatMul {
   static constexpr bool kGivesCodes = std::is_same_v<Output, uint8_t>;
@@ -33,8 +33,8 @@ class IntegerMatMul {
     shape.back() = static_cast<int64_t>(layer_.OutputBytes());
     Output* y = context.Output<Output>(shape);
     if (x.size == 0) return;
-    convolution_->Run(context, Images{x.data, x.size / layer_.InputBytes(), {1, 0, 1}, {1, 0, 1}},
-                      y);
+    const size_t rows = x.size / layer_.InputBytes();
+    convolution_->Run(context, Images{x.data, 1, {rows, 0, rows}, {1, 0, 1}}, y);
   }
 
  private:
@@ -46,6 +46,7 @@ class IntegerMatMul {
     layer.inputs = static_cast<size_t>(weights.shape[0]);
     layer.outputs = static_cast<size_t>(weights.shape[1]);
     layer.vertical = layer.horizontal = {1, 1, 1, 0, 0};
+    layer.gives_float_pixels = true;
     const auto w_zero = static_cast<int>(attributes.Int("w_zero", -128, 127));
     layer.weights = {weights.data, w_zero, layer.outputs, layer.inputs, 1, 1, layer.outputs};
     ReadOutputStage(attributes, kGivesCodes, layer);

@@ -24,7 +24,9 @@ inline void AddTransformerOps(Ops& ops) {
   ops.AddGeneral<Normalize<true>>("Normalize", {Types(4, kFloat)}, {{kFloat, kUint8}, 1});
   ops.Add<Normalize<false>>("NormalizeToCodes", Types(4, kFloat), kUint8);
   ops.Add<Rotary>("Rotary", Types(3, kFloat), kFloat);
-  ops.AddGeneral<Attention>("Attention", {Types(6, kFloat), 3}, {{kFloat}});
+  ops.AddGeneral<Attention<float>>("Attention", {Types(6, kFloat), 3}, {{kFloat}});
+  ops.AddGeneral<Attention<uint8_t>>(
+      "IntegerAttention", {{kUint8, kUint8, kUint8, kFloat, kFloat, kFloat}, 3}, {{kFloat}});
   Parameters recurrent{Types(7, kFloat), 5};
   recurrent.types[1] = kInt8;
   ops.AddGeneral<Recurrence>("Recurrence", recurrent, {Types(3, kFloat), 1});

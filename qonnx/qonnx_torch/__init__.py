@@ -17,9 +17,11 @@ from qonnx_torch._quantize.api import calibrate, quantize
 from qonnx_torch._quantize.calibration.sensitivity import sensitivity
 from qonnx_torch._quantize.checkpoint import load_quantized
 from qonnx_torch._quantize.training.controls import freeze, in_float, parameter_groups
+from qonnx_torch._quantize.training.distillation import Distiller
 
 __all__ = [
     "PACT",
+    "Distiller",
     "HardSigmoid",
     "HardSwish",
     "Rule",

@@ -223,6 +223,27 @@ def attention_cases(random):
         yield Near("Attention", inputs + masks, y, attributes, 5e-6)
 
 
+def integer_attention_cases(random):
+    """Its weights have 15 bits. Equal scores and extreme values give the largest sums."""
+    sizes = [(1, 1, 1, 1), (3, 5, 7, 70), (29, 70, 32, 80), (50, 9, 301, 3), (2, 777, 8, 8)]
+    for index, (queries, keys, depth, width) in enumerate([*sizes, sizes[-1]]):
+        q, k = codes(random, 2, 4, queries, depth), codes(random, 2, 2, keys, depth)
+        v, mask = codes(random, 2, 2, keys, width), random.standard_normal((queries, keys), f32)
+        zeros, scale = dict(zip("qkv", (3, 250, 0), strict=True)), 1e-4 / depth**0.5
+        if index == len(sizes):
+            k[:], v[:], mask[:] = 0, 255, 0
+        mask[:, 1::3] = -np.inf if index % 2 == 0 else mask[:, 1::3]
+        real = [f64(x) - zeros[name] for name, x in zip("qkv", (q, k, v), strict=True)]
+        scores = real[0] @ real[1].repeat(2, 1).swapaxes(2, 3) * scale + mask
+        p = np.exp(scores - scores.max(-1, keepdims=True))
+        y = f32(p / p.sum(-1, keepdims=True) @ real[2].repeat(2, 1) / 256)
+        attributes = {f"{name}_axes": [0, 1, 2, 3] for name in "qkvy"}
+        attributes |= {f"{name}_zero": zero for name, zero in zeros.items()}
+        attributes |= {"q_scale": 0.5, "k_scale": 2.0, "v_scale": 1 / 256}
+        attributes |= {"repeats": 2, "scale": float(scale), "nan_to_zero": 0}
+        yield Near("IntegerAttention", [q, k, v, mask], y, attributes, 1e-4)
+
+
 def _turned(x, cos, sin):
     first, second = np.split(x, 2, -1)
     return x * cos + np.concatenate([-second, first], -1) * sin
@@ -309,5 +330,5 @@ def recurrence_cases(random):
 TRANSFORMER = (
     recurrence_cases,
     *(linear_cases, grouped_cases, block_product_cases, normalize_cases),
-    *(attention_cases, cached_attention_cases, rotary_cases),
+    *(attention_cases, integer_attention_cases, cached_attention_cases, rotary_cases),
 )

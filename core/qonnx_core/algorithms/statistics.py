@@ -11,6 +11,8 @@ from qonnx_core.placement.plan import PlannedActivation
 # Columns are correlated only within blocks of at most this many. That keeps the cost linear in
 # their number, and needs few rows: twice as many are drawn from each call.
 _BLOCK = 512
+# A row whose results have less than this share of the largest power is zero but for float noise.
+_PADDING = 1e-11
 # With so many values in a channel, clipping and rounding count alike. The next bound their ratio.
 _EVEN_COUNT, _WEIGHTS = 40_000, (0.1, 16)
 
@@ -74,6 +76,8 @@ class LayerStatistics(Moments):
         self._result_squares += np.square(results).mean(2, keepdims=True) * rows.shape[1]
         results += self.matrix @ self._origin.swapaxes(1, 2)
         powers = np.einsum("gor,gor->r", results, results)
+        # Rows of padding, as in windows that overhang an image, are exact on any grid.
+        powers = powers[powers > _PADDING * powers.max()] if powers.any() else powers
         self._median_squares += float(np.median(powers)) * rows.shape[1]
 
     @property

@@ -14,6 +14,8 @@ Batch = TypeVar("Batch")
 # The most batches and bytes: of the sample for a second look, and of those that are held out.
 _SAMPLE_LIMITS, _HELD_OUT_LIMITS = (32, 96 * 2**20), (16, 32 * 2**20)
 _HELD_OUT_SHARE = 1 / 4
+# Gradients overfit on a sample that suffices for statistics, so theirs is this many times as large.
+ROOM_TO_LEARN = 5
 
 
 def _lot(index: int) -> float:
@@ -29,6 +31,8 @@ class CalibrationData(ABC, Generic[Batch]):
     """Each batch comes after its index."""
 
     def __init__(self, batches: Iterable[Batch], verbose: bool, total: int = 0) -> None:
+        # How many times its usual size the sample may have.
+        self.room = 1
         self._verbose, self._total = verbose, total or _length(batches)
         self._rest = enumerate(batches)
         if (first := next(self._rest, None)) is None:
@@ -61,7 +65,7 @@ class CalibrationData(ABC, Generic[Batch]):
             if _lot(batch[0]) < _HELD_OUT_SHARE:
                 yield from self._keep(batch, self.held_out, *_HELD_OUT_LIMITS)
             else:
-                self._keep(batch, self.sample, *_SAMPLE_LIMITS)
+                self._keep(batch, self.sample, *(self.room * limit for limit in _SAMPLE_LIMITS))
                 yield batch
 
     @property

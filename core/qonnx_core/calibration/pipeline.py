@@ -71,7 +71,7 @@ def calibrate_plan(runner: Runner, options: Options, seen: Observations) -> None
         if layer.bias is not None:
             correct_for_weight(layer, layers[layer])
     runner.store()
-    if in_sequence := [layer for layer in plan.layers if layer.rounding == "gptq"]:
+    if in_sequence := [layer for layer in plan.layers if layer.is_rounded_in_sequence]:
         for layer, count, calls in runner.in_sequence(in_sequence):
             if moments := paired_moments(calls, count):
                 round_to_float_results(layer, moments)

@@ -16,7 +16,8 @@ class Demand:
     """The activation quantizers of a model, by the key of a node.
 
     `rules` has a complete rule for each layer. Those in `apart` round their inputs by themselves.
-    With `every_result`, each layer goes from codes to codes, of up to 16 bits.
+    With `every_result`, each layer goes from codes to codes, of up to 16 bits. With
+    `attention`, the layers that give queries, keys and values round their results.
     """
 
     def __init__(
@@ -25,6 +26,7 @@ class Demand:
         rules: dict[Node, Rule],
         apart: Collection[Node],
         every_result: bool,
+        attention: bool,
     ) -> None:
         self._every_result, self._most_bits = every_result, 16 if every_result else 8
         # Those that one layer has to itself, and those on a node's result.
@@ -51,6 +53,8 @@ class Demand:
             if node.kind in LAYERS and rule.mode in ("static", "precise"):
                 self._place_input(node, rule)
                 self._place_output(node)
+        for node in nodes if attention else ():
+            self._place_operands(node)
         calls: dict[Hashable, list[Node]] = defaultdict(list)
         for node in nodes:
             calls[node.key].append(node)
@@ -135,6 +139,21 @@ class Demand:
         is_decoded = readers and layer.weight.groups == 1 and layer not in self._before_layers
         if not (readers and has_own) and not wants_more and not is_decoded:
             self._demand(tail, 8)
+
+    def _place_operands(self, product: Node) -> None:
+        """Of a fused attention, or of a product of two activations. Its weights stay in float."""
+        if product.operator not in ("Attention", "MatMul") or product.weight is not None:
+            return
+        origins = [self._origin(x) for x in product.inputs[:3]]
+        # A constant factor can follow the rounding.
+        origins = [
+            self._origin(x.inputs[0]) if x.operator == "Mul" and x.is_elementwise else x
+            for x in origins
+        ]
+        origins = [x for x in origins if x.operator != "Softmax"]
+        if self._tails.issuperset(origins):
+            for origin in origins:
+                self._source(origin, 8)
 
     def _demand(self, node: Node, bits: int) -> Source | None:
         """Have the result of `node` quantized if that is of use, and return by what."""

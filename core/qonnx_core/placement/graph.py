@@ -54,6 +54,7 @@ def kind_of(operator: str) -> Kind:
     """For an ONNX operator.
 
     "Embedding" is a Gather from a constant, "Resize" a nearest one, and "Pad" adds only zeros.
+    "Attention" is all of it, or either of its two products.
     """
     moves = Trait.SELECTS | Trait.RUNS_ON_CODES in ONNX_TRAITS.get(operator, Trait(0))
     return _KINDS.get(operator, Kind.MOVE if moves else Kind.OTHER)

@@ -13,6 +13,7 @@ from qonnx_core.targets.registry import DEFAULT
 from qonnx_core.targets.target import Target
 
 Ranges = Literal["least_error", "min_max", "percentile"]
+Attention = Literal["float", "integer"]
 Metric = Callable[[Any], float]
 
 
@@ -28,6 +29,7 @@ class Options:
     smoothing: bool = True
     bias_correction: bool = True
     rounding: WeightRounding = "auto"
+    attention: Attention = "float"
     min_sqnr: float | None = None
     metric: Metric | None = None
     max_drop: float | None = None
@@ -39,8 +41,12 @@ class Options:
     def __post_init__(self) -> None:
         for name in ("weight_bits", "activation_bits"):
             object.__setattr__(self, name, checked_bits(name, getattr(self, name)))
-        for name, choices in (("ranges", get_args(Ranges)), ("rounding", get_args(WeightRounding))):
-            if (value := getattr(self, name)) not in choices:
+        for name, kind in {
+            "ranges": Ranges,
+            "rounding": WeightRounding,
+            "attention": Attention,
+        }.items():
+            if (value := getattr(self, name)) not in (choices := get_args(kind)):
                 raise QonnxError(f"Expected {name} to be one of {choices}, not {value!r}.")
         if not isinstance(self.percentile, int | float) or not 50 < self.percentile <= 100:
             raise QonnxError(

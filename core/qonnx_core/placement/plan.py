@@ -14,7 +14,7 @@ from qonnx_core.placement.grids import activation_grid, weight_grid
 from qonnx_core.scheme.grid import Grid
 
 # For a planned layer, "auto" is GPTQ on that layer alone, if its statistics promise a gain.
-WeightRounding = Literal["auto", "gptq", "nearest"]
+WeightRounding = Literal["auto", "gptq", "learned", "nearest"]
 # Of NumPy or of a framework.
 Array = TypeVar("Array", bound=Any)
 
@@ -130,6 +130,10 @@ class PlannedLayer:
         """For rounding to nearest."""
         bits, size = self.weight_bits, self.group_size
         return weight_grid(rows, bits, saturating_code, size, self.needs_zero)
+
+    @property
+    def is_rounded_in_sequence(self) -> bool:
+        return self.rounding in ("gptq", "learned")
 
     @property
     def needs_statistics(self) -> bool:

@@ -41,7 +41,11 @@ class Placement:
 
     def _place(self, apart: Collection[Node]) -> None:
         self._demand = Demand(
-            self.nodes, self.rules, apart, self.options.target.rounds_every_result
+            self.nodes,
+            self.rules,
+            apart,
+            self.options.target.rounds_every_result,
+            self.options.attention == "integer",
         )
         self.inputs, self.outputs = self._demand.inputs, self._demand.outputs
         self.layers: dict[Hashable, PlannedLayer] = {}

@@ -1,4 +1,4 @@
-// Attention in float, for one instruction set.
+// Attention, for one instruction set.
 #pragma once
 
 #include <cstddef>
@@ -34,6 +34,13 @@ struct Head {
   Rows<const float> cos{}, sin{};
 };
 
+// They take the place of a Head's q, k and v. Its scale includes those of q and k.
+struct HeadCodes {
+  Rows<const uint8_t> q, k, v;
+  int q_zero, k_zero, v_zero;
+  float v_scale;
+};
+
 // One head's keys and values lie in chunks of this many tokens, each laid out for the products.
 inline constexpr size_t kChunkTokens = 64;
 
@@ -54,6 +61,8 @@ struct AttentionConfig {
   // In floats.
   size_t (*scratch_size)(const Head&, bool has_cache);
   void (*attend)(const Head&, float* scratch);
+  size_t (*code_scratch_size)(const Head&);
+  void (*attend_codes)(const Head&, const HeadCodes&, float* scratch);
   // By CacheType. The first writes the head's k and v, which have a row for each query, as the last
   // of its keys. It returns false if one is too large for the type.
   bool (*append[3])(const Head&, Chunks, float* scratch);

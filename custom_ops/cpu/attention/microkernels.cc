@@ -1,5 +1,4 @@
-#include "cpu/attention/chunks.h"
-#include "cpu/isa/transpose.h"
+#include "cpu/attention/codes.h"
 
 namespace qonnx::cpu {
 namespace {
@@ -92,6 +91,8 @@ template <>
 AttentionConfig ConfigFor<AttentionConfig, kCompiledTarget>() {
   return {ScratchSize,
           Attend,
+          [](const Head& h) { return CodeScratch(h).size; },
+          AttendCodes,
           {Append<float>, Append<Half>, Append<uint8_t>},
           {AttendChunks<float, true>, AttendChunks<Half, true>, AttendChunks<uint8_t, true>}};
 }

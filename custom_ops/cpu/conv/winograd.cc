@@ -67,7 +67,9 @@ std::optional<WinogradForm> Winograd::Choose(size_t rows, size_t columns, int la
     const size_t tiles = DivideUp(rows, SideOf(form)) * DivideUp(columns, SideOf(form));
     const size_t input_vectors = DivideUp(layer_.inputs, gemm.lanes * (on_bytes ? 4 : 2));
     const float transforms = (input_vectors + vectors) * (form == kFour ? 6.0f : 5.0f);
-    const float cost = products(tiles, PositionsOf(form), on_bytes ? quads : kPairs) +
+    // Transformed bytes are larger, and so their sums leave 16 bits more often.
+    const float widening = on_bytes && quads == kShortQuads ? 1.25f : 1;
+    const float cost = products(tiles, PositionsOf(form), on_bytes ? quads : kPairs) * widening +
                        tiles * PositionsOf(form) * transforms;
     if (cost < least) least = cost, best = form;
   }

@@ -2,22 +2,24 @@
 
 import functools
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor, nn
 
+from qonnx_core.calibration.data import ROOM_TO_LEARN
 from qonnx_core.calibration.observation import Observations
 from qonnx_core.calibration.pipeline import calibrate_plan, calibrate_ranges, quantize_model
 from qonnx_core.calibration.report import Report
 from qonnx_core.calibration.sqnr import compare
 from qonnx_core.errors import QonnxError, warn
 from qonnx_core.placement.matched_rules import MatchedRule, by_scope, ineffective_rules
-from qonnx_core.placement.options import Metric, Options, Ranges
+from qonnx_core.placement.options import Attention, Metric, Options, Ranges
 from qonnx_core.placement.plan import WeightRounding
 from qonnx_core.placement.rules import checked_bits
 from qonnx_core.targets.registry import strictest
-from qonnx_torch._quantize.calibration.batches import Batches, Forward, in_eval_mode
+from qonnx_torch._quantize.calibration.batches import Batches, Forward
 from qonnx_torch._quantize.calibration.placing import placed_copy
 from qonnx_torch._quantize.calibration.rules import Rules, match_rules
 from qonnx_torch._quantize.calibration.runner import ModelRunner
@@ -25,6 +27,7 @@ from qonnx_torch._quantize.calibration.stored_plan import StoredPlan
 from qonnx_torch._quantize.calibration.summary import summarize
 from qonnx_torch._quantize.calibration.without_data import call_each_layer
 from qonnx_torch._quantize.checkpoints import state
+from qonnx_torch._quantize.running import in_eval_mode
 from qonnx_torch._support.copying import Model, private_copy
 from qonnx_torch._support.exclusive import one_thread_at_a_time
 
@@ -42,6 +45,7 @@ def quantize(
     smoothing: bool = True,
     bias_correction: bool = True,
     rounding: WeightRounding = "auto",
+    attention: Attention = "float",
     min_sqnr: float | None = None,
     metric: Metric | None = None,
     max_drop: float | None = None,
@@ -74,6 +78,8 @@ def quantize(
         bias_correction: Give each layer's channels the means that they have in float.
         rounding: "gptq" rounds each weight so as to make up for the errors before it, and
             "nearest" does not. "auto" is GPTQ below 8 bits, and at 8 a quick form where it pays.
+            "learned" also tunes each block's codes and ranges below 8 bits by gradients.
+        attention: "integer" rounds its queries, keys and values to 8 bits too.
         min_sqnr: The SQNR in dB that each output has to reach. The fewest, cheapest layers get
             more precision for it. Without a budget, only a noisy 8-bit model is treated so.
         metric: For a budget of your own: a function from a model to a score. Higher is better.
@@ -96,16 +102,21 @@ def quantize(
         smoothing=smoothing,
         bias_correction=bias_correction,
         rounding=rounding,
+        attention=attention,
         min_sqnr=min_sqnr,
         metric=_in_eval_mode(metric) if callable(metric) else metric,
         max_drop=max_drop,
         is_distributed=torch.distributed.is_available() and torch.distributed.is_initialized(),
     )
-    with one_thread_at_a_time():
+    with (
+        one_thread_at_a_time(),
+        torch.inference_mode(False) if rounding == "learned" else nullcontext(),
+    ):
         if batches is None:
             report = _without_data(model, options, matched, learn_ranges)
         else:
             data = Batches(batches, forward, verbose)
+            data.room = ROOM_TO_LEARN if rounding == "learned" else 1
             place = functools.partial(placed_copy, model, data, learn_ranges)
             float_model = model if metric is None else private_copy(model)
             report = quantize_model(place, options, matched, float_model)

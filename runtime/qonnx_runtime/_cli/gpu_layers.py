@@ -55,7 +55,7 @@ def measure_layers(
     ]
     exposed = [x for node in layers for x in (*node.inputs, *node.outputs) if x and x.producer()]
     seen = run_exposing(planned, feeds, exposed, options=options_with_kernels())
-    seen |= {x: feeds[x.name] for x in planned.graph.inputs if x.name in feeds}
+    seen |= {x: feeds[str(x.name)] for x in planned.graph.inputs if x.name in feeds}
     rows = []
     for node in layers:
         arrays = [np.asarray(seen[x] if x in seen else constant(x)) for x in node.inputs if x]
@@ -68,7 +68,11 @@ def measure_layers(
                 *_opened(twin, operands, [True, False], dtype, providers), gpu
             )
         results = run_by_name(*ours).values()
-        row = {"name": node.name, "kernel": node.op_type, "input": list(arrays[0].shape)}
+        row: dict[str, Any] = {
+            "name": node.name,
+            "kernel": node.op_type,
+            "input": list(arrays[0].shape),
+        }
         row["same_bits"] = all(np.array_equal(y, expected, equal_nan=True) for y in results)
         times = median_times(runs, seconds / len(layers))
         rows.append(row | {f"{name}_ms": 1e3 * time / _COPIES for name, time in times.items()})

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from qonnx_core.errors import QonnxError
-from qonnx_core.placement.options import Ranges
+from qonnx_core.placement.options import Attention, Ranges
 from qonnx_core.placement.plan import WeightRounding
 from qonnx_core.placement.rules import Rule, merged
 from qonnx_core.targets.registry import DEFAULT, TARGETS
@@ -18,7 +18,7 @@ from qonnx_runtime._quantize.api import quantize_onnx
 # They have the names of `quantize_onnx`'s own.
 _OPTIONS = (
     *("weight_bits", "activation_bits", "target", "ranges", "percentile", "smoothing"),
-    *("bias_correction", "rounding", "min_sqnr", "external_data"),
+    *("bias_correction", "rounding", "attention", "min_sqnr", "external_data"),
 )
 
 
@@ -56,7 +56,12 @@ def add_options(parser: ArgumentParser) -> None:
     add("--target", choices=TARGETS, default=DEFAULT.name, help="the runtime that the file is for")
     add("--ranges", choices=get_args(Ranges), default="least_error")
     add("--percentile", type=float, default=99.99, help="for --ranges percentile")
-    add("--rounding", choices=get_args(WeightRounding), default="auto")
+    add("--attention", choices=get_args(Attention), default="float")
+    add(
+        "--rounding",
+        choices=[x for x in get_args(WeightRounding) if x != "learned"],
+        default="auto",
+    )
     add("--no-smoothing", dest="smoothing", action="store_false")
     add("--no-bias-correction", dest="bias_correction", action="store_false")
     add("--external-data", action="store_true", default=None, help="save the weights beside it")

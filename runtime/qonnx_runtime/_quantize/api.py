@@ -19,7 +19,7 @@ from qonnx_core.formats.inputs import files_read
 from qonnx_core.formats.loading import ModelSource, load_model
 from qonnx_core.graph.interface import describe_inputs
 from qonnx_core.placement.matched_rules import as_rules, by_scope, ineffective_rules
-from qonnx_core.placement.options import Options, Ranges
+from qonnx_core.placement.options import Attention, Options, Ranges
 from qonnx_core.placement.plan import WeightRounding
 from qonnx_core.placement.planner import Placement
 from qonnx_core.placement.rules import Rule, checked_bits
@@ -60,6 +60,7 @@ def quantize_onnx(
     smoothing: bool = True,
     bias_correction: bool = True,
     rounding: WeightRounding = "auto",
+    attention: Attention = "float",
     min_sqnr: float | None = None,
     metric: Callable[[Session], float] | None = None,
     max_drop: float | None = None,
@@ -87,6 +88,7 @@ def quantize_onnx(
         smoothing: SmoothQuant for matrix products, and equalization for convolutions.
         bias_correction: Give each layer's channels the means that they have in float.
         rounding: "gptq", "nearest", or "auto" for GPTQ below 8 bits and wherever else it pays.
+        attention: "integer" rounds its queries, keys and values to 8 bits too.
         min_sqnr: The SQNR in dB that each output has to reach.
         metric: For a budget of your own: from a `Session` to a score, where higher is better.
         max_drop: How far that score may fall below the float model's.
@@ -99,6 +101,8 @@ def quantize_onnx(
         `.model`, `.path`, `.sqnr` for each output, `.size` and `.speedup` against the float file,
         the `.rules` that it added, `.in_float`, `.parity` and `.summary`.
     """
+    if rounding == "learned":
+        raise QonnxError('Learned rounding needs the gradients of a PyTorch model. Pass "gptq".')
     options = Options(
         weight_bits=checked_bits("weight_bits", weight_bits),
         activation_bits=activation_bits,
@@ -108,6 +112,7 @@ def quantize_onnx(
         smoothing=smoothing,
         bias_correction=bias_correction,
         rounding=rounding,
+        attention=attention,
         min_sqnr=min_sqnr,
         metric=metric,
         max_drop=max_drop,

@@ -135,7 +135,7 @@ class _OpenGraph:
         self, key: str, site: LayerSite, layer: PlannedLayer, tensors: Feeds
     ) -> Feeds:
         # Weights that were rounded in sequence make up for errors that are not made here.
-        if layer.rounding == "gptq":
+        if layer.is_rounded_in_sequence:
             layer = dataclasses.replace(layer, fitted=None)
         weight = np.moveaxis(weight_quantizer(key, site, layer).values, site.axis, 0)
         if layer.smoothing is not None:

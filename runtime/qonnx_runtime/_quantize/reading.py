@@ -137,6 +137,8 @@ class FloatGraph:
 
 def _operator(node: ir.Node) -> str:
     """Placement's name for a step without a weight, or "" if it cannot run on codes."""
+    if is_op(node, "MatMul") and not any(constant(x) is not None for x in node.inputs):
+        return "Attention"
     if node.domain or is_op(node, *FLOAT_LAYERS, "LSTM", "GRU", "RNN"):
         return ""
     if is_op(node, "Resize") and not has_trait(node, Trait.SELECTS):

@@ -33,7 +33,9 @@ class Replay:
     ) -> list[Any]:
         """`take` has to copy the results, which the next run overwrites."""
         given = {
-            k: x if isinstance(x, ort.OrtValue) else as_ort_value(np.require(x, requirements="CA"))
+            k: x
+            if isinstance(x, ort.OrtValue)
+            else as_ort_value(np.require(x, requirements=["C", "A"]))
             for k, x in feeds.items()
         }
         with self._lock:

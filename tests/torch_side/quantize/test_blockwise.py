@@ -146,3 +146,10 @@ def test_a_float_file_gets_it_too(tmp_path):
     assert "BlockLinear" in session.kernels.values()
     actual, exact = torch.from_numpy(session.run(feeds[0])[0]), model(**batches[0]).logits
     assert relative_error(actual, exact) < 0.05
+
+
+def test_rows_of_padding_are_no_reason_for_blocks():
+    x = torch.randn(4, 49, 64)
+    x[:, 4:] = 0
+    qmodel = quantize(nn.Sequential(nn.Linear(64, 64)), [x], verbose=False)
+    assert "0.qonnx_linear_input_range" in qmodel.state_dict()

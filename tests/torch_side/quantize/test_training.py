@@ -28,7 +28,6 @@ from qonnx_torch import (
     load_quantized,
     parameter_groups,
 )
-from qonnx_torch._quantize.training.activations import quantize_activation
 from qonnx_torch._quantize.training.weights import quantize_weight
 
 
@@ -50,16 +49,6 @@ def adam(model):
 
 def ranges(model):
     return torch.cat([v for k, v in model.state_dict().items() if k.endswith("_range")])
-
-
-def test_a_learned_range_has_pacts_gradients():
-    x, bounds = torch.randn(999, requires_grad=True), torch.tensor([-0.5, 1.0], requires_grad=True)
-    quantize_activation(x, bounds, 15).backward(incoming := torch.randn(999))
-    below, above = x < -0.55, x > 1.05
-    torch.testing.assert_close(
-        bounds.grad, torch.stack([incoming[s].sum() for s in (below, above)])
-    )
-    torch.testing.assert_close(x.grad, incoming * ~(below | above))
 
 
 @pytest.mark.parametrize("bits", [2, 3, 4])

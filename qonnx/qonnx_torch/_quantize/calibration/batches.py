@@ -1,9 +1,6 @@
 """Feed calibration data to a PyTorch model."""
 
-import dataclasses
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -14,23 +11,12 @@ from qonnx_core.calibration.data import CalibrationData
 from qonnx_core.errors import QonnxError, brief
 from qonnx_torch._quantize.calibration.calls import CallLog
 from qonnx_torch._quantize.interception.sites import Handler, handled_by
+from qonnx_torch._quantize.running import floats_in, in_eval_mode, tensors_in
 from qonnx_torch._support.trees import as_dicts, in_classes_of
 
 Forward = Callable[[Any, Any], object]
 # A batch, after its index.
 Batch = tuple[int, Any]
-
-
-@contextmanager
-def in_eval_mode(model: nn.Module) -> Iterator[None]:
-    modes = [(module, module.training) for module in model.modules()]
-    try:
-        if any(training for _, training in modes):
-            model.eval()
-        yield
-    finally:
-        for module, training in modes:
-            module.training = training
 
 
 class Batches(CalibrationData[Any]):
@@ -82,7 +68,7 @@ class Batches(CalibrationData[Any]):
                 # A forward that works in place must not change the user's data.
                 result = self.forward(model, self.copy(data))
             own = first.pop() if first else None
-            return floats_in(result) or floats_in(own) or dict(_tensors_in(own))
+            return floats_in(result) or floats_in(own) or dict(tensors_in(own))
         except QonnxError as error:
             raise QonnxError(f"On batch {index}, {error}") from error
         except Exception as error:
@@ -91,26 +77,6 @@ class Batches(CalibrationData[Any]):
                 "of positional arguments or a dict of keywords. For anything else, such as "
                 "(images, labels), pass forward=lambda model, batch: model(batch[0])."
             ) from error
-
-
-def floats_in(result: Any) -> dict[str, Tensor]:
-    return {name: y for name, y in _tensors_in(result) if y.is_floating_point()}
-
-
-def _tensors_in(result: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
-    parts: Iterable[tuple[Any, Any]] = ()
-    if isinstance(result, Tensor):
-        if not result.is_complex():
-            yield name or "output", result
-    elif isinstance(result, Mapping):
-        parts = result.items()
-    elif dataclasses.is_dataclass(result):
-        parts = ((field.name, getattr(result, field.name)) for field in dataclasses.fields(result))
-    elif isinstance(result, tuple | list):
-        parts = zip(getattr(result, "_fields", itertools.count()), result, strict=False)
-    for key, part in parts:
-        is_index = isinstance(key, int)
-        yield from _tensors_in(part, f"{name or 'output'}[{key}]" if name or is_index else str(key))
 
 
 def _is_dense(x: Tensor) -> bool:

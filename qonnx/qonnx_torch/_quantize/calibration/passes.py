@@ -14,11 +14,11 @@ from qonnx_core.algorithms.layer_input import LayerInput
 from qonnx_core.calibration.runner import Observer
 from qonnx_core.errors import QonnxError
 from qonnx_core.placement.plan import PlannedActivation, PlannedLayer, Quantizer
-from qonnx_torch._quantize.calibration.batches import floats_in
 from qonnx_torch._quantize.calibration.stored_plan import StoredPlan, to_numpy
 from qonnx_torch._quantize.checkpoints import state
 from qonnx_torch._quantize.interception.handler import Quantizers, equalization_of
 from qonnx_torch._quantize.interception.layer_call import LayerCall
+from qonnx_torch._quantize.running import floats_in
 from qonnx_torch._quantize.training.weights import quantize_weight
 from qonnx_torch._support.copying import describe_module
 
@@ -70,7 +70,7 @@ class IsolatedPass(PartialPass):
     def layer(self, module: nn.Module, steps: state.Steps, call: LayerCall) -> Tensor:
         name = steps["layer"]
         layer = self.stored.layers[id(module), name]
-        if layer in self._active and layer.rounding == "gptq":
+        if layer in self._active and layer.is_rounded_in_sequence:
             factors, bits = state.get_factors(module, name), layer.weight_bits
             weight = call.scaled_weight(factors)
             weight = quantize_weight(

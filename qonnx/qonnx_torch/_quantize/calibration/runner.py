@@ -19,11 +19,13 @@ from qonnx_torch._quantize.calibration.passes import (
     layer_input,
 )
 from qonnx_torch._quantize.calibration.ranking import noise_by_scope
+from qonnx_torch._quantize.calibration.reconstruction import Blocks
 from qonnx_torch._quantize.calibration.stored_plan import StoredPlan, to_numpy
 from qonnx_torch._quantize.calibration.tape import Recorder, Replay, Tape
 from qonnx_torch._quantize.checkpoints import state
 from qonnx_torch._quantize.interception.handler import Quantizers
 from qonnx_torch._quantize.interception.layer_call import LayerCall
+from qonnx_torch._quantize.running import in_eval_mode
 
 # GPTQ takes no further batch once their tensors need this much, or once it has this many calls.
 _REPLAY_BYTES, _MOST_TAPES = 1.5 * 2**30, 256
@@ -98,10 +100,15 @@ class ModelRunner(Runner):
     def in_sequence(
         self, layers: Collection[PlannedLayer]
     ) -> Iterator[tuple[PlannedLayer, int, Calls]]:
-        tapes = self._record()
+        is_learned = any(layer.rounding == "learned" for layer in layers)
+        tapes = self._record(self.data.spread_sample, 1 + is_learned)
         replays, counts = [Replay(tape) for tape in tapes], [tape.layer_counts() for tape in tapes]
         order = [layer for layer in {k: 0 for each in counts for k in each} if layer in layers]
+        blocks = None
+        if is_learned:
+            blocks = Blocks(self.stored, tapes, self._record(self.data.held_out, 1), order)
         for layer in self.data.shown(order, "Rounding weights"):
+            replays = blocks.replays_for(layer) if blocks else replays
             # A layer that is called again has to be passed to get there, so that takes a new run.
             runs = (
                 Replay(tape) if count[layer] > 1 else replay
@@ -112,14 +119,17 @@ class ModelRunner(Runner):
             if weights:
                 self._stored.add(layer)
                 self.stored.store_fitted(layer, *weights[0])
+            if blocks:
+                with in_eval_mode(self.model):
+                    blocks.finish(layer)
 
-    def _record(self) -> list[Tape]:
+    def _record(self, batches: Iterable[Batch], room: int) -> list[Tape]:
         tapes, memory = list[Tape](), 0
-        for batch in self.data.spread_sample:
+        for batch in batches:
             self.run(batch, recorder := Recorder(self.stored, self.model))
             for tape in recorder.tapes:
                 memory += tape.memory()
-                if tapes and (memory > _REPLAY_BYTES or len(tapes) == _MOST_TAPES):
+                if tapes and (memory > room * _REPLAY_BYTES or len(tapes) == _MOST_TAPES):
                     return tapes
                 tapes.append(tape)
         return tapes

@@ -4,8 +4,9 @@ GPTQ needs one layer's inputs on all batches before it can go on to the next. A 
 cannot be paused there, and to run it again for each layer takes time quadratic in its depth.
 """
 
+import copy
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +22,8 @@ from qonnx_torch._quantize.interception.handler import QuantizedCall, Quantizers
 from qonnx_torch._quantize.interception.layer_call import LayerCall
 from qonnx_torch._quantize.interception.operators import classify
 
+_MOST_BLOCK_LAYERS = 8
+
 
 @dataclass(eq=False)
 class _Slot:
@@ -30,6 +33,9 @@ class _Slot:
     # Set if no call on the tape makes it, as for an input.
     value: Tensor | None = None
     last_use: int = -1
+
+
+_Values = dict[_Slot, Tensor]
 
 
 @dataclass(eq=False)
@@ -52,6 +58,33 @@ class Tape:
     def layer_counts(self) -> Counter[PlannedLayer]:
         """In the order of their first calls."""
         return Counter(step.layer for step in self.steps if step.layer)
+
+    def blocks(self) -> dict[tuple[PlannedLayer, ...], range]:
+        """The steps of each block, by its layers. All that one hands to the next is one tensor.
+
+        Tensors that no layer has touched, such as masks, do not count. A branch that outlasts many
+        layers, as in a U-Net, is cut across. The step that rounds a block's input is part of it,
+        and of the block before.
+        """
+        starts, cuts, live = list[int](), list[int](), set[_Slot]()
+        layers: list[list[PlannedLayer]] = []
+        narrowest = rounding = None
+        for index, step in enumerate(self.steps):
+            narrowest = index if len(live) <= 1 else narrowest
+            if step.layer and (narrowest is not None or len(layers[-1]) == _MOST_BLOCK_LAYERS):
+                cuts.append(index if narrowest is None else narrowest)
+                starts.append(cuts[-1] if rounding is None else rounding)
+                layers.append([])
+            if step.layer:
+                layers[-1].append(step.layer)
+                narrowest = rounding = None
+            elif narrowest == index and step.call and "output" in step.call.steps:
+                rounding = index
+            if step.layer or live.intersection(_slots(step)):
+                live.update(step.results)
+            live = {slot for slot in live if slot.last_use > index}
+        spans = map(range, starts, [*cuts[1:], len(self.steps)])
+        return dict(zip(map(tuple, layers), spans, strict=True))
 
     def memory(self) -> int:
         """The most bytes that it and a `Replay` hold while that waits at a layer."""
@@ -104,6 +137,9 @@ class Recorder(PartialPass):
         return func(*args, **kwargs)
 
     def finished(self, module: nn.Module, method: str, result: Any) -> None:
+        for tensor in _tensors(result):
+            if tensor in self._slots:
+                self._slots[tensor].last_use = len(self._tape.steps)
         self.tapes.append(self._tape)
         self._tape, self._slots = Tape(), WeakIdKeyDictionary()
 
@@ -120,44 +156,80 @@ class Replay:
 
     def __init__(self, tape: Tape) -> None:
         self._steps, self._next = tape.steps, 0
-        self._quantized: dict[_Slot, Tensor] = {}
-        self._exact: dict[_Slot, Tensor] = {}
+        self._quantized: _Values = {}
+        self._exact: _Values = {}
 
     def calls_of(self, layer: PlannedLayer) -> Iterator[tuple[QuantizedCall, LayerCall, LayerCall]]:
         """Run up to each of its calls that is still ahead, and give that quantized and in float."""
         for index in range(self._next, len(self._steps)):
             if (step := self._steps[index]).layer is layer and step.call is not None:
-                while self._next < index:
-                    self._advance()
+                self.run_to(index)
                 quantized, exact = (
                     LayerCall(step.call.operator, step.func, *_arguments(step, values))
                     for values in (self._quantized, self._exact)
                 )
                 yield step.call, quantized, exact
 
-    def _advance(self) -> None:
-        step = self._steps[self._next]
-        device, dtype = step.autocast or ("cpu", torch.bfloat16)
-        with torch.no_grad(), torch.autocast(device, dtype, enabled=step.autocast is not None):
-            args, kwargs = _arguments(step, self._quantized)
-            exact_args, exact_kwargs = _arguments(step, self._exact)
-            exact = _tensors(step.func(*exact_args, **exact_kwargs))
-            if step.call is None:
-                quantized = _tensors(step.func(*args, **kwargs))
-            else:
-                quantized = _tensors(Quantizers().apply(step.call, step.func, args, kwargs))
-        for slot, ours, theirs in zip(step.results, quantized, exact, strict=True):
-            # With the float run's indices and masks, the rows of the two keep matching.
-            self._quantized[slot] = ours if ours.is_floating_point() else theirs.clone()
-            self._exact[slot] = theirs
-        for slot in (*_slots(step), *step.results):
-            if slot.last_use <= self._next:
-                self._quantized.pop(slot, None)
-                self._exact.pop(slot, None)
-        self._next += 1
+    @torch.no_grad()
+    def run_to(self, stop: int) -> "Replay":
+        for index in range(self._next, stop):
+            exact = _run(self._steps[index], index, self._exact)
+            _run(self._steps[index], index, self._quantized, exact)
+            self._next += 1
+        return self
+
+    def copy(self) -> "Replay":
+        other = copy.copy(self)
+        other._quantized, other._exact = _cloned(self._quantized), _cloned(self._exact)
+        return other
+
+    @torch.no_grad()
+    def trial(self, stop: int) -> Callable[[], list[tuple[Tensor, Tensor]]]:
+        """Each call runs the steps up to `stop` again, and gives their results beside float's."""
+        indices, exact, inputs = range(self._next, stop), _cloned(self._exact), self._quantized
+        kept = [
+            [y if not y.is_floating_point() else None for y in _run(self._steps[i], i, exact)]
+            for i in indices
+        ]
+        wanted = {s: y for s, y in exact.items() if s not in inputs and y.is_floating_point()}
+
+        def run() -> list[tuple[Tensor, Tensor]]:
+            values = _cloned(inputs)
+            for index, theirs in zip(indices, kept, strict=True):
+                _run(self._steps[index], index, values, theirs)
+            return [(values[slot], y) for slot, y in wanted.items()]
+
+        return run
 
 
-def _arguments(step: _Step, values: dict[_Slot, Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def _run(
+    step: _Step, index: int, values: _Values, exact: Sequence[Tensor | None] | None = None
+) -> list[Tensor]:
+    """Update `values`. Given the step's `exact` results, it runs with its quantizers."""
+    device, dtype = step.autocast or ("cpu", torch.bfloat16)
+    args, kwargs = _arguments(step, values)
+    with torch.autocast(device, dtype, enabled=step.autocast is not None):
+        if exact is None or step.call is None:
+            results = _tensors(step.func(*args, **kwargs))
+        else:
+            results = _tensors(Quantizers().apply(step.call, step.func, args, kwargs))
+    for slot, ours, theirs in zip(
+        step.results, results, exact or [None] * len(results), strict=True
+    ):
+        # With the float run's indices and masks, the rows of the two keep matching.
+        values[slot] = ours if theirs is None or ours.is_floating_point() else theirs.clone()
+    for slot in (*_slots(step), *step.results):
+        if slot.last_use <= index:
+            values.pop(slot, None)
+    return results
+
+
+def _cloned(values: _Values) -> _Values:
+    """A step may work in place."""
+    return {slot: x.clone() for slot, x in values.items()}
+
+
+def _arguments(step: _Step, values: _Values) -> tuple[tuple[Any, ...], dict[str, Any]]:
     for slot in _slots(step):
         if slot not in values and slot.value is not None:
             values[slot] = slot.value.clone()

@@ -27,6 +27,8 @@ _COMPUTING = {
     "Swish": "silu",
     "Tanh": "tanh",
     "Gelu": "gelu",
+    "Softmax": "softmax",
+    "Attention": "scaled_dot_product_attention",
     "ReduceMean": "mean",
     "AveragePool": " ".join(f"avg_pool{n}d adaptive_avg_pool{n}d" for n in (1, 2, 3)),
     "Resize": "interpolate",

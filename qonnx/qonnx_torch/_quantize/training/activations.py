@@ -8,8 +8,11 @@ from torch import Tensor
 
 from qonnx_core.placement.grids import SMALLEST_STEP
 from qonnx_torch._layers.dynamic import quantize_dynamically, quantize_in_blocks
-from qonnx_torch._layers.functional import fake_quantize, round_and_clip, where_between
+from qonnx_torch._layers.functional import fake_quantize, where_between
 from qonnx_torch._support.devices import beside
+
+# A value halfway between two levels still lies within the range.
+_HALF_STEP = 0.5001
 
 
 def quantize_activation(
@@ -36,22 +39,31 @@ def quantize_activation(
 
 
 class _Learned(torch.autograd.Function):
-    """PACT's gradients: each bound gets those of the values beyond it."""
+    """Each bound gets the gradients of the values beyond it, as in PACT, and its share of those of
+    the rounding errors between the two, as in LSQ (Esser et al., arXiv 1902.08153).
+
+    Without the second part, nothing but decay would pull a bound inwards.
+    """
 
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, bounds: Tensor, scale: Tensor, qmin: Tensor, qmax: Tensor
     ) -> Tensor:
-        result, excess = round_and_clip(x, scale, qmin, qmax, True)
-        ctx.save_for_backward(excess)
-        return result
+        steps = x.float() / scale
+        codes = steps.round().clamp_min_(qmin).clamp_max_(qmax)
+        ctx.save_for_backward(steps.sub_(codes), qmin, qmax)
+        return codes.mul_(scale).to(x.dtype)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (excess,) = ctx.saved_tensors
-        sides = (-torch.inf, -0.5), (0.5, torch.inf)
-        to_bounds = torch.stack([where_between(grad, excess, *side).sum() for side in sides])
-        return where_between(grad, excess, -0.5, 0.5).to(grad.dtype), to_bounds, None, None, None
+        excess, qmin, qmax = ctx.saved_tensors
+        inside = where_between(grad, excess, -_HALF_STEP, _HALF_STEP)
+        sides = (-torch.inf, -_HALF_STEP), (_HALF_STEP, torch.inf)
+        beyond = torch.stack([where_between(grad, excess, *side).sum() for side in sides])
+        to_span = -(inside * excess).nansum() / (qmax - qmin)
+        # A bound at zero stays there.
+        to_bounds = beyond + to_span * torch.stack([qmin, qmax]).sign()
+        return inside.to(grad.dtype), to_bounds, None, None, None
 
 
 def quantize_input_dynamically(x: Tensor, max_code: int) -> Tensor:

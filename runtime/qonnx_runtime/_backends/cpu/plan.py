@@ -11,7 +11,7 @@ from qonnx_runtime._backends.cpu.channels.moves import channel_moves
 from qonnx_runtime._backends.cpu.channels.resampling import shuffle_codes
 from qonnx_runtime._backends.cpu.floats import plain_forms
 from qonnx_runtime._backends.cpu.floats.carried_grids import repeat_grids
-from qonnx_runtime._backends.cpu.floats.constants import small_constants
+from qonnx_runtime._backends.cpu.floats.constants import computed_weights, small_constants
 from qonnx_runtime._backends.cpu.floats.dynamic_codes import dynamic_codes
 from qonnx_runtime._backends.cpu.floats.formulas import formulas
 from qonnx_runtime._backends.cpu.floats.layouts import keep_channels_last
@@ -22,7 +22,7 @@ from qonnx_runtime._backends.cpu.images.dynamic_convolutions import dynamic_conv
 from qonnx_runtime._backends.cpu.images.float_depthwise import float_depthwise
 from qonnx_runtime._backends.cpu.images.paddings import paddings
 from qonnx_runtime._backends.cpu.race import outrun_layers
-from qonnx_runtime._backends.cpu.rows.attention import attention, nan_to_zero
+from qonnx_runtime._backends.cpu.rows.attention import attention, nan_to_zero, split_scores
 from qonnx_runtime._backends.cpu.rows.block_products import block_products
 from qonnx_runtime._backends.cpu.rows.dequantized import dequantize_once
 from qonnx_runtime._backends.cpu.rows.grouped_products import grouped_products
@@ -31,10 +31,12 @@ from qonnx_runtime._backends.cpu.rows.integer_products import (
     split_dynamic_products,
 )
 from qonnx_runtime._backends.cpu.rows.layouts import shorten_layouts
+from qonnx_runtime._backends.cpu.rows.low_bit_products import low_bit_products
 from qonnx_runtime._backends.cpu.rows.normalization import normalizations, split_skips
 from qonnx_runtime._backends.cpu.rows.recurrences import recurrences
 from qonnx_runtime._backends.cpu.rows.rotary import rotary
 from qonnx_runtime._backends.cpu.rows.row_quantizer import scaled_codes
+from qonnx_runtime._backends.cpu.rows.windows import shifted_windows, split_results
 from qonnx_runtime._backends.fusions.arithmetic import arithmetic
 from qonnx_runtime._backends.fusions.channel_tables import channel_tables
 from qonnx_runtime._backends.fusions.convolutions import convolutions, input_layouts
@@ -59,6 +61,7 @@ _UNMEASURED_ON_ARM = {
     "Formula",
     "GroupedLinear",
     "GroupMoments",
+    "IntegerAttention",
     "NanToZero",
     "Normalize",
     "Recurrence",
@@ -69,10 +72,11 @@ _UNMEASURED_ON_ARM = {
 
 _rows = in_order(
     # These bring transformers to the forms that the next ones read.
-    in_order(shorten_layouts, split_dynamic_products, split_skips),
+    in_order(shorten_layouts, split_dynamic_products, split_skips, split_scores),
     # A product takes the steps after it, so a norm or a quantizer gets only what is left.
-    in_order(attention, block_products, integer_products, grouped_products),
+    in_order(attention, block_products, low_bit_products, integer_products, grouped_products),
     in_order(normalizations, rotary, scaled_codes, nan_to_zero, with_other_bits(recurrences)),
+    in_order(split_results, shifted_windows),
 )
 # For a loop or a branch, where layers round their inputs as they run.
 _in_bodies = in_order(convolutions, dynamic_convolutions, _rows)
@@ -140,6 +144,8 @@ def rewrite_for_cpu(
         takes_wide_weights=not support.is_arm,
         outrun=frozenset() if any_cpu else outrun_layers(support),
     )
+    if not same_bits:
+        computed_weights(model)
     pointwise(model.graph, backend)
     if support.is_tuned:
         bodies = list(model.graph.subgraphs())

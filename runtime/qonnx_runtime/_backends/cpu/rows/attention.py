@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from qonnx_core.graph.edits import Builder, first_input, scalar
+from qonnx_core.graph.edits import Builder, first_input, replace, scalar
 from qonnx_runtime._backends.backend import Backend
 from qonnx_runtime._backends.cpu.rows.layouts import untransposed
 from qonnx_runtime._backends.inference.contents import numbers_in
 from qonnx_runtime._backends.inference.sizes import sizes_of
+from qonnx_runtime._backends.layers.codes import grid_of
+from qonnx_runtime._backends.layers.operators import read_operator
 from qonnx_runtime._backends.matching.chain import Chain
 from qonnx_runtime._backends.matching.forms import made_by, maker, matches, next_step
 from qonnx_runtime._backends.matching.patterns import Const, Match, Op, fusion
@@ -48,6 +50,25 @@ def _unguarded(p: ir.Value) -> ir.Value | None:
     fill = found.array("fill")
     is_zero = fill.dtype == np.float32 and fill.ndim <= 1 and fill.tobytes() == bytes(4)
     return found["p"] if is_zero else None
+
+
+@fusion(Op("MatMulIntegerToFloat", "q", "k"), "IntegerAttention")
+def split_scores(found: Match, backend: Backend) -> None:
+    """Undo onnxruntime's fusion of two DQs with the product before a Softmax."""
+    node, last = found.node, next_step(found.result)
+    while matches(last, "Mul", "Div", "Add", "Where"):
+        last = next_step(last.outputs[0])
+    require(matches(last, "Softmax") and _has_heads(found.result), "it is no attention")
+    require(not backend.same_bits, "onnxruntime sums it in another order")
+    operator = read_operator(node, backend)
+    require(operator.bias is None and all(x.grid() for x in operator.operands), "it has a bias")
+    builder, levels = Builder(node, str(node.name)), []
+    for codes in operator.operands:
+        levels.append(
+            builder.node("levels", "DequantizeLinear", [codes.value, codes.scale, codes.zero])
+        )
+        levels[-1].type, levels[-1].shape = found.result.type, codes.value.shape
+    replace(found.result, builder.node("MatMul", "MatMul", levels))
 
 
 @fusion(Op("MatMul", "weights", "v"), "Attention")
@@ -89,12 +110,20 @@ def attention(found: Match, backend: Backend) -> None:
         y, y_axes = after.outputs[0], np.argsort(order).tolist()
     builder = Builder(maker(y), str(last.name or y.name))
     k_order = _IN_ORDER if first.attributes.get_int("transB") else _SWAPPED
-    views = _view(builder, q, _IN_ORDER), _view(builder, k, k_order), _view(builder, v, _IN_ORDER)
+    sources = untransposed(q, _IN_ORDER), untransposed(k, k_order), untransposed(v, _IN_ORDER)
+    grids = [grid for x, _ in sources if (grid := grid_of(made_by(x, "DequantizeLinear")))]
+    kernel = "IntegerAttention" if len(grids) == len(sources) else "Attention"
+    views = [
+        _view(builder, x if kernel == "Attention" else first_input(maker(x)), order)
+        for x, order in sources
+    ]
     attributes = {f"{role}_axes": axes for role, (_, axes) in zip("qkv", views, strict=True)}
     others = {"repeats": repeats, "scale": float(scale), "nan_to_zero": int(p is not grouped)}
+    for role, grid in zip("qkv", grids, strict=True) if kernel != "Attention" else ():
+        others |= grid.attributes(f"{role}_")
     masks = [*_masks(builder, scores.masks), None, None][:2]
     inputs = [*(x for x, _ in views), *masks, gain]
-    substitute(y, "Attention", inputs, attributes | {"y_axes": y_axes} | others)
+    substitute(y, kernel, inputs, attributes | {"y_axes": y_axes} | others)
 
 
 def _with_gain(y: ir.Value) -> tuple[ir.Value, ir.Value | None]:

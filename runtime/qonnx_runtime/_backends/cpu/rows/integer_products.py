@@ -11,7 +11,7 @@ from qonnx_runtime._backends.cpu.rows.product import Product, product_fusion
 from qonnx_runtime._backends.cpu.rows.row_quantizer import RowQuantizer
 from qonnx_runtime._backends.inference.sizes import sizes_of
 from qonnx_runtime._backends.layers.codes import UINT8
-from qonnx_runtime._backends.layers.dense import read_layer
+from qonnx_runtime._backends.layers.dense import Layer, read_layer
 from qonnx_runtime._backends.layers.operators import forms_of
 from qonnx_runtime._backends.matching.patterns import Const, Match, Op, fusion
 from qonnx_runtime._backends.matching.probe import keeps_bits
@@ -45,12 +45,16 @@ def split_dynamic_products(found: Match, backend: Backend) -> None:
         node.replace_input_with(place, given)
 
 
-def _read(node: ir.Node, backend: Backend) -> Product:
+def read_product_layer(node: ir.Node, backend: Backend) -> Layer:
     layer = read_layer(node, backend)
     require(not (layer.operator.is_fused and "MatMul" in backend.outrun), OUTRUN)
     if layer.bias is not None and backend.same_bits:
         require(_rounds_before_the_bias(), "onnxruntime rounds it otherwise on this CPU")
-    layer, x = layer.with_float_steps(), layer.x
+    return layer.with_float_steps()
+
+
+def _read(node: ir.Node, backend: Backend) -> Product:
+    x = (layer := read_product_layer(node, backend)).x
     require(x.dtype == UINT8 and (not layer.y or layer.y.dtype == UINT8), "its codes are int8")
     require(_is_single(x.zero) and _is_single(x.scale), "its input has several scales")
     product = Product(

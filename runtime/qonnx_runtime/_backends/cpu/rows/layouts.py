@@ -5,9 +5,9 @@ import onnx_ir as ir
 
 from qonnx_core.graph.edits import Builder, first_input, replace
 from qonnx_runtime._backends.backend import Backend
-from qonnx_runtime._backends.fusions.adapters import transposed
+from qonnx_runtime._backends.fusions.adapters import reordered, transposed
 from qonnx_runtime._backends.inference.sizes import have_one_shape, sizes_of
-from qonnx_runtime._backends.matching.forms import made_by, next_step
+from qonnx_runtime._backends.matching.forms import made_by, maker, next_step
 from qonnx_runtime._backends.matching.patterns import Const, Match, Op, fusion, in_order
 from qonnx_runtime._backends.matching.reasons import require
 from qonnx_runtime._backends.matching.substitute import name_of
@@ -57,6 +57,18 @@ def _transposed_keys(found: Match, _: Backend) -> None:
     replace(found.result, transposed(found.node, *untransposed(found["keys"], [0, 1, 3, 2])))
 
 
+@fusion(Op("Squeeze", Op("Transpose", "x", name="moved", once=True), Const("axes")))
+def _squeezed_heads(found: Match, _: Backend) -> None:
+    """One of q, k and v, cut from their common projection. Attention reads any order of axes."""
+    first, *rest = maker(found["moved"]).attributes.get_ints("perm") or (0,)
+    require(found.array("axes").tolist() == [0] and len(rest) == 4, "it drops other axes")
+    squeezed = Builder(found.node, name_of(found.node)).op("Squeeze", found["x"], [first])
+    order = [axis - (axis > first) for axis in rest]
+    squeezed.type = found.result.type
+    squeezed.shape = reordered(found.result.shape, np.argsort(order).tolist())
+    replace(found.result, transposed(found.node, squeezed, order))
+
+
 def between_reshapes(x: ir.Value, y: ir.Value) -> tuple[ir.Value, ir.Value]:
     """The tensors before and after them, if `x` comes from a Reshape and `y` goes to one alone."""
     before, after = made_by(x, "Reshape", "Flatten"), next_step(y, "Reshape")
@@ -80,4 +92,6 @@ def untransposed(x: ir.Value, order: list[int]) -> tuple[ir.Value, list[int]]:
     return x, order
 
 
-shorten_layouts = in_order(_idle_pads, _window_masks, _idle_reshapes, _transposed_keys)
+shorten_layouts = in_order(
+    _idle_pads, _window_masks, _idle_reshapes, _squeezed_heads, _transposed_keys
+)

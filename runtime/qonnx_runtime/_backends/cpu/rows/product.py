@@ -23,7 +23,7 @@ from qonnx_runtime._backends.matching.patterns import Match, Op, Step, fusion
 from qonnx_runtime._backends.matching.reasons import noting_reason
 from qonnx_runtime._backends.matching.substitute import Input, name_of, substitute
 
-_MOST_RESULTS = 8
+MOST_RESULTS = 8
 
 
 class Activation(enum.IntEnum):
@@ -78,7 +78,7 @@ def product_fusion(op_types: str, kernel: str, read: Callable[[ir.Node, Backend]
                 with noting_reason(node):
                     if matches(node, *op_types.split()):
                         products.append(_extended(read(node, backend), backend))
-        _write([first, *filter(first.can_share_a_node, products[1:])][:_MOST_RESULTS])
+        _write([first, *filter(first.can_share_a_node, products[1:])][:MOST_RESULTS])
 
     return step
 
