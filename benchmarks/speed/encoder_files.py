@@ -84,19 +84,22 @@ ENCODERS = {
 
 def files(name: str, folder: Path) -> dict[str, Path]:
     """Those that `folder` lacks are made."""
-    paths = {kind: folder / f"{name}.{kind}.onnx" for kind in ("ours", "float", "dynamic")}
+    paths = {
+        kind: folder / f"{name}.{kind}.onnx" for kind in ("ours", "attention", "float", "dynamic")
+    }
     paths["nncf"] = folder / f"{name}.nncf.xml"
     encoder = ENCODERS[name]
     samples = [encoder.feeds(2, 48, seed) for seed in range(2)]
-    if not (paths["ours"].exists() and paths["float"].exists()):
+    if not all(paths[kind].exists() for kind in ("ours", "attention", "float")):
         model = encoder.wrapper(encoder.kind.from_pretrained(encoder.checkpoint)).eval()
         batches = [tuple(map(torch.from_numpy, feeds.values())) for feeds in samples]
         axes = {0: "batch"} if encoder.wrapper is ImageEncoder else {0: "batch", 1: "length"}
         shapes = [axes] * len(batches[0])
-        if not paths["ours"].exists():
-            quantized = quantize(model, batches, rounding="nearest", min_sqnr=0, verbose=False)
+        quick = {"rounding": "nearest", "min_sqnr": 0, "verbose": False}
+        for kind, attention in (("ours", "float"), ("attention", "integer")):
+            quantized = quantize(model, batches, attention=attention, **quick)
             export_quantized(
-                quantized, batches[0], paths["ours"], dynamic_shapes=shapes, verbose=False
+                quantized, batches[0], paths[kind], dynamic_shapes=shapes, verbose=False
             )
         torch.onnx.export(
             model,

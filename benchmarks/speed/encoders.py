@@ -23,17 +23,22 @@ from qonnx_core.timing import median_times
 from qonnx_runtime import Session
 from qonnx_runtime._backends.library import cpu_support
 
-MODES = {"default": True, "same_bits=False": False}
+# Each one's file, and whether it keeps stock's bits.
+MODES = {
+    "default": ("ours", True),
+    "same_bits=False": ("ours", False),
+    "integer attention": ("attention", False),
+}
 # Against `quantize_dynamic`, without VNNI and with it.
-GOALS = {"default": (1.1, 1.4), "same_bits=False": (1.3, 1.8)}
+GOALS = {"default": (1.1, 1.4), "same_bits=False": (1.3, 1.8), "integer attention": (1.3, 1.8)}
 
 
 def measure(targets: Targets, name: str, paths: dict[str, Path], threads: int, seconds: float):
     kinds = [kind for kind in ("ours", "dynamic") if kind in paths]
     stock, *dynamic = (ort.InferenceSession(paths[kind], quiet_options(threads)) for kind in kinds)
     ours = {
-        mode: Session(paths["ours"], session_options=quiet_options(threads), same_bits=same_bits)
-        for mode, same_bits in MODES.items()
+        mode: Session(paths[kind], session_options=quiet_options(threads), same_bits=same_bits)
+        for mode, (kind, same_bits) in MODES.items()
     }
     share = 1 if threads == 1 else 0.85
     for batch, length in ENCODERS[name].sizes:
@@ -50,7 +55,7 @@ def measure(targets: Targets, name: str, paths: dict[str, Path], threads: int, s
             targets.note(f"{label}: {mode}, ms", 1e3 * times[mode])
             goals = {
                 "quantize_dynamic": GOALS[mode][cpu_support().has_vnni],
-                "OpenVINO": 1.05 * (mode != "default"),
+                "OpenVINO": 1.25 * (mode != "default"),
             }
             for peer, goal in ((peer, goal) for peer, goal in goals.items() if peer in times):
                 row = f"{label}: {mode}, against {peer}", times[peer] / times[mode]

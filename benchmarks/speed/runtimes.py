@@ -165,9 +165,8 @@ def main(names: list[str], folder: Path, seconds: float) -> None:
     targets.note(f"the core's peak in GMAC/s; OpenVINO is {ov.get_version()[:8]}", peak / 1e9)
     results = [run_network(name, folder, seconds, peak, targets) for name in names]
     rows, leads = zip(*results, strict=True)
-    targets.at_least(
-        "geometric mean against the fastest peer", statistics.geometric_mean(leads), 1.4
-    )
+    lead, goal = statistics.geometric_mean(leads), 2 if cpu_support().has_vnni else 1.7
+    targets.at_least("geometric mean against the fastest peer", lead, goal)
     header = ("network", "ms", "x float", "x stock int8", "x OpenVINO", "their file", "peak")
     print(as_table(header, [(*row[:6], row[-1]) for row in rows]))
     print(as_table(("network", "2 threads", "batch 8", "AVX2"), [(r[0], *r[6:-1]) for r in rows]))

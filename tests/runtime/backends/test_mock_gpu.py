@@ -104,6 +104,25 @@ def test_sixteen_bits_stay_on_the_gpu(gpu):
     assert not Session(g.model(g.op("DequantizeLinear", words, *grid)), device="cuda").nodes_on_cpu
 
 
+def test_volumes_and_groups_pass_the_self_check(gpu):
+    g = Qdq()
+    x = g.conv(g.quantized(g.input(1, 4, 5, 6, 7)), 12, 4, 3, 3, 3)
+    session = Session(g.model(g.conv(x, 12, 4, 1, 3, 3, group=3)), device="cuda")
+    assert {*session.kernels.values()} == {"QuantizeCodes", "StackFrames", "IntegerConv"}
+
+
+def test_a_blockwise_layer_rounds_its_input(gpu):
+    g, x = Qdq(), noise(5, 64)
+    codes, scale = g.random.integers(0, 256, (24, 2, 16), np.uint8), noise(24, 2)
+    sizes = {"K": 64, "N": 24, "bits": 4, "block_size": 32, "accuracy_level": 4}
+    proto = g.model(g.op("MatMulNBits", g.input(5, 64), codes, scale, **sizes))
+    proto.graph.node[0].domain = "com.microsoft"
+    proto.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    y, counts = counted_run(gpu, Session(proto, device="cuda"), x)
+    assert counts == (1, 1, 0, 1)
+    np.testing.assert_allclose(y, run_stock(proto, x)[0], rtol=1e-5, atol=1e-4)
+
+
 def test_a_run_is_replayed_as_one_graph(gpu):
     session = Session(proto := small_net(), device="cuda", cuda_graph=True)
     xs = noise(4, 2, 3, 20, 20)

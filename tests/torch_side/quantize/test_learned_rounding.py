@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from helpers import SmallResNet, export, images
+from helpers import Lambda, SmallResNet, export, images
 from qonnx_runtime import QonnxError, quantize_onnx
 from qonnx_torch import load_quantized, quantize, validate_parity
 from qonnx_torch._quantize.calibration import reconstruction
@@ -56,6 +56,13 @@ def test_a_residual_block_is_tuned_whole_and_exports(monkeypatch, mode):
     loaded = load_quantized(SmallResNet(), qmodel.state_dict()).eval()
     assert torch.equal(loaded(x), qmodel.eval()(x))
     assert validate_parity(qmodel, export(qmodel, x).model, (x,)).ok
+
+
+def test_a_model_may_overwrite_its_activations(monkeypatch):
+    monkeypatch.setattr(reconstruction, "_STEPS", 2)
+    model, x = mlp(), torch.randn(64, 8)
+    model.insert(4, Lambda(lambda _, y: y.index_fill_(1, torch.tensor([0]), 0)))
+    assert quantize(model, [x], rounding="learned", **BITS)(x).isfinite().all()
 
 
 def test_a_file_has_no_gradients():

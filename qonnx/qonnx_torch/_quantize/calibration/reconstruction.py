@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from qonnx_core.errors import QonnxError, brief
 from qonnx_core.placement.plan import PlannedLayer
 from qonnx_torch._quantize.calibration.stored_plan import StoredPlan, to_numpy
 from qonnx_torch._quantize.calibration.tape import Replay, Tape
@@ -59,7 +60,13 @@ class Blocks:
                 [replay.trial(spans[block].stop) for replay, spans in runs if block in spans]
                 for runs in (self._runs[: self._fitted], self._runs[self._fitted :])
             )
-            _reconstruct(self._stored, block, trials, checks)
+            try:
+                _reconstruct(self._stored, block, trials, checks)
+            except RuntimeError as error:
+                raise QonnxError(
+                    f"The block of '{layer.scope}' gives no gradients ({brief(error)}). "
+                    'Pass rounding="gptq".'
+                ) from error
 
 
 def _reconstruct(
@@ -102,7 +109,10 @@ def _descend(rates: dict[Tensor, float], trials: Sequence[Trial]) -> None:
     optimizer = torch.optim.Adam(groups, eps=1e-14)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _STEPS)
     for _ in range(_STEPS):
-        if (loss := _loss(chance.choice(trials))).requires_grad and loss.isfinite():
+        # Code that was written for inference may overwrite what a gradient needs.
+        with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda x: x):
+            loss = _loss(chance.choice(trials))
+        if loss.requires_grad and loss.isfinite():
             loss.backward(inputs=tensors)
         optimizer.step()
         optimizer.zero_grad()
