@@ -142,7 +142,7 @@ class Demand:
 
     def _place_operands(self, product: Node) -> None:
         """Of a fused attention, or of a product of two activations. Its weights stay in float."""
-        if product.operator not in ("Attention", "MatMul") or product.weight is not None:
+        if product.operator not in ("Attention", "MatMul") or len(product.inputs) < 2:
             return
         origins = [self._origin(x) for x in product.inputs[:3]]
         # A constant factor can follow the rounding.

@@ -104,6 +104,7 @@ def test_sixteen_bits_stay_on_the_gpu(gpu):
     assert not Session(g.model(g.op("DequantizeLinear", words, *grid)), device="cuda").nodes_on_cpu
 
 
+@pytest.mark.filterwarnings("error")
 def test_volumes_and_groups_pass_the_self_check(gpu):
     g = Qdq()
     x = g.conv(g.quantized(g.input(1, 4, 5, 6, 7)), 12, 4, 3, 3, 3)

@@ -19,7 +19,7 @@ from qonnx_torch._quantize.checkpoints import state
 # Runs the block on one batch, and gives each result beside that in float.
 Trial = Callable[[], list[tuple[Tensor, Tensor]]]
 
-_STEPS = 200
+_STEPS = 300
 # Adam's first rate: in steps of a weight's grid, and as a share of a range.
 _RATE = 0.01
 
@@ -89,13 +89,14 @@ def _reconstruct(
         and (offset := state.get_tensor(*stored.places[layer], "offset")) is not None
     ]
     rates = {bounds: _RATE * float(abs(x.bounds).max()) for x, bounds in ranges.items()}
-    # Each is judged by itself, since straight-through steps can also undo what GPTQ found.
-    for stage in filter(None, (rates, dict.fromkeys(offsets, _RATE))):
-        before, error = [x.detach().clone() for x in stage], _error(checks or trials)
-        _descend(stage, trials)
-        if not _error(checks or trials) < error:
-            for tensor, old in zip(stage, before, strict=True):
-                tensor.detach().copy_(old)
+    if not (rates := rates | dict.fromkeys(offsets, _RATE)):
+        return
+    before, error = [x.detach().clone() for x in rates], _error(checks or trials)
+    _descend(rates, trials)
+    # Straight-through steps can also undo what GPTQ found.
+    if not _error(checks or trials) < error:
+        for tensor, old in zip(rates, before, strict=True):
+            tensor.detach().copy_(old)
     for activation, bounds in ranges.items():
         activation.bounds = to_numpy(bounds).copy()
 

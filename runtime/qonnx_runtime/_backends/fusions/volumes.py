@@ -88,13 +88,18 @@ class _Shapes:
 
     def reshaped(self, x: ir.Value, *parts: list[int] | tuple[ir.Value, int, int]) -> ir.Value:
         """Each part is some sizes, or a tensor and a range of its axes."""
-        node, sizes = self._builder.node, []
+        sizes = []
         for part in parts:
             if isinstance(part, list):
                 sizes.append(self._builder.constant("sizes", np.array(part, np.int64)))
             else:
                 axes = self._builder.constant("axes", np.arange(*part[1:], dtype=np.int64))
-                sizes.append(node("sizes", "Gather", [node("Shape", "Shape", [part[0]]), axes]))
-        y = node("Reshape", "Reshape", [x, node("shape", "Concat", sizes, axis=0)])
+                sizes.append(self._on_sizes("Gather", [self._on_sizes("Shape", [part[0]]), axes]))
+        y = self._builder.node("Reshape", "Reshape", [x, self._on_sizes("Concat", sizes, axis=0)])
         y.type = x.type
         return y
+
+    def _on_sizes(self, op_type: str, inputs: list[ir.Value], **attributes: Any) -> ir.Value:
+        sizes = self._builder.node("sizes", op_type, inputs, **attributes)
+        sizes.type = ir.TensorType(ir.DataType.INT64)
+        return sizes
