@@ -139,7 +139,8 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status)
 }
 const char* cudaGetErrorString(cudaError_t error) {
   const bool is_captured = error == cudaErrorStreamCaptureUnsupported;
-  return is_captured ? "operation not permitted when stream is capturing" : "mock"; }
+  return is_captured ? "operation not permitted when stream is capturing" : "mock";
+}
 const char* cudaGetErrorName(cudaError_t) { return "mock"; }
 // What nvcc makes of <<<...>>>.
 int __cudaLaunchKernel() { return ++mock_foreign_kernels, 0; }
