@@ -169,7 +169,9 @@ class KernelFor<TiledGemmJob<Shape>> {
           chunk_(thread % kChunksPerRow),
           weights_(job.weights + PlaceOf(job, first_channel) + thread * kChunkBytes) {
       const uint32_t panel = first_channel / GemmJob::kChannels;
-      const int64_t skipped = job.first_inputs ? job.first_inputs[panel] * job.channel_stride : 0;
+      // A tile of several panels never has groups, and has no register to spare.
+      const bool has_groups = kChannels <= GemmJob::kChannels && job.first_inputs;
+      const int64_t skipped = has_groups ? job.first_inputs[panel] * job.channel_stride : 0;
       QONNX_UNROLLED for (int i = 0; i < kRows; ++i) {
         // Rows past the end repeat the last pixel, and are never stored.
         const uint32_t pixel = first_pixel + row_ + i * kRowStep, last = job.geometry.pixels - 1;
@@ -213,7 +215,8 @@ class KernelFor<TiledGemmJob<Shape>> {
 
     // Calls body(i, from) with where each of this thread's rows has its byte `k`.
     template <typename Body>
-    QONNX_INLINE void ForRows(const GemmJob& job, uint32_t k, Body body) const {
+    QONNX_INLINE void ForRows(const GemmJob& job, uint32_t k, const uint8_t* padding,
+                              Body body) const {
       const auto channel = job.inputs.Divide(k < job.depth ? k : 0);
       const auto tap = job.kernel_width.Divide(channel.quotient);
       const int down = tap.quotient * job.geometry.rows.dilation;
@@ -222,13 +225,13 @@ class KernelFor<TiledGemmJob<Shape>> {
       QONNX_UNROLLED for (int i = 0; i < kRows; ++i) {
         const bool is_inside = k < job.depth && job.geometry.rows.Holds(tops_[i] + down) &&
                                job.geometry.columns.Holds(lefts_[i] + across);
-        body(i, is_inside ? job.x + (starts_[i] + offset) : job.padding + k % 2);
+        body(i, is_inside ? job.x + (starts_[i] + offset) : padding);
       }
     }
 
     template <int kBytes>
     QONNX_INLINE void CopyPiece(const GemmJob& job, uint32_t k, uint8_t* to) const {
-      ForRows(job, k, [&](int i, const uint8_t* from) {
+      ForRows(job, k, job.padding, [&](int i, const uint8_t* from) {
         CopyAsync<kBytes>(to + i * kRowStep * kDepth, from);
       });
     }
@@ -238,7 +241,7 @@ class KernelFor<TiledGemmJob<Shape>> {
       using Word = Chunk<uint8_t, 4>::Words;
       uint32_t words[kRows] = {};
       QONNX_UNROLLED for (int byte = 0; byte < 4; ++byte) {
-        ForRows(job, k + byte,
+        ForRows(job, k + byte, job.padding + byte % 2,
                 [&](int i, const uint8_t* from) { words[i] |= uint32_t{*from} << 8 * byte; });
       }
       QONNX_UNROLLED for (int i = 0; i < kRows; ++i) {
