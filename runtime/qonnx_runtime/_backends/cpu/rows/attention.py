@@ -110,17 +110,17 @@ def attention(found: Match, backend: Backend) -> None:
         y, y_axes = after.outputs[0], np.argsort(order).tolist()
     builder = Builder(maker(y), str(last.name or y.name))
     k_order = _IN_ORDER if first.attributes.get_int("transB") else _SWAPPED
-    sources = untransposed(q, _IN_ORDER), untransposed(k, k_order), untransposed(v, _IN_ORDER)
-    grids = [grid for x, _ in sources if (grid := grid_of(made_by(x, "DequantizeLinear")))]
-    kernel = "IntegerAttention" if len(grids) == len(sources) else "Attention"
-    views = [
-        _view(builder, x if kernel == "Attention" else first_input(maker(x)), order)
-        for x, order in sources
-    ]
-    attributes = {f"{role}_axes": axes for role, (_, axes) in zip("qkv", views, strict=True)}
+    sources = [untransposed(q, _IN_ORDER), untransposed(k, k_order), untransposed(v, _IN_ORDER)]
+    kernel = "Attention"
     others = {"repeats": repeats, "scale": float(scale), "nan_to_zero": int(p is not grouped)}
-    for role, grid in zip("qkv", grids, strict=True) if kernel != "Attention" else ():
-        others |= grid.attributes(f"{role}_")
+    grids = [grid for x, _ in sources if (grid := grid_of(made_by(x, "DequantizeLinear")))]
+    if len(grids) == len(sources):
+        kernel = "IntegerAttention"
+        sources = [(first_input(maker(x)), order) for x, order in sources]
+        for role, grid in zip("qkv", grids, strict=True):
+            others |= grid.attributes(f"{role}_")
+    views = [_view(builder, x, order) for x, order in sources]
+    attributes = {f"{role}_axes": axes for role, (_, axes) in zip("qkv", views, strict=True)}
     masks = [*_masks(builder, scores.masks), None, None][:2]
     inputs = [*(x for x, _ in views), *masks, gain]
     substitute(y, kernel, inputs, attributes | {"y_axes": y_axes} | others)
