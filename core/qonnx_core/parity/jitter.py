@@ -5,7 +5,7 @@ cancel, or a tiny variance is divided by, the result is float noise in any runti
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -33,6 +33,12 @@ _TRANSFORMS, _TRANSFORM_ERROR = ("DFT", "STFT", "Resize", "GridSample"), 2.0**-1
 _UNDER_HALF_A_STEP = 0.49
 
 
+class CodeError(NamedTuple):
+    steps: float = 0
+    # If codes share their errors, which no later sum then averages out, the shape of those.
+    shape: tuple[int, ...] | None = None
+
+
 def add_jitter(graph: ir.Graph) -> None:
     """Each run then gives other results. Its values need their types, from shape inference."""
     data = _data_values(graph)
@@ -52,8 +58,8 @@ def add_jitter(graph: ir.Graph) -> None:
                 _add_error(node, y, f"error_{index}_{place}", 64 * index + 63 - place)
 
 
-def add_dither(graph: ir.Graph, code_error: Callable[[ir.Node], float]) -> None:
-    """Each quantizer then rounds up or down at random, and errs by up to `code_error` steps more.
+def add_dither(graph: ir.Graph, code_error: Callable[[ir.Node], CodeError]) -> None:
+    """Each quantizer then rounds up or down at random, and errs by up to `code_error` more.
 
     Without that, a value that is on a level stays there.
     """
@@ -65,7 +71,14 @@ def add_dither(graph: ir.Graph, code_error: Callable[[ir.Node], float]) -> None:
         has_one_step = step is None or not step.shape or all(size == 1 for size in step.shape)
         if x in data and x.dtype in _JITTER and has_one_step:
             builder = Builder(node, f"dither_{index}")
-            noise = _noise_like(builder, x, 0, _UNDER_HALF_A_STEP + code_error(node), index)
+            steps, shape = code_error(node)
+            noise = _noise_like(builder, x, 0, _UNDER_HALF_A_STEP + (0 if shape else steps), index)
+            if shape:
+                like = builder.constant("shared", np.zeros(shape, np.float32))
+                shared = _noise_like(
+                    Builder(node, f"shared_{index}"), like, 0, steps, index + 2**20
+                )
+                noise = builder.node("sum", "Add", [noise, shared])
             noise = noise if step is None else builder.node("Mul", "Mul", [noise, step])
             node.replace_input_with(0, builder.node("Add", "Add", [x, noise]))
 

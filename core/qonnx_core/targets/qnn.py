@@ -23,6 +23,7 @@ from qonnx_core.lowering.placeholders import (
 )
 from qonnx_core.lowering.weight_store import Form, WeightStore
 from qonnx_core.lowering.writer import WrittenQuantizer
+from qonnx_core.parity.jitter import CodeError
 from qonnx_core.scheme.decoding import Decoding
 from qonnx_core.scheme.grid import Grid, Rounding
 from qonnx_core.targets import qnn_forms
@@ -138,14 +139,20 @@ class Qnn(StandardQdq):
             common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
             step(model)
 
-    def code_error(self, quantize: ir.Node) -> float:
+    def code_error(self, quantize: ir.Node) -> CodeError:
         if (codes := quantize.outputs[0]).dtype != ir.DataType.UINT16:
-            return 0
+            return CodeError()
         uses = (use for node in codes.consumers() for use in node.outputs[0].uses())
         if any(is_op(reader, "MatMul") and place == 1 for reader, place in uses):
-            return 128  # The provider cuts that operand to 8 bits.
+            return CodeError(128)  # The provider cuts that operand to 8 bits.
         layer = producer(first_input(quantize), *FLOAT_LAYERS)
-        return 16 if layer and weight_values(layer.inputs[1]) is not None else 2
+        if layer is None or weight_values(layer.inputs[1]) is None:
+            return CodeError(2)
+        if (shape := layer.outputs[0].shape) is None or not shape.is_static():
+            return CodeError(16)
+        # All codes of a channel move alike.
+        channels, *pixels = shape.numpy()[-1 if is_op(layer, "MatMul") else 1 :]
+        return CodeError(16, (channels, *[1] * len(pixels)))
 
     def as_simulated(self, model: ir.Model) -> ir.Model:
         remove_fillers((model := model.clone()).graph)

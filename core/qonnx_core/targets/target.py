@@ -9,6 +9,7 @@ from qonnx_core.errors import QonnxError
 from qonnx_core.graph.edits import first_input, is_op, operand
 from qonnx_core.graph.functions import inline_functions
 from qonnx_core.lowering.writer import Writer
+from qonnx_core.parity.jitter import CodeError
 from qonnx_core.targets.runtime import Runtime
 
 INTEGER_OPERATORS = ("ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul")
@@ -55,9 +56,9 @@ class Target(Writer):
         """Its own, if that is here and is no provider of onnxruntime."""
         return None
 
-    def code_error(self, quantize: ir.Node) -> float:
-        """The steps by which its own arithmetic may move the codes of this Q, beyond a rounding."""
-        return 0
+    def code_error(self, quantize: ir.Node) -> CodeError:
+        """How far its own arithmetic may move the codes of this Q, beyond a rounding."""
+        return CodeError()
 
     def as_simulated(self, model: ir.Model) -> ir.Model:
         """The file without any quantizer that `finish` added, and the model does not have."""

@@ -15,7 +15,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass
 from qonnx_core.graph.edits import constant, first_input, is_op, producer
 from qonnx_core.graph.functions import inline_functions
 from qonnx_core.graph.randomness import seed_random_nodes
-from qonnx_core.parity.jitter import add_dither
+from qonnx_core.parity.jitter import CodeError, add_dither
 from qonnx_core.parity.tolerance import loose_tolerance
 from qonnx_core.targets.qonnx_reading import as_standard
 from qonnx_core.targets.quant_nodes import DOMAINS as QONNX_DOMAINS
@@ -125,7 +125,7 @@ def _agrees(
     model: ir.Model,
     inputs: Arrays,
     outputs: list[np.ndarray],
-    code_error: Callable[[ir.Node], float] = lambda _: 0,
+    code_error: Callable[[ir.Node], CodeError] = lambda _: CodeError(),
     share: float = 0,
 ) -> bool:
     """`share` of an output's norm is allowed in any case."""

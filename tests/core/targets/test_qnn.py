@@ -139,6 +139,20 @@ def test_a_bias_keeps_its_scale_behind_a_tensor_with_several_readers(monkeypatch
         export(qmodel, x, target="qnn")
 
 
+def test_an_error_that_a_whole_channel_shares_passes_the_check():
+    """A mean would take out an error that each pixel has by itself."""
+    layers = (
+        nn.Conv2d(3, 16, 1, bias=False),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Conv2d(16, 8, 1, bias=False),
+    )
+    model, x = nn.Sequential(*layers).eval(), torch.randn(8, 3, 64, 64)
+    qmodel, x = calibrated(model, x, target="qnn", activation_bits=16), x[:1]
+    proto = export(qmodel, x, target="qnn").model
+    assert decibels(on_npu(proto, x), eager(qmodel, x)) < 40, "the NPU no longer errs so"
+    assert validate_parity(qmodel, proto, (x,)).ok
+
+
 STEPS = {
     "instance norm": lambda: nn.InstanceNorm2d(8, affine=True),
     "group norm": lambda: nn.GroupNorm(2, 8),
