@@ -42,7 +42,7 @@ def own_quantizers() -> tuple[nn.Module, torch.Tensor]:
 def past_2_gb() -> tuple[nn.Module, torch.Tensor]:
     """Most of it stays in float, which is the hardest case for memory."""
     x, model = torch.randint(150_000, (4,)), nn.Sequential(nn.Embedding(150_000, 2048), stack(62))
-    rules = {"1": "float", "1.0": "static", "1.2": "static"}
+    rules = {"0": "float", "1": "float", "1.0": "static", "1.2": "static"}
     return quantize(model, [x], rules=rules, ranges="min_max", verbose=False), x
 
 

@@ -24,6 +24,7 @@ from qonnx_core.formats import external_data, saving
 from qonnx_runtime import QonnxError, Session
 from qonnx_runtime._cli.main import main
 from qonnx_torch import PACT, HardSwish, Rule, validate_parity
+from qonnx_torch._support.copying import borrowed_weights
 
 
 def varied():
@@ -221,3 +222,10 @@ def test_large_weights_are_borrowed_but_never_changed(write, monkeypatch):
     assert not torch._C._is_cow_tensor(weight)
     assert weight.data_ptr() == address
     assert torch.equal(weight, before)
+
+
+def test_the_weights_of_a_calibrated_model_can_be_borrowed(monkeypatch):
+    monkeypatch.setattr(external_data, "LARGE", 1000)
+    model = calibrated(nn.Sequential(nn.Linear(600, 600)), torch.randn(8, 600))
+    with borrowed_weights(model) as copies:
+        assert id(model[0].weight) in copies

@@ -207,4 +207,6 @@ def _channels_second(x: Tensor, rank: int) -> Tensor:
 
 
 def _finite_array(x: Tensor) -> np.ndarray:
-    return to_numpy(x if is_finite(x) else x.nan_to_num(0, 0, 0))
+    # `Tensor.numpy` would mark a weight as shared for good, and export could then not borrow it.
+    finite = x if is_finite(x) else x.nan_to_num(0, 0, 0)
+    return np.from_dlpack(finite.detach().float().cpu())
