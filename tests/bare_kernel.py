@@ -13,8 +13,9 @@ def bare_kernel(case):
     # The other inputs are constants.
     fed = {"GatherChannels": 3, "Formula": 1, "FormulaToCodes": 1}.get(case.op, 0)
     kinds = [helper.np_dtype_to_tensor_dtype(x.dtype) for x in (case.inputs[fed], case.expected)]
+    results = ["y", "scale", "zero"] if case.op == "DynamicCodes" else ["y"]
     graph = helper.make_graph(
-        [helper.make_node(case.op, names, ["y"], domain="qonnx_kernels", **case.attributes)],
+        [helper.make_node(case.op, names, results, domain="qonnx_kernels", **case.attributes)],
         "g",
         [helper.make_tensor_value_info(names[fed], kinds[0], None)],
         [helper.make_tensor_value_info("y", kinds[1], None)],

@@ -57,6 +57,12 @@ class Qdq:
         self._scales[result := self.op("DequantizeLinear", codes, scale, np.uint8(120))] = scale
         return result
 
+    def dynamic_codes(self, x):
+        """With their scale and their zero point."""
+        codes = self.op("DynamicQuantizeLinear", x)
+        self._nodes[-1].output.extend((f"{codes}_scale", f"{codes}_zero"))
+        return list(self._nodes[-1].output)
+
     def layer(self, op_type, x, *shape, largest=64, **attributes):
         axis = int(op_type == "MatMul")
         count = shape[axis]

@@ -81,15 +81,17 @@ class Attributes {
     return value;
   }
 
-  // One that is 0 or 1. A node may leave it out, for 0.
-  bool Flag(const std::string& name) const {
-    int64_t value = 0;
+  // A node may leave it out, for `least`.
+  int64_t OptionalInt(const std::string& name, int64_t least, int64_t most) const {
+    int64_t value = least;
     abi::Status* missing =
         abi::KernelInfoGetAttribute_int64.In(api_)(info_, (prefix_ + name).c_str(), &value);
     if (missing) abi::ReleaseStatus.In(api_)(missing);
-    CheckRange(name, value, 0, 1);
+    CheckRange(name, value, least, most);
     return value;
   }
+
+  bool Flag(const std::string& name) const { return OptionalInt(name, 0, 1); }
 
   std::vector<int64_t> Ints(const std::string& name, int64_t least, int64_t most) const {
     const std::string whole = prefix_ + name;

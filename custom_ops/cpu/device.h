@@ -3,22 +3,25 @@
 
 #include <cstring>
 
-#include "cpu/conv/chain.h"
+#include "cpu/conv/dynamic.h"
+#include "cpu/formula/dynamic_codes.h"
 #include "cpu/pointwise/pointwise.h"
 #include "cpu/pooling/pooling.h"
 
 namespace qonnx::cpu {
 
-class Device : public Pointwise, public Pooling {
+class Device : public Pointwise, public Pooling, public DynamicRounding {
  public:
   static constexpr const char* kProvider = "CPUExecutionProvider";
   static constexpr bool kIsHost = true;
 
   using Convolution = cpu::Convolution;
+  using DynamicConvolution = cpu::DynamicConvolution;
   static std::unique_ptr<Convolution> MakeConvolution(const ConvLayer& layer) {
     return std::make_unique<Convolution>(layer);
   }
 
+  using DynamicRounding::Run;
   using Pointwise::Run;
   using Pooling::Run;
 
@@ -32,7 +35,7 @@ class Device : public Pointwise, public Pooling {
         uint8_t* to = job.y + image * job.pixels * depth + tap * channels;
         for (size_t pixel = 0; pixel < job.pixels; ++pixel, to += depth) {
           frame ? std::memcpy(to, frame + pixel * channels, channels)
-                : std::memset(to, job.zero, channels);
+                : std::memset(to, job.Padding(), channels);
         }
       }
     });

@@ -26,7 +26,8 @@ QONNX_INLINE void Work(const DepthwiseJob& job, const Thread& thread, const Shar
   if (place.quotient >= geometry.pixels) return;
   const uint32_t channel = place.remainder * kGroup, channels = job.epilogue.channels;
   const Corner corner = geometry.CornerOf(place.quotient);
-  const uint32_t zeros = job.x_zero * 0x01010101u;
+  const uint8_t* const run_time_zero = job.epilogue.grid.zero;
+  const uint32_t zeros = (run_time_zero ? *run_time_zero : job.x_zero) * 0x01010101u;
 
   uint32_t sums[kGroup] = {};
   const int16_t* weights = job.weights + channel;

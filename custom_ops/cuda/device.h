@@ -4,6 +4,7 @@
 #include "abi/context.h"
 #include "cuda/block_linear.h"
 #include "cuda/code_arithmetic.h"
+#include "cuda/dynamic_codes.h"
 #include "cuda/layer.h"
 #include "cuda/pooling.h"
 
@@ -20,6 +21,7 @@ class Device {
 
   using BlockLinear = cuda::BlockLinear<Device, Grid>;
   using Convolution = cuda::Convolution<Grid>;
+  using DynamicConvolution = Convolution;
   static std::unique_ptr<Convolution> MakeConvolution(const ConvLayer& layer) {
     return std::make_unique<Convolution>(layer);
   }
@@ -41,13 +43,23 @@ class Device {
     Grid::Launch(job, blocks, context.Stream());
   }
 
+  void Run(const Context& context, const DynamicCodesJob& job) const {
+    ExtremesJob last{job.x, job.size, nullptr, job};
+    if (const size_t blocks = std::min<size_t>(BlocksFor(job), 1024); blocks > 1) {
+      // The codes are yet to be written, so their memory holds what the blocks find.
+      const size_t to_boundary = (0 - reinterpret_cast<uintptr_t>(job.y)) % alignof(Extremes);
+      auto* const of_blocks = reinterpret_cast<Extremes*>(job.y + to_boundary);
+      Grid::Launch(ExtremesJob{job.x, job.size, of_blocks, job}, blocks, context.Stream());
+      last.x = &of_blocks->least, last.size = 2 * blocks;
+    }
+    Grid::Launch(last, 1, context.Stream());
+    if (job.size) Grid::Launch(job, BlocksFor(job), context.Stream());
+  }
+
   // The pointwise jobs.
   template <typename Job>
   void Run(const Context& context, const Job& job) const {
-    // A few chunks for each thread repay the block's copy of the tables.
-    constexpr size_t kBlockBytes = 4 * kChunkBytes * kBlockThreads, kMostBlocks = INT32_MAX;
-    const size_t blocks = (job.size * ElementBytes(job) - 1) / kBlockBytes + 1;
-    Grid::Launch(job, std::min(blocks, kMostBlocks), context.Stream());
+    Grid::Launch(job, BlocksFor(job), context.Stream());
   }
 
   void Run(const Context& context, const ArithmeticJob& job) const {
@@ -64,6 +76,13 @@ class Device {
   }
 
  private:
+  // A few chunks for each thread repay the block's copy of the tables.
+  template <typename Job>
+  static size_t BlocksFor(const Job& job) {
+    constexpr size_t kBlockBytes = 4 * kChunkBytes * kBlockThreads, kMostBlocks = INT32_MAX;
+    return std::min(DivideUp(job.size * ElementBytes(job), kBlockBytes), kMostBlocks);
+  }
+
   template <typename Job>
   static size_t ElementBytes(const Job& job) {
     if constexpr (std::is_base_of_v<ArithmeticJob, Job>) {

@@ -32,6 +32,8 @@ struct Epilogue {
   const float* scale;
   // Null unless the result is float.
   const float* float_bias;
+  // Its pointers are null unless the layer is dynamic. `bias` is then that for a zero point of 1.
+  RunTimeGrid grid;
   int32_t y_zero;
   // Null for the identity.
   const uint8_t* table;
@@ -61,13 +63,19 @@ struct Epilogue {
     return static_cast<float>(static_cast<int32_t>(sum + bias[channel])) * scale[channel];
   }
 
+  QONNX_INLINE float ScaledAtRunTime(uint32_t sum, uint32_t channel) const {
+    const uint32_t offset = static_cast<uint32_t>(bias[channel]) * *grid.zero;
+    return static_cast<float>(static_cast<int32_t>(sum + offset)) * grid.Scale(channel);
+  }
+
   QONNX_INLINE uint8_t Requantize(uint32_t sum, uint32_t channel) const {
     return RoundToCode(Scaled(sum, channel), y_zero);
   }
 
   // For a layer with a `float_bias`.
   QONNX_INLINE void FinishFloat(uint32_t sum, uint32_t pixel, uint32_t channel) const {
-    float value[] = {Scaled(sum, channel) + float_bias[channel]};
+    float value[] = {(grid.zero ? ScaledAtRunTime(sum, channel) : Scaled(sum, channel)) +
+                     float_bias[channel]};
     const auto place = plane.Divide(pixel);
     const size_t at =
         (size_t{place.quotient} * channels + channel) * plane.value() + place.remainder;

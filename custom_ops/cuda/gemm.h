@@ -34,9 +34,14 @@ struct GemmJob {
   int steps;
   // [panel][step][kChannels][kDepth], with zeros beyond the channels and the depth.
   const int8_t* weights;
-  // 16 bytes of the input's zero point, which may have two bytes.
+  // 16 bytes of the input's zero point, which may have two bytes. A dynamic layer has them for each
+  // of the 256.
   const uint8_t* padding;
   Epilogue epilogue;
+
+  QONNX_INLINE const uint8_t* Padding() const {
+    return epilogue.grid.zero ? padding + kChunkBytes * *epilogue.grid.zero : padding;
+  }
 };
 
 template <typename Shape>
@@ -231,7 +236,7 @@ class KernelFor<TiledGemmJob<Shape>> {
 
     template <int kBytes>
     QONNX_INLINE void CopyPiece(const GemmJob& job, uint32_t k, uint8_t* to) const {
-      ForRows(job, k, job.padding, [&](int i, const uint8_t* from) {
+      ForRows(job, k, job.Padding(), [&](int i, const uint8_t* from) {
         CopyAsync<kBytes>(to + i * kRowStep * kDepth, from);
       });
     }
@@ -241,7 +246,7 @@ class KernelFor<TiledGemmJob<Shape>> {
       using Word = Chunk<uint8_t, 4>::Words;
       uint32_t words[kRows] = {};
       QONNX_UNROLLED for (int byte = 0; byte < 4; ++byte) {
-        ForRows(job, k + byte, job.padding + byte % 2,
+        ForRows(job, k + byte, job.Padding() + byte % 2,
                 [&](int i, const uint8_t* from) { words[i] |= uint32_t{*from} << 8 * byte; });
       }
       QONNX_UNROLLED for (int i = 0; i < kRows; ++i) {

@@ -62,7 +62,7 @@ QONNX_INLINE void Work(const FramesJob& job, const Thread& thread, const Shared&
   for (size_t i = thread.in_grid; i < job.size; i += thread.grid_size) {
     const size_t run = i / job.channels, pixel = run / job.window.kernel;
     const uint8_t* frame = job.Frame(pixel / job.pixels, run % job.window.kernel);
-    job.y[i] = frame ? frame[pixel % job.pixels * job.channels + i % job.channels] : job.zero;
+    job.y[i] = frame ? frame[pixel % job.pixels * job.channels + i % job.channels] : job.Padding();
   }
 }
 

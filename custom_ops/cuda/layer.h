@@ -14,16 +14,21 @@ class Convolution {
  public:
   explicit Convolution(const ConvLayer& layer) : layer_(layer), panels_(layer) {}
 
-  void Run(const Context& context, const Images& images, void* y,
-           const Residual& residual = {}) const {
+  // A dynamic layer has a grid at each run.
+  void Run(const Context& context, const Images& images, float* y, const RunTimeGrid& grid) const {
+    Run(context, images, y, {}, grid);
+  }
+
+  void Run(const Context& context, const Images& images, void* y, const Residual& residual = {},
+           const RunTimeGrid& grid = {}) const {
     Require(!residual.codes || !layer_.steps.count, "a layer with steps cannot add a residual");
     void* stream = context.Stream();
-    const Packed& packed = packed_.Get(layer_, panels_, stream);
+    const Packed& packed = packed_.Get(layer_, panels_, grid.zero != nullptr, stream);
     const Geometry geometry(layer_.vertical, layer_.horizontal, images);
     const FloatSteps& steps = layer_.steps;
     Epilogue epilogue{};
     epilogue.bias = packed.bias.get(), epilogue.scale = packed.scale.get();
-    epilogue.float_bias = packed.float_bias.get();
+    epilogue.float_bias = packed.float_bias.get(), epilogue.grid = grid;
     epilogue.y_zero = steps.count ? steps.zero : layer_.stage.y_zero;
     epilogue.table = packed.table.get(), epilogue.channel_tables = packed.channel_tables.get();
     epilogue.residual = residual, epilogue.y = y;
@@ -55,7 +60,7 @@ class Convolution {
     OnGpu<int16_t> taps;
     size_t passes = 1;
 
-    Packed(const ConvLayer& layer, const Panels& panels, void* stream) {
+    Packed(const ConvLayer& layer, const Panels& panels, bool is_dynamic, void* stream) {
       const auto upload = [&](const auto& values) { return Upload<Grid>(values, stream); };
       const size_t padded = DivideUp(layer.outputs, kChannels) * kChannels;
       const auto per_channel = [&](const float* values, size_t rows = 1) {
@@ -63,7 +68,9 @@ class Convolution {
         copy.resize(rows * padded);
         return upload(copy);
       };
-      const uint32_t zero = layer.takes_words ? layer.word_zero : layer.stage.x_zero;
+      const uint32_t zero = is_dynamic          ? 1
+                            : layer.takes_words ? layer.word_zero
+                                                : layer.stage.x_zero;
       std::vector<int32_t> biases(padded);
       for (size_t channel = 0; channel < layer.outputs; ++channel) {
         uint32_t sum = 0;
@@ -90,8 +97,11 @@ class Convolution {
         return;
       }
       tiles = upload(panels.Pack(passes));
-      padding =
-          upload(std::vector<uint16_t>(kChunkBytes / 2, zero * (layer.takes_words ? 1 : 257)));
+      std::vector<uint16_t> zeros;
+      for (uint32_t code = is_dynamic ? 0 : zero; code <= (is_dynamic ? 255 : zero); ++code) {
+        zeros.insert(zeros.end(), kChunkBytes / 2, code * (layer.takes_words ? 1 : 257));
+      }
+      padding = upload(zeros);
       if (panels.has_groups()) first_inputs = upload(panels.first_inputs());
     }
   };

@@ -114,7 +114,16 @@ struct Extent {
   size_t input, before, output;
 };
 
-// Takes the place of a layer's own zero point and scales for one run. On the CPU only.
+// The zero point and the scales of a dynamic layer for one run, in its device's memory.
+struct RunTimeGrid {
+  const uint8_t* zero;
+  const float* scale;
+  bool has_channel_scales;
+
+  QONNX_INLINE float Scale(size_t channel) const { return scale[has_channel_scales ? channel : 0]; }
+};
+
+// That grid as the CPU's kernels read it.
 struct RunTimeInput {
   // The arrays have this many values after the last channel's.
   static constexpr size_t kPadding = 64;
@@ -125,7 +134,7 @@ struct RunTimeInput {
   const float* scale;
 };
 
-// Each pixel of `y` has the channels of all frames under one window. Padding has the code `zero`.
+// Each pixel of `y` has the channels of all frames under one window.
 struct FramesJob {
   const uint8_t* x;
   uint8_t* y;
@@ -136,6 +145,10 @@ struct FramesJob {
   Window window;
   Extent frames;
   uint8_t zero;
+  // Unless null, it takes the place of `zero`.
+  const uint8_t* run_time_zero;
+
+  QONNX_INLINE uint8_t Padding() const { return run_time_zero ? *run_time_zero : zero; }
 
   // Where `x` has the frame that one of y's images reads at a tap, or null for padding.
   QONNX_INLINE const uint8_t* Frame(size_t image, size_t tap) const {

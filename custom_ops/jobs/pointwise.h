@@ -58,6 +58,32 @@ struct QuantizeJob {
   const uint8_t* table;
 };
 
+// Of some values and 0, without NaN.
+struct Extremes {
+  float least, most;
+
+  QONNX_INLINE void Include(const Extremes& other) {
+    least = Min(other.least, least), most = Max(other.most, most);
+  }
+};
+
+// The codes of `x` on the grid that spans it. This job alone may be empty: it still has a grid.
+struct DynamicCodesJob {
+  const float* x;
+  uint8_t* y;
+  size_t size;
+  // The ends of the range are the first code and the last, so saturating clips `x` to these.
+  Extremes limits;
+  float* scale;
+  uint8_t* zero;
+
+  QONNX_INLINE void WriteGrid(const Extremes& of_x) const {
+    const float least = Max(of_x.least, limits.least), most = Min(of_x.most, limits.most);
+    *scale = least == most ? 1 : (most - least) / UINT8_MAX;
+    *zero = RoundToCode(-least / *scale, 0);
+  }
+};
+
 // Which of the four expressions an ArithmeticJob computes.
 enum class Form { kMul, kAdd, kMulAdd, kAddMul };
 

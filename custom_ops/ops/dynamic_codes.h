@@ -2,48 +2,33 @@
 // for x clipped to `low` and `high`, which have 0 between them. NaN does not count for the range.
 #pragma once
 
-#include <cmath>
-
-#include "cpu/device.h"
-#include "cpu/formula/config.h"
+#include "abi/context.h"
+#include "jobs/pointwise.h"
 
 namespace qonnx {
 
+template <typename OnDevice>
 class DynamicCodes {
  public:
-  using Device = cpu::Device;
+  using Device = OnDevice;
 
   explicit DynamicCodes(const Attributes& attributes)
-      : low_(attributes.Float("low")), high_(attributes.Float("high")) {
-    Require(low_ <= 0 && 0 <= high_, "0 must lie between low and high");
+      : limits_{attributes.Float("low"), attributes.Float("high")} {
+    Require(limits_.least <= 0 && 0 <= limits_.most, "0 must lie between low and high");
   }
 
   void Compute(const Context& context) const {
-    constexpr size_t kBlock = 32 << 10;
     const auto x = context.Input<float>(0);
     uint8_t* const y = context.Output<uint8_t>(x.shape);
-    std::vector<cpu::Extremes> parts(cpu::DivideUp(x.size, kBlock));
-    context.ForBlocks(x.size, kBlock, [&](size_t begin, size_t end) {
-      parts[begin / kBlock] = config_.extremes(x.data + begin, end - begin);
-    });
-    float least = 0, most = 0;
-    for (const cpu::Extremes& part : parts) {
-      least = std::max(low_, std::min(least, part.least));
-      most = std::min(high_, std::max(most, part.most));
-    }
-    const float scale = least == most ? 1 : (most - least) / UINT8_MAX;
-    const uint8_t zero = RoundToCode(-least / scale, 0);
-    if (float* to = context.Output<float>({}, 1)) *to = scale;
-    if (uint8_t* to = context.Output<uint8_t>({}, 2)) *to = zero;
-    // The ends of the range are the first code and the last, so saturating does the clipping.
-    context.ForBlocks(x.size, kBlock, [&](size_t begin, size_t end) {
-      config_.quantize(x.data + begin, end - begin, scale, zero, y + begin);
-    });
+    float* const scale = context.Output<float>({}, 1);
+    uint8_t* const zero = context.Output<uint8_t>({}, 2);
+    Require(scale && zero, "there must be three results");
+    device_.Run(context, DynamicCodesJob{x.data, y, x.size, limits_, scale, zero});
   }
 
  private:
-  const cpu::FormulaConfig config_ = cpu::SelectConfig<cpu::FormulaConfig>();
-  float low_, high_;
+  Device device_;
+  Extremes limits_;
 };
 
 }  // namespace qonnx

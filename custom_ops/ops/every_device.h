@@ -5,6 +5,8 @@
 #include "half.h"
 #include "ops/code_arithmetic.h"
 #include "ops/convolution.h"
+#include "ops/dynamic_codes.h"
+#include "ops/dynamic_layers.h"
 #include "ops/hard_activations.h"
 #include "ops/matmul.h"
 #include "ops/pact.h"
@@ -44,12 +46,14 @@ void AddLayerOps(Ops& ops) {
                                       on_host);
   ops.Add<IntegerConv<Device, float, false, true>>(
       "IntegerConvToFloatPixels", {kUint8, kInt8, kFloat, kFloat}, kFloat, on_host);
-  ops.AddGeneral<StackFrames<Device>>("StackFrames", {Types(2, kUint8), 1}, {{kUint8}},
-                                      on_host & 2);
+  ops.AddGeneral<StackFrames<Device>>("StackFrames", {Types(2, kUint8), 1}, {{kUint8}});
   ops.Add<WordBytes<Device>>("WordBytes", {abi::kUint16}, kUint8);
   ops.Add<IntegerMatMul<Device, uint8_t>>("IntegerMatMul", to_codes, kUint8, on_host);
   ops.Add<IntegerMatMul<Device, float>>("IntegerMatMulToFloat",
                                         {kUint8, kInt8, kFloat, kInt32, kFloat}, kFloat, on_host);
+  const Types dynamic{kUint8, kInt8, kFloat, kUint8, kFloat};
+  ops.Add<DynamicLayer<Device, ConvSpec>>("DynamicConv", dynamic, kFloat, on_host & 0b110);
+  ops.Add<DynamicLayer<Device, ProductSpec>>("DynamicMatMul", dynamic, kFloat, on_host & 0b110);
   ops.Add<WindowPool<Device, false>>("IntegerMaxPool", {kUint8}, kUint8);
   ops.Add<WindowPool<Device, true>>("IntegerAveragePool", {kUint8}, kUint8);
   ops.Add<GlobalPool<Device, uint8_t>>("IntegerGlobalAveragePool", {kUint8}, kUint8);
@@ -63,6 +67,8 @@ void AddDeviceOps(Ops& ops) {
   ops.AddGeneral<BlockLinear>("BlockLinear", GroupedInputs(), Variadic({abi::kFloat}),
                               Device::kIsHost ? 0 : 0b111110);
   ops.Add<QuantizeCodes<Device>>("QuantizeCodes", {abi::kFloat, kUint8}, kUint8);
+  ops.AddGeneral<DynamicCodes<Device>>("DynamicCodes", {{abi::kFloat}},
+                                       {{kUint8, abi::kFloat, kUint8}});
   AddFloatOps<Device, float>(ops, abi::kFloat);
   AddFloatOps<Device, Half>(ops, abi::kFloat16);
   for (const abi::ElementType from : {kUint8, kInt8}) {

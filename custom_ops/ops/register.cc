@@ -5,8 +5,6 @@
 #include "cuda/ops.h"
 #include "ops/block.h"
 #include "ops/block_linear.h"
-#include "ops/dynamic_codes.h"
-#include "ops/dynamic_convolution.h"
 #include "ops/every_device.h"
 #include "ops/float_depthwise.h"
 #include "ops/formula.h"
@@ -42,8 +40,6 @@ void AddFloatOps(Ops& ops) {
   inputs.types.insert(inputs.types.end(), kFormulaFloats, abi::kFloat);
   ops.AddGeneral<Formula<true>>("Formula", inputs, {{abi::kFloat, abi::kUint8}, 1});
   ops.AddGeneral<Formula<false>>("FormulaToCodes", inputs, {{abi::kUint8}});
-  ops.AddGeneral<DynamicCodes>("DynamicCodes", {{abi::kFloat}},
-                               {{abi::kUint8, abi::kFloat, abi::kUint8}, 1});
   ops.Add<ReduceAxes>("ReduceAxes", {abi::kFloat}, abi::kFloat);
   ops.AddGeneral<GroupMoments>("GroupMoments", {Types(3, abi::kFloat)}, {Types(2, abi::kFloat), 1});
 }
@@ -66,8 +62,6 @@ Ops AllOps() {
                                  Variadic({abi::kUint8}));
   ops.Add<FloatDepthwise>("FloatDepthwise", {abi::kFloat, abi::kFloat, abi::kFloat}, abi::kFloat);
   ops.Add<SpreadPixels>("SpreadPixels", {abi::kUint8}, abi::kUint8);
-  ops.Add<DynamicConv>(
-      "DynamicConv", {abi::kUint8, abi::kInt8, abi::kFloat, abi::kUint8, abi::kFloat}, abi::kFloat);
   ops.Add<PadPixels>("PadPixels", {abi::kUint8, abi::kUint8}, abi::kUint8);
   ops.Add<NanToZero>("NanToZero", {abi::kFloat}, abi::kFloat);
   ops.Add<ScaledCodes>("ScaledCodes", {abi::kFloat, abi::kFloat, abi::kUint8}, abi::kUint8);

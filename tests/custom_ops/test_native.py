@@ -16,7 +16,7 @@ import torchvision
 import kernel_host
 from helpers import force_instruction_set
 from instruction_sets import EVERY, or_skipped
-from kernel_cases import ALL, DENSE, ON_CUDA, POINTWISE, cases_of
+from kernel_cases import ALL, DENSE, DYNAMIC, ON_CUDA, POINTWISE, cases_of
 from kernel_cases.convolutions import convolution, tile_cases
 from kernel_cases.mutations import mutated
 from kernel_cases.transformers import TRANSFORMER
@@ -69,7 +69,8 @@ def test_cuda_kernels_on_an_emulated_grid(sanitized, unaligned):
 
 @pytest.mark.parametrize("tile", ["large_tile", "small_tile"])
 def test_the_gemms_other_tiles(sanitized, tile):
-    cases = [replace(case, attributes=case.attributes | {tile: 1}) for case in cases_of(tile_cases)]
+    cases = cases_of(tile_cases) + cases_of(*DYNAMIC)[:1]
+    cases = [replace(case, attributes=case.attributes | {tile: 1}) for case in cases]
     kernel_host.check([*sanitized, "emulated"], cases, unaligned=True)
     kernel_host.check([*sanitized, "emulated"], cases[:2], QONNX_EMULATE_SM75="1")
 
@@ -148,7 +149,7 @@ def test_what_nvcc_makes_of_the_kernels(tmp_path, pytestconfig):
     kernels = [
         kernel for path in tmp_path.glob("*.ptx") for kernel in path.read_text().split(".entry")[1:]
     ]
-    assert len(kernels) == len(local_bytes) == 24 * len(architectures)
+    assert len(kernels) == len(local_bytes) == 26 * len(architectures)
     assert set(local_bytes) == {("0", "0", "0")}
     for kernel in kernels:
         name = kernel.split("(")[0]
@@ -160,8 +161,8 @@ def test_what_nvcc_makes_of_the_kernels(tmp_path, pytestconfig):
         if re.search("GemmJob|DepthwiseJob|WindowJob|PoolJob|BlockJob|FramesJob", name):
             continue
         assert re.search(r"ld\.global\S*\.(v4\.[ufb]32|v2\.[ub]64)", kernel), name
-        # Codes are narrower than the floats that they are made of.
-        narrows = re.search("hEE|QuantizeJob", name)
+        # These write far less than they read.
+        narrows = re.search("hEE|QuantizeJob|DynamicCodesJob|ExtremesJob", name)
         assert re.search(r"st\.global\S*\.(v4\.[ufb]32|v2\.[ub]64)", kernel) or narrows, name
 
     # PyTorch for CUDA brings the disassembler along, which nvcc's own package may lack.

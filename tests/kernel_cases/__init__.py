@@ -9,7 +9,6 @@ from kernel_cases.convolutions import (
     dense_cases,
     depthwise_cases,
     depthwise_window_cases,
-    dynamic_cases,
     float_depthwise_cases,
     float_pixel_cases,
     float_step_cases,
@@ -24,7 +23,12 @@ from kernel_cases.convolutions import (
     word_block_cases,
     word_cases,
 )
-from kernel_cases.formulas import dynamic_code_cases, formula_cases, pad_cases, reduction_cases
+from kernel_cases.dynamic import (
+    dynamic_code_cases,
+    dynamic_convolution_cases,
+    dynamic_product_cases,
+)
+from kernel_cases.formulas import formula_cases, pad_cases, reduction_cases
 from kernel_cases.pointwise import (
     activation_cases,
     feature_cases,
@@ -39,10 +43,11 @@ POINTWISE = (activation_cases, pact_cases, table_cases, arithmetic_cases, quanti
 DENSE = (dense_cases, odd_convolution_cases, wide_weight_cases, residual_cases, matmul_cases)
 _STAGES = (channel_table_cases, float_pixel_cases, float_step_cases, word_cases)
 _SHAPES = (depthwise_cases, grouped_cases, frame_cases, plain_block_cases)
-ON_CUDA = (*POINTWISE, *_SHAPES, *DENSE, *_STAGES, pooling_cases, mean_cases)
+DYNAMIC = (dynamic_convolution_cases, dynamic_product_cases, dynamic_code_cases)
+ON_CUDA = (*POINTWISE, *_SHAPES, *DENSE, *DYNAMIC, *_STAGES, pooling_cases, mean_cases)
 _ON_CPU = (depthwise_window_cases, narrow_cases, block_cases, word_block_cases)
-_FLOAT_STEPS = (float_depthwise_cases, formula_cases, reduction_cases, dynamic_code_cases)
-_OTHERS = (low_bit_cases, layout_cases, pad_cases, feature_cases, dynamic_cases)
+_FLOAT_STEPS = (float_depthwise_cases, formula_cases, reduction_cases)
+_OTHERS = (low_bit_cases, layout_cases, pad_cases, feature_cases)
 ALL = (*ON_CUDA, *_ON_CPU, *_FLOAT_STEPS, *_OTHERS)
 
 

@@ -320,34 +320,18 @@ def word_block_cases(random):
         yield block_of(random, [*layers, with_steps(random, last, [2])])
 
 
-def dynamic_cases(random):
-    layers = (
-        ((2, 23, 19, 21), 71, 3),
-        ((1, 700, 32), 40, 5, 1, 3),
-        ((2, 9, 9, 37), None, 3),
-        ((1, 50, 3), 9, 4, 2),
-    )
-    for layer, has_one_scale in itertools.product(layers, (False, True)):
-        case = convolution(random, *layer, to_floats=True, channels_first=1)
-        x, weights, scale, bias = case.inputs
-        scale = scale[: 1 if has_one_scale else None]
-        sums = convolved(np.moveaxis(x, 1, -1), weights, case.attributes)
-        expected = np.ascontiguousarray(np.moveaxis(f32(sums) * scale + bias, -1, 1))
-        inputs = [x, weights, bias, u8([case.attributes["x_zero"]]), scale]
-        yield Case("DynamicConv", inputs, expected, case.attributes | {"x_zero": 0})
-
-
 def frame_cases(random):
     for kernel, stride, dilation, pads in ((3, 1, 1, [1, 1]), (2, 2, 3, [0, 4]), (1, 2, 1, [0, 0])):
-        x = codes(random, 2, 7, 3, 4, 5)
+        x = codes(random, 2, 7, 3, 4, 6)
         padded = np.pad(x, [(0, 0), pads, *[(0, 0)] * 3], constant_values=9)
         starts = np.arange(0, len(padded[0]) - (kernel - 1) * dilation, stride)
         taps = [padded[:, starts + tap * dilation] for tap in range(kernel)]
         steps = {"kernel_shape": [kernel], "strides": [stride], "dilations": [dilation]}
         attributes = steps | {"pads": pads, "same_padding": 0, "zero": 9}
-        yield Case(
-            "StackFrames", [x], np.concatenate(taps, -1).reshape(-1, 3, 4, 5 * kernel), attributes
-        )
+        for inputs, own in (([x], {}), ([x, u8([9])], {"zero": 0, "group": 3})):
+            groups = [tap.reshape(-1, 6 // own.get("group", 1)) for tap in taps]
+            expected = np.concatenate(groups, -1).reshape(-1, 3, 4, 6 * kernel)
+            yield Case("StackFrames", inputs, expected, attributes | own)
 
 
 def float_depthwise_cases(random):

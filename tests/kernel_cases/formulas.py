@@ -89,17 +89,6 @@ def reduction_cases(random):
             yield Near("GroupMoments", [given, gain, gain], y, attributes, 2e-6)
 
 
-def dynamic_code_cases(random):
-    limits = (-np.inf, np.inf), (0.0, np.inf), (-1.5, 6.0)
-    for size, (low, high) in itertools.product((0, 1, 45, 70_001), limits):
-        x = 3 * random.standard_normal(size, f32)
-        clipped = x.clip(f32(low), f32(high))
-        least, most = clipped.min(initial=0), clipped.max(initial=0)
-        scale = (most - least) / f32(255) or f32(1)
-        y = (np.rint(clipped / scale) + np.rint(-least / scale)).clip(0, 255).astype(u8)
-        yield Case("DynamicCodes", [x], y, {"low": low, "high": high})
-
-
 def pad_cases(random):
     for shape, pads in (
         ((2, 5, 7, 19), [1, 0, 2, 3]),

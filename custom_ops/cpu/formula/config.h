@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "jobs/pointwise.h"
+
 namespace qonnx::cpu {
 
 // Each step is a loop over a chunk of this many values, which stay in the first cache.
@@ -52,14 +54,9 @@ struct FormulaChunk {
   size_t size;
 };
 
-struct Extremes {
-  float least, most;
-};
-
 struct FormulaConfig {
   void (*run)(const FormulaStep* steps, size_t count, const FormulaChunk&);
   void (*quantize)(const float* x, size_t count, float step, int32_t zero, uint8_t* y);
-  // Of the values and 0, without NaN.
   Extremes (*extremes)(const float* x, size_t count);
   // For each column, adds the sum of x - pivot, and that of its square. Any of the three may be
   // null.

@@ -59,7 +59,7 @@ struct KernelContext {
   const KernelInfo* node;
   host::Memory* memory;
   size_t output_offset;
-  Value output;
+  std::vector<Value> outputs;
 };
 
 struct Domain {
@@ -129,14 +129,15 @@ struct Api {
     });
     Fill(KernelContext_GetInputCount,
          [](auto context, auto out) { *out = context->node->inputs.size(); });
-    Fill(KernelContext_GetOutputCount, [](auto, auto out) { *out = 1; });
+    Fill(KernelContext_GetOutputCount,
+         [](auto context, auto out) { *out = context->outputs.size(); });
     Fill(KernelContext_GetInput,
          [](auto context, size_t i, auto out) { *out = &context->node->inputs.at(i); });
-    Fill(KernelContext_GetOutput, [](auto context, size_t, auto shape, size_t rank, auto out) {
-      *out = &context->output;
-      if (context->output.storage) return;
-      context->output.shape.assign(shape, shape + rank);
-      context->output.Allocate(*context->memory, context->output_offset);
+    Fill(KernelContext_GetOutput, [](auto context, size_t i, auto shape, size_t rank, auto out) {
+      Value& output = *(*out = &context->outputs.at(i));
+      if (output.storage) return;
+      output.shape.assign(shape, shape + rank);
+      output.Allocate(*context->memory, context->output_offset);
     });
     Fill(KernelContext_GetGPUComputeStream,
          [](auto context, auto out) { *out = context->memory->Stream(); });

@@ -65,8 +65,12 @@ void Run(const CustomOp& op, KernelContext context, bool is_timed) {
   void* created;
   Check(op.CreateKernelV2(&op, &kApi, context.node, &created));
   const std::unique_ptr<void, void (*)(void*)> kernel(created, op.KernelDestroy);
-  Value& y = context.output;
-  y.type = op.GetOutputType(&op, 0);
+  // The node leaves out what it may, and the first output is the answer.
+  for (size_t i = 0; i < op.GetOutputTypeCount(&op); ++i) {
+    if (i > 0 && op.GetOutputCharacteristic(&op, i) != kRequired) break;
+    context.outputs.push_back({op.GetOutputType(&op, i), {}, nullptr});
+  }
+  const Value& y = context.outputs[0];
   const auto compute = [&] { Check(op.KernelComputeV2(kernel.get(), &context)); };
   compute();
   if (is_timed) {

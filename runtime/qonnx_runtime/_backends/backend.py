@@ -17,5 +17,7 @@ class Backend:
     # is taken off.
     takes_signed_codes: bool = True
     takes_wide_weights: bool = True
+    # Stacked frames make a depthwise layer over three axes a grouped one, which is slower.
+    takes_depthwise_volumes: bool = True
     # The kinds of dense layer for which onnxruntime's integer kernels are the faster.
     outrun: frozenset[str] = frozenset()

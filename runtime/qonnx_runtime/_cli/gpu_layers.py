@@ -25,6 +25,7 @@ from qonnx_runtime._stock import (
     run_exposing,
 )
 
+_LAYERS = ("IntegerConv", "IntegerMatMul", "DynamicConv", "DynamicMatMul", "BlockLinear")
 _FLOATS = ("float32", "float16")
 # A run has this many copies of its layer, since starting it takes as long as a small one.
 _COPIES = 16
@@ -48,10 +49,7 @@ def measure_layers(
     """Each gets the input that it has on the CPU, whose kernels have the same names."""
     planned = rewrite_for_cuda(model, options_with_kernels(), [CPU]).model
     layers = [
-        node
-        for node in planned.graph
-        if node.domain == KERNEL_DOMAIN
-        and node.op_type.startswith(("IntegerConv", "IntegerMatMul", "BlockLinear"))
+        n for n in planned.graph if n.domain == KERNEL_DOMAIN and n.op_type.startswith(_LAYERS)
     ]
     exposed = [x for node in layers for x in (*node.inputs, *node.outputs) if x and x.producer()]
     seen = run_exposing(planned, feeds, exposed, options=options_with_kernels())

@@ -16,7 +16,7 @@ from qonnx_runtime._backends.cuda import self_check
 from qonnx_runtime._backends.cuda.plan import rewrite_for_cuda
 from qonnx_runtime._backends.library import options_with_kernels
 from qonnx_runtime._stock import CPU
-from qonnx_torch import PACT, HardSwish, Rule
+from qonnx_torch import PACT, HardSwish, Rule, quantize
 
 # Our sums of codes round as onnxruntime's do on x86 with AVX2.
 pytestmark = needs_tuned_kernels
@@ -186,6 +186,40 @@ def test_three_axes(place):
     assert stock_operators(proto)["Transpose"] == 2
 
 
+@pytest.mark.parametrize("groups", [2, 8])
+def test_groups_over_three_axes(place, groups):
+    g = Qdq()
+    x = g.quantized(g.input("n", 8, 5, 6, 7))
+    proto = g.model(g.conv(x, 8, 8 // groups, 3, 3, 3, group=groups, pads=[1] * 6))
+    assert same_bits(proto, noise(2, 8, 5, 6, 7))["IntegerConv"] == 1
+
+
+@pytest.mark.parametrize("axes", [1, 2, 3])
+@pytest.mark.parametrize(("channels", "groups"), [(3, 1), (12, 1), (12, 12)])
+def test_layers_of_quantize_dynamic(place, axes, channels, groups):
+    g, shape = Qdq(), (2, channels, *[6] * axes)
+
+    def layer(op_type, x, *sizes, **options):
+        codes, scale, zero = g.dynamic_codes(x)
+        sums = g.op(op_type, codes, g.random.integers(-64, 64, sizes, np.int8), zero, **options)
+        return g.op("Mul", g.op("Cast", sums, to=1), g.op("Mul", scale, 0.004))
+
+    sizes, pads = (12, channels // groups, *[3] * axes), [1] * 2 * axes
+    y = layer("ConvInteger", g.input(*shape), *sizes, group=groups, pads=pads)
+    proto = g.model(layer("MatMulInteger", g.op("Relu", y), 6, 9))
+    kernels = same_bits(proto, noise(*shape))
+    assert (kernels["DynamicCodes"], kernels["DynamicConv"], kernels["DynamicMatMul"]) == (2, 1, 1)
+    assert stock_operators(proto)["Transpose"] == (2 if axes == 3 else channels > 3)
+
+
+def test_a_model_that_was_quantized_without_data(place):
+    model = nn.Sequential(
+        nn.Conv2d(3, 16, 3, padding=1), nn.ReLU(), nn.Linear(images().shape[-1], 9)
+    )
+    proto = export(quantize(model.eval(), verbose=False), images()).model
+    assert same_bits(proto, images().numpy()) == {"DynamicConv": 1, "DynamicMatMul": 1}
+
+
 def inverted_residual(activation):
     return nn.Sequential(
         nn.Conv2d(3, 24, 1), activation, nn.Conv2d(24, 24, 3, groups=24), activation,
@@ -240,10 +274,12 @@ def test_inputs_that_are_rounded_in_blocks(place, bits):
 
 def test_a_layer_without_an_integer_kernel_is_named(place):
     g = Qdq()
-    proto = g.model(g.conv(g.quantized(g.input(1, 2, 5, 5, 5)), 4, 1, 3, 3, 3, group=2))
+    proto = g.model(
+        g.quantized(g.layer("ConvTranspose", g.quantized(g.input(1, 4, 5, 5)), 4, 1, 3, 3, group=4))
+    )
     with pytest.warns(UserWarning, match="no integer kernel on CUDA for v"):
         session = Session(proto, device="cuda")
-    x = noise(1, 2, 5, 5, 5)
+    x = noise(1, 4, 5, 5)
     np.testing.assert_allclose(session.run(x)[0], run_stock(proto, x)[0], atol=0.05)
 
 

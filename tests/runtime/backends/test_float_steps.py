@@ -199,8 +199,7 @@ def test_layers_of_quantize_dynamic_keep_the_channels_last(same_bits):
     g = Qdq()
     y = g.input("n", 12, "h", "w")
     for activation in (["Clip", 0, 6], ["Relu"], ["Identity"]):
-        codes = g.op("DynamicQuantizeLinear", g.op("Pad", y, np.int64([0, 0, 1, 1] * 2)))
-        g._nodes[-1].output.extend((scale := f"{codes}s", zero := f"{codes}z"))
+        codes, scale, zero = g.dynamic_codes(g.op("Pad", y, np.int64([0, 0, 1, 1] * 2)))
         weights = g.random.integers(-64, 64, (12, 12, 3, 3), np.int8)
         y = g.op("Cast", g.op("ConvInteger", codes, weights, zero), to=1)
         y = g.op(activation[0], g.op("Mul", y, g.op("Mul", scale, 0.004)), *activation[1:])

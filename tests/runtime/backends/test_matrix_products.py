@@ -25,12 +25,6 @@ def weights(g, *shape, dtype=np.int8):
     return g.random.integers(0, 128, shape).astype(dtype) - dtype(64 * (dtype == np.int8))
 
 
-def dynamic_codes(g, x):
-    names = [f"{x}_{role}" for role in ("codes", "scale", "zero")]
-    g._nodes.append(onnx.helper.make_node("DynamicQuantizeLinear", [x], names))
-    return names
-
-
 def dynamic_layer(g, quantized, depth, width, dtype=np.int8):
     """As `quantize_dynamic` writes it."""
     codes, scale, zero = quantized
@@ -55,7 +49,7 @@ def test_a_static_block_with_a_shortcut(name, monkeypatch):
 @pytest.mark.parametrize("widths", [(33,), (64, 20, 20)])
 def test_dynamic_projections_share_a_node(widths, dtype):
     g = Qdq()
-    quantized = dynamic_codes(g, g.input("b", "n", 50))
+    quantized = g.dynamic_codes(g.input("b", "n", 50))
     proto = g.model(*(dynamic_layer(g, quantized, 50, width, dtype) for width in widths))
     assert compared(proto, batches(50)[:3]) == {"Linear": 1}
 

@@ -107,9 +107,25 @@ def test_sixteen_bits_stay_on_the_gpu(gpu):
 @pytest.mark.filterwarnings("error")
 def test_volumes_and_groups_pass_the_self_check(gpu):
     g = Qdq()
-    x = g.conv(g.quantized(g.input(1, 4, 5, 6, 7)), 12, 4, 3, 3, 3)
+    x = g.conv(g.quantized(g.input(1, 4, 5, 6, 7)), 12, 2, 3, 3, 3, group=2)
     session = Session(g.model(g.conv(x, 12, 4, 1, 3, 3, group=3)), device="cuda")
     assert {*session.kernels.values()} == {"QuantizeCodes", "StackFrames", "IntegerConv"}
+
+
+def test_a_dynamic_layers_grid_stays_on_the_gpu(gpu):
+    g, x = Qdq(), noise(2, 3, 40, 40)
+    y = g.input(*x.shape)
+    for op_type, sizes, options in (
+        ("ConvInteger", (5, 3, 3, 3), {"pads": [1] * 4}),
+        ("MatMulInteger", (40, 9), {}),
+    ):
+        codes, scale, zero = g.dynamic_codes(y)
+        sums = g.op(op_type, codes, g.random.integers(-64, 64, sizes, np.int8), zero, **options)
+        y = g.op("Mul", g.op("Cast", sums, to=1), scale)
+    session = Session(proto := g.model(y), device="cuda", cuda_graph=True)
+    for each in (x, x + 3):
+        np.testing.assert_array_equal(session.run(each)[0], run_stock(proto, each)[0])
+    assert counted_run(gpu, Session(proto, device="cuda"), x)[1][:3] == (1, 1, 0)
 
 
 def test_a_blockwise_layer_rounds_its_input(gpu):

@@ -17,6 +17,7 @@ from stock_comparison import compared
         ((1, 1, 1), {}, 0),
         ((1, 1, 1), {"strides": [2, 2, 2]}, 1),
         ((3, 2, 3), {"dilations": [2, 1, 1], "pads": [2, 0, 1, 1, 1, 1]}, 1),
+        ((3, 3, 3), {"pads": [1] * 6, "group": 3}, 1),
         ((2, 3, 3), {"auto_pad": "SAME_LOWER", "strides": [2, 2, 2]}, 1),
     ],
 )
@@ -28,13 +29,18 @@ def test_each_shape_of_window(kernel, options, stacks):
     assert (kernels["IntegerConv"], kernels["StackFrames"]) == (1, stacks)
 
 
+def test_a_depthwise_layer_stays_with_onnxruntime():
+    g = Qdq()
+    y = g.conv(g.quantized(g.input(1, 6, 5, 7, 8)), 6, 1, 3, 3, 3, group=6)
+    assert "StackFrames" not in compared(g.model(y), [[noise(1, 6, 5, 7, 8)]])
+
+
 @needs_tuned_kernels
 def test_volumes_whose_inputs_are_rounded_as_the_model_runs():
     g = Qdq()
     y = g.input("n", 8, "d", "h", "w")
     for kernel in ((3, 3, 3), (1, 3, 3), (3, 1, 1)):
-        codes = g.op("DynamicQuantizeLinear", y)
-        g._nodes[-1].output.extend((scale := f"{codes}s", zero := f"{codes}z"))
+        codes, scale, zero = g.dynamic_codes(y)
         weights = g.random.integers(-64, 64, (8, 8, *kernel), np.int8)
         y = g.op("ConvInteger", codes, weights, zero, pads=[size // 2 for size in kernel] * 2)
         y = g.op("LeakyRelu", g.op("Mul", g.op("Cast", y, to=1), g.op("Mul", scale, 0.004)))

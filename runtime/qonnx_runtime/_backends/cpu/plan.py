@@ -12,13 +12,11 @@ from qonnx_runtime._backends.cpu.channels.resampling import shuffle_codes
 from qonnx_runtime._backends.cpu.floats import plain_forms
 from qonnx_runtime._backends.cpu.floats.carried_grids import repeat_grids
 from qonnx_runtime._backends.cpu.floats.constants import computed_weights, small_constants
-from qonnx_runtime._backends.cpu.floats.dynamic_codes import dynamic_codes
 from qonnx_runtime._backends.cpu.floats.formulas import formulas
 from qonnx_runtime._backends.cpu.floats.layouts import keep_channels_last
 from qonnx_runtime._backends.cpu.floats.reductions import group_norms, reductions
 from qonnx_runtime._backends.cpu.images.blocks import blocks
 from qonnx_runtime._backends.cpu.images.channel_ranges import channel_ranges
-from qonnx_runtime._backends.cpu.images.dynamic_convolutions import dynamic_convolutions
 from qonnx_runtime._backends.cpu.images.float_depthwise import float_depthwise
 from qonnx_runtime._backends.cpu.images.paddings import paddings
 from qonnx_runtime._backends.cpu.race import outrun_layers
@@ -41,6 +39,8 @@ from qonnx_runtime._backends.cpu.rows.split_results import split_results
 from qonnx_runtime._backends.fusions.arithmetic import arithmetic
 from qonnx_runtime._backends.fusions.channel_tables import channel_tables
 from qonnx_runtime._backends.fusions.convolutions import convolutions, input_layouts
+from qonnx_runtime._backends.fusions.dynamic_codes import dynamic_codes
+from qonnx_runtime._backends.fusions.dynamic_layers import dynamic_convolutions
 from qonnx_runtime._backends.fusions.float_steps import float_steps
 from qonnx_runtime._backends.fusions.means import means
 from qonnx_runtime._backends.fusions.merges import merge_kernels
@@ -143,6 +143,7 @@ def rewrite_for_cpu(
         model.opset_imports.get("", 0),
         takes_signed_codes=not support.is_arm,
         takes_wide_weights=not support.is_arm,
+        takes_depthwise_volumes=False,
         outrun=frozenset() if any_cpu else outrun_layers(support),
     )
     if not same_bits:

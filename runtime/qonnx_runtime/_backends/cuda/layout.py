@@ -14,9 +14,10 @@ from qonnx_core.graph.edits import Builder, constant, replace
 from qonnx_core.graph.traits import Trait, has_trait
 from qonnx_runtime._backends.backend import Backend
 from qonnx_runtime._backends.fusions.adapters import reordered, transposed
+from qonnx_runtime._backends.fusions.convolutions import THIN
 from qonnx_runtime._backends.layers.windows import to_first, to_last, transposed_from
 from qonnx_runtime._backends.matching.forms import maker, matches
-from qonnx_runtime._backends.matching.patterns import Match, Op, fusion
+from qonnx_runtime._backends.matching.patterns import Const, Match, Op, fusion
 
 _UNARY_KERNELS = ("Table", "QuantizeCodes", "HardSigmoid", "HardSwish", "Pact", "PactCodes")
 
@@ -101,6 +102,16 @@ def _followed(node: ir.Node, value: ir.Value, rank: int) -> ir.Value:
         )
     found = _channels_last(value)
     return found[0] if found else transposed(node, value, to_last(rank))
+
+
+@fusion(Op("DynamicConv", "x", Const("weights")))
+def read_pixels(found: Match, _: Backend) -> None:
+    """The GEMM gathers planes a byte at a time, which is worth a Transpose of the codes."""
+    node, weights = found.node, found.array("weights")
+    channels = weights.shape[1] * node.attributes.get_int("group", 1)
+    if node.attributes.get_int("channels_first") and channels >= THIN:
+        node.replace_input_with(0, transposed(node, found["x"], to_last(weights.ndim)))
+        node.attributes.add(ir.AttrInt64("channels_first", 0))
 
 
 @fusion(Op("Transpose", "x"))

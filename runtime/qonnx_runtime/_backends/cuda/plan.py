@@ -18,6 +18,8 @@ from qonnx_runtime._backends.cuda.words import spell_out_words
 from qonnx_runtime._backends.fusions.arithmetic import arithmetic
 from qonnx_runtime._backends.fusions.channel_tables import channel_tables
 from qonnx_runtime._backends.fusions.convolutions import convolutions, input_layouts
+from qonnx_runtime._backends.fusions.dynamic_codes import dynamic_codes
+from qonnx_runtime._backends.fusions.dynamic_layers import dynamic_convolutions, dynamic_products
 from qonnx_runtime._backends.fusions.float_steps import float_steps
 from qonnx_runtime._backends.fusions.means import means
 from qonnx_runtime._backends.fusions.merges import merge_kernels
@@ -37,11 +39,12 @@ _LEVELS = ort.GraphOptimizationLevel
 _PLAN_VARIABLE = "QONNX_CUDA_PLAN"
 
 # Sums of codes go first, so that a table has their rounding, as on the CPU.
-_in_float = in_order(arithmetic, pointwise)
+_in_float = in_order(arithmetic, pointwise, dynamic_codes)
 _in_integers = in_order(
     in_order(qdq.unsign_activations, qdq.drop_idle_clamps),
     # Before other steps take its two products one by one.
     two_bytes,
+    in_order(dynamic_convolutions, layout.read_pixels, dynamic_products),
     in_order(convolutions, volumes, products, block_products),
     in_order(pools, means, qdq.quantize_before_moves),
     _in_float,

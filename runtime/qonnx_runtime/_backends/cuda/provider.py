@@ -25,8 +25,9 @@ def gpu_of(device: object) -> int | None:
 
 def gpu_among(providers: Providers | None) -> int | None:
     """The index of the GPU, if the CUDA provider comes first."""
-    first = providers[0] if providers else CPU
-    name, options = (first, {}) if isinstance(first, str) else first
+    if not providers:
+        return None
+    name, options = (first, {}) if isinstance(first := providers[0], str) else first
     return int(options.get("device_id", 0)) if name == CUDA else None
 
 

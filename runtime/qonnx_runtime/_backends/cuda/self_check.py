@@ -36,9 +36,10 @@ def differing_kernels(model: ir.Model, providers: Providers) -> list[str]:
         if chosen is providers and provider.nodes_on_cpu(session):
             raise QonnxError("onnxruntime did not put our kernels on the GPU. Upgrade it.")
         results.append(run_by_name(session, feeds).values())
+    makers = [node for node, _ in trials for _ in node.outputs]
     names = [
         f"{node.name} ({node.op_type})"
-        for (node, _), expected, actual in zip(trials, *results, strict=True)
+        for node, expected, actual in zip(makers, *results, strict=True)
         if expected.tobytes() != actual.tobytes()
     ]
     return list(dict.fromkeys(names))
@@ -83,9 +84,10 @@ def _probe(
                 inputs.append(ir.val(name, dtype))
                 graph.inputs.append(inputs[-1])
         attributes = [*node.attributes.values(), *[ir.AttrInt64(tile, 1)] * bool(tile)]
-        graph.append(copy := ir.Node(node.domain, node.op_type, inputs, attributes))
-        copy.outputs[0].name, copy.outputs[0].type = f"output_{index}", node.outputs[0].type
-        graph.outputs.append(copy.outputs[0])
+        first = len(graph.outputs)
+        outputs = [ir.val(f"output_{first + i}", type=y.type) for i, y in enumerate(node.outputs)]
+        graph.append(ir.Node(node.domain, node.op_type, inputs, attributes, outputs=outputs))
+        graph.outputs.extend(outputs)
     return ir.Model(graph, ir_version=max(model.ir_version, 4)), feeds
 
 
@@ -104,10 +106,14 @@ def _shape(node: ir.Node, place: int) -> list[int]:
     images, parameter = len(_SPREADS), constant(node.inputs[1]) if node.inputs[1:] else None
     get = node.attributes.get_int
     width = 1 + get("takes_words", 0)
+    if node.op_type in ("DynamicConv", "DynamicMatMul", "StackFrames") and place > 0:
+        # A zero point, or the scales, of which there are as many as biases.
+        return list(np.shape(constant(node.inputs[2]))) if place == 4 else [1]
     if node.op_type == "BlockLinear":
         return [images, _OUTPUT_SIDE, get("depth", 0)]
     if node.op_type == "StackFrames":
-        return [images, *_sides(node, node.attributes["kernel_shape"].as_ints(), 1)[0], 3, 5, 7]
+        frames, _ = _sides(node, node.attributes["kernel_shape"].as_ints(), 1)
+        return [images, *frames, 3, 5, 7 * get("group", 1)]
     if "MatMul" in node.op_type and parameter is not None:
         return [images, _OUTPUT_SIDE**2, width * len(parameter)]
     if "Conv" in node.op_type and parameter is not None:

@@ -43,7 +43,9 @@ def substitute_volume(
     require(layer.x.dtype == UINT8 and layer.result.dtype != ir.DataType.INT8, "its codes are int8")
     require(layer.y or not (layer.gives_sums or layer.offset.any()), "its result is not quantized")
     is_idle = [weights.shape[2 + axis] == 1 and _has_no_steps(windows, axis) for axis in range(3)]
-    require(groups == 1 or is_idle[0] or all(is_idle[1:]), "it has groups over three axes")
+    if node.op_type == "QLinearConv" and groups > 1 and weights.shape[:2] == (groups, 1):
+        is_flat = is_idle[0] or all(is_idle[1:])
+        require(is_flat or backend.takes_depthwise_volumes, "it is depthwise over three axes")
 
     anchor, x = maker(layer.result), layer.x.value
     if not layer.operator.channels_last:
@@ -57,7 +59,7 @@ def substitute_volume(
         flat, weights, axes = shapes.reshaped(x, [-1], (x, 2, 5)), weights[:, :, 0], [1, 2]
     else:
         settings = _along(windows, [0]) | {"kernel_shape": [weights.shape[2]]}
-        settings["zero"] = attributes["x_zero"]
+        settings |= {"group": groups, "zero": attributes["x_zero"]}
         (flat,) = add_kernel(anchor, "StackFrames", [x, zero] if zero else [x], settings)
         flat.type = x.type
         weights, axes = weights.swapaxes(1, 2).reshape(len(weights), -1, *weights.shape[3:]), [1, 2]

@@ -62,10 +62,13 @@ class Layer:
         y_zero = {"y_zero": self.y.unsigned_zero} if self.y else {}
         return {"x_zero": x.unsigned_zero, "w_zero": zero} | words | y_zero
 
+    def following_steps(self) -> Chain:
+        later_axes = self.weights.ndim - 2
+        return Chain(self.result, len(self.scale), later_axes, later_axes + 2 if later_axes else 1)
+
     def with_float_steps(self) -> "Layer":
         """sums -> Cast -> [Mul] -> [Add], or floats -> [Add]"""
-        layer, later_axes = self, self.weights.ndim - 2
-        chain = Chain(self.result, len(self.scale), later_axes, later_axes + 2 if later_axes else 1)
+        layer, chain = self, self.following_steps()
         if self.gives_sums and chain.take_floats():
             factors = chain.take_numbers("Mul")
             scale = self.scale if factors is None else factors
