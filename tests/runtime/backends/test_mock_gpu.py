@@ -108,8 +108,10 @@ def test_sixteen_bits_stay_on_the_gpu(gpu):
 def test_volumes_and_groups_pass_the_self_check(gpu):
     g = Qdq()
     x = g.conv(g.quantized(g.input(1, 4, 5, 6, 7)), 12, 2, 3, 3, 3, group=2)
-    session = Session(g.model(g.conv(x, 12, 4, 1, 3, 3, group=3)), device="cuda")
+    x = g.conv(g.conv(x, 12, 4, 1, 3, 3, group=3), 8, 12, 3, 1, 1)
+    session = Session(g.model(x), device="cuda")
     assert {*session.kernels.values()} == {"QuantizeCodes", "StackFrames", "IntegerConv"}
+    assert counted_run(gpu, session, noise(1, 4, 5, 6, 7))[1][:2] == (1, 1)
 
 
 def test_a_dynamic_layers_grid_stays_on_the_gpu(gpu):

@@ -97,7 +97,9 @@ class _Shapes:
             else:
                 axes = self._builder.constant("axes", np.arange(*part[1:], dtype=np.int64))
                 sizes.append(self._on_sizes("Gather", [self._on_sizes("Shape", [part[0]]), axes]))
-        y = self._builder.node("Reshape", "Reshape", [x, self._on_sizes("Concat", sizes, axis=0)])
+        # A GPU would compute a Concat of a constant itself, and then copy it to the host.
+        shape = self._on_sizes("Concat", sizes, axis=0) if sizes[1:] else sizes[0]
+        y = self._builder.node("Reshape", "Reshape", [x, shape])
         y.type = x.type
         return y
 
