@@ -108,7 +108,8 @@ def _shape(node: ir.Node, place: int) -> list[int]:
     width = 1 + get("takes_words", 0)
     if node.op_type in ("DynamicConv", "DynamicMatMul", "StackFrames") and place > 0:
         # A zero point, or the scales, of which there are as many as biases.
-        return list(np.shape(constant(node.inputs[2]))) if place == 4 else [1]
+        biases = constant(node.inputs[2]) if place == 4 else None
+        return [1 if biases is None else biases.size]
     if node.op_type == "BlockLinear":
         return [images, _OUTPUT_SIDE, get("depth", 0)]
     if node.op_type == "StackFrames":
