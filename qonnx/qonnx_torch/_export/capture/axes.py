@@ -142,6 +142,11 @@ def _may_be_lengths(x: Tensor, size: int) -> bool:
 
 def example_to_trace(tensors: Sequence[Tensor], axes: Sequence[Axis]) -> list[Tensor]:
     """`torch.export` takes a size of 1 to be fixed, so each such axis grows to 2."""
+    if empty := next((axis for axis in axes if not axis.size(tensors)), None):
+        raise QonnxError(
+            f"The axis '{empty.name}' has size 0, which cannot be traced. "
+            "Pass an example, or a first batch, that is not empty."
+        )
     return resized(tensors, axes, {axis.name: max(axis.size(tensors), 2) for axis in axes})
 
 
@@ -194,9 +199,9 @@ def requested_axes(inputs: Inputs, dynamic_shapes: Any) -> list[Axis]:
                 axis.least = max(axis.least, least)
             if isinstance(most := getattr(dim, "max", None), int):
                 axis.most = min(axis.most, most)
-            if x.shape[number] != axis.size(tensors) or not x.shape[number]:
+            if x.shape[number] != axis.size(tensors):
                 raise QonnxError(
-                    f"Expected the axes named '{name}' to have one size, above 0, in the example."
+                    f"Expected the axes named '{name}' to have one size in the example."
                 )
     return list(axes.values())
 

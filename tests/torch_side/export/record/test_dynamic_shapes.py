@@ -5,6 +5,7 @@ from torch.export import Dim
 
 from helpers import Lambda, assert_same_floats, export, images
 from qonnx_runtime import QonnxError, Session
+from qonnx_torch import validate_parity
 
 
 def shapes(result):
@@ -19,6 +20,16 @@ def test_the_batch_is_dynamic_by_default(batch):
     assert "also at batch" in result.summary
     for size in (1, 20):
         assert_same_floats(result.model, model, images(size))
+
+
+def test_an_empty_batch_can_be_checked_but_not_traced():
+    model, empty = nn.Conv2d(3, 4, 3).eval(), images(0)
+    with pytest.raises(QonnxError, match="'n' has size 0"):
+        export(model, empty, dynamic_shapes=({0: "n"},))
+    file = export(model, images(2)).model
+    with pytest.raises(QonnxError, match="'batch' has size 0"):
+        validate_parity(model, file, (empty,))
+    assert validate_parity(model, file, batches=[images(1), empty]).ok
 
 
 def test_an_input_that_only_looks_like_a_batch_is_fixed():
