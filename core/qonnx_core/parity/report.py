@@ -45,7 +45,7 @@ _REMEDIES = {
     Cause.TIES: "None is needed: sums in another order fall on the other side of a threshold.",
     Cause.BIAS_ROUNDING: "None is needed. To avoid it, export with exact=True.",
     Cause.NOISE: "The arithmetic here magnifies errors in the last bits, as where terms cancel.",
-    Cause.RANKING: "Either choice is right. To make them agree, add a small ramp to the scores.",
+    Cause.RANKING: "Either choice is right. A small ramp added to the scores breaks their ties.",
     Cause.SYSTEMATIC_TIES: (
         "Many values lie exactly on a threshold, as when scales are in a simple ratio, and the "
         "file rounds them the other way. Export with exact=True, or change one of the scales."
@@ -105,7 +105,7 @@ class LayerParity:
         """For a row that passes, although more than a few values differ."""
         if self.ok and self.cause is Cause.RANKING:
             return (
-                f"In {self.name}, scores tie, and the file picks other ones than PyTorch, so "
+                f"In {self.name}, {self.detail}. The file picks otherwise than PyTorch, so "
                 f"their outputs can differ. {self.remedy}"
             )
         if self.ok and self.detail:

@@ -33,7 +33,9 @@ class CutGraph:
         self.output_names = [str(value.name) for value in graph.outputs]
         readers = {name: list(value.uses()) for name, value in tensors.items()}
         rankings = {name: Ranking.behind(v) for name, v in tensors.items() if v.graph is graph}
-        self._scores = {name: each.scores for name, each in rankings.items() if each}
+        self._ranked = {
+            name: [str(x.name) for x in each.operands] for name, each in rankings.items() if each
+        }
         scans = {node.attributes["body"].as_graph(): node for node in graph if is_op(node, "Scan")}
         owners = {name: scans.get(value.graph) for name, value in tensors.items()}  # type: ignore[arg-type]
         tensors = {name: _every_step(owners[name], value) for name, value in tensors.items()}
@@ -85,13 +87,13 @@ class CutGraph:
         """That of the output which holds these codes."""
         return self._tensors[name]
 
-    def scores_of(self, name: str, inputs: Arrays, codes: Arrays) -> np.ndarray | None:
-        """What the ranking that gives the indices `name` compares."""
-        if name not in self._scores:
-            return None
-        model, feeds = self._part([str(self._scores[name].name)]), self._feeds(inputs, codes)
-        (scores,) = run_once(model, feeds, graph_optimization_level=NO_OPTIMIZATION).values()
-        return scores
+    def operands_of(self, name: str, inputs: Arrays, codes: Arrays) -> list[np.ndarray]:
+        """Those of the ranking that gives the indices `name`. A loop's body does not show them."""
+        if name not in self._ranked:
+            return []
+        model, feeds = self._part(self._ranked[name]), self._feeds(inputs, codes)
+        results = run_once(model, feeds, graph_optimization_level=NO_OPTIMIZATION)
+        return [results[each] for each in self._ranked[name]]
 
     def with_jitter(
         self, outputs: Sequence[str], inputs: Arrays, codes: Arrays
@@ -121,7 +123,7 @@ class CutGraph:
 def _values_in_the_order_of(ranking: Ranking, indices: ir.Value) -> None:
     """An unsorted TopK is free to give its values in another order than PyTorch."""
     own = ranking.node.outputs[0]
-    gather = ir.node("GatherElements", [ranking.scores, indices], {"axis": ranking.axis})
+    gather = ir.node("GatherElements", [ranking.operands[0], indices], {"axis": ranking.axis})
     ranking.node.append(gather)
     values = gather.outputs[0]
     values.name, values.type, own.name = own.name, own.type, f"{own.name}/own_order"

@@ -52,17 +52,18 @@ class LayerRows:
         for index, (link, recorded) in enumerate(zip(self._links, self._recorded, strict=True)):
             actual[index] = link.to_record(actual[index], recorded)
         rows = [self._row(index, x, 0.0) for index, x in enumerate(actual)]
+        for index, row in enumerate(rows[: len(self._names)]):
+            if row.cause is Cause.UNEXPLAINED and (tie := self._tie_behind(index, actual[index])):
+                rows[index] = replace(
+                    row, verdict=Verdict.PASS, cause=Cause.RANKING, detail=tie, max_steps=None
+                )
         suspects = [
             index
             for index, row in enumerate(rows)
             if row.cause is Cause.UNEXPLAINED and row.differing
             if index < len(self._names) or actual[index].dtype.kind == "f"
         ]
-        for index in suspects:
-            if self._is_a_tied_ranking(index, actual[index]):
-                tied = {"verdict": Verdict.PASS, "cause": Cause.RANKING, "max_steps": None}
-                rows[index] = replace(rows[index], detail="", **tied)  # type: ignore[arg-type]
-        self._allow_for_noise([index for index in suspects if not rows[index].ok], rows, actual)
+        self._allow_for_noise(suspects, rows, actual)
         return rows
 
     def _row(self, index: int, actual: np.ndarray, spread: np.ndarray | float) -> LayerParity:
@@ -73,11 +74,13 @@ class LayerRows:
         slack = 0.0 if recorded.grid is None else bias_slack(value, recorded.grid.scale)
         return compare_codes(self._names[index], actual, recorded, slack, spread)
 
-    def _is_a_tied_ranking(self, index: int, actual: np.ndarray) -> bool:
-        if index >= len(self._names) or (ranking := Ranking.behind(self._values[index])) is None:
-            return False
-        scores = self._cut.scores_of(self._names[index], self._inputs, self._fed)
-        return scores is not None and ranking.are_tied(scores, actual, self._expected[index])
+    def _tie_behind(self, index: int, actual: np.ndarray) -> str | None:
+        """What excuses these indices, if they are those of a ranking."""
+        if (ranking := Ranking.behind(self._values[index])) is None:
+            return None
+        operands = self._cut.operands_of(self._names[index], self._inputs, self._fed)
+        is_tied = operands and ranking.are_tied(operands, actual, self._expected[index])
+        return ranking.TIE if is_tied else None
 
     def _allow_for_noise(
         self, suspects: list[int], rows: list[LayerParity], actual: list[np.ndarray]

@@ -65,7 +65,8 @@ def ranking_of(node: fx.Node) -> Any:
     if node.target is getitem and node.args[1] == 1:
         operator = operator_of(node.all_input_nodes[0])
         return operator if operator in _RANKINGS_WITH_VALUES else None
-    return operator_of(node) if operator_of(node) in _RANKINGS else None
+    operator = operator_of(node)
+    return operator if operator in _RANKINGS or str(operator) == "torchvision.nms" else None
 
 
 def record_rounding(

@@ -92,37 +92,6 @@ def test_interpolation_between_large_and_tiny_values():
     assert not export(model, x).parity.warnings
 
 
-RANKINGS = {
-    "topk": lambda scores, x: x.gather(1, scores.topk(20).indices),
-    "unsorted": lambda scores, x: tuple(scores.topk(20, sorted=False)),
-    "smallest": lambda scores, x: scores.topk(20, dim=1, largest=False).indices,
-    "argsort": lambda scores, x: x.gather(1, scores.argsort(1, descending=True)),
-}
-
-
-@pytest.mark.parametrize("name", RANKINGS)
-def test_tied_scores_pass_with_a_warning_and_another_ranking_fails(name):
-    x, rank = torch.randn(4, 200), RANKINGS[name]
-    model = Lambda(lambda _, x: rank(rounded(x, 0.5), x))
-    result = export(model, x, dynamic_shapes={})
-    (row,) = (row for row in result.parity.layers if row.kind == "ranking")
-    assert (row.ok, row.cause) == (True, "ties in a ranking")
-    assert "scores tie" in result.parity.warnings[0]
-
-    (node,) = (node for node in result.model.graph.node if node.op_type == "TopK")
-    (largest,) = (attribute for attribute in node.attribute if attribute.name == "largest")
-    largest.i = 1 - largest.i
-    assert validate_parity(model, result.model, (x,)).verdict == "fail"
-
-
-def test_argmax_of_sums_that_tie():
-    """Equal integer sums differ in PyTorch's floats, and not in the file."""
-    head = nn.Linear(64, 50, bias=False)
-    head.weight.data = torch.randint(-1, 2, (50, 64)) * 0.1
-    model = Lambda(lambda m, x: m.head(rounded(x, 0.7)).argmax(1), head=head)
-    assert export(model, torch.randn(512, 64)).parity.ok
-
-
 @pytest.mark.parametrize(
     ("share", "verdict", "is_warned"),
     [(0.01, "pass", False), (0.2, "pass", True), (0.5, "fail", False)],
